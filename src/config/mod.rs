@@ -1,0 +1,5 @@
+//! Settings.
+
+/// The settings of a client.
+#[derive(Debug)]
+pub struct Config;

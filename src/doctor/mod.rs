@@ -1,0 +1,1 @@
+//! Says why a client cannot connect.

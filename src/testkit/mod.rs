@@ -1,0 +1,1 @@
+//! Fake DNS, fake brokers and dead addresses.

@@ -1,0 +1,1 @@
+//! Frames, API versions, the decode guard and record batches.
