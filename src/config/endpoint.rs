@@ -1,0 +1,149 @@
+//! A host and a port, and lists of them as people write them.
+
+use std::fmt;
+use std::net::{Ipv6Addr, SocketAddr};
+use std::str::FromStr;
+
+use super::choices::choose;
+use super::{ConfigError, SecurityProtocol};
+
+const KAFKA_PORT: u16 = 9092;
+/// DNS's own limit, with a final dot.
+const MAX_HOST_BYTES: usize = 254;
+
+/// A host name or IP address, and a port.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Endpoint {
+    /// A name or an IP address. IPv6 has no brackets here.
+    pub host: String,
+    /// The TCP port.
+    pub port: u16,
+}
+
+impl Endpoint {
+    /// The endpoint of `host` and `port`, unchecked.
+    pub fn new(host: impl Into<String>, port: u16) -> Self {
+        Self {
+            host: host.into(),
+            port,
+        }
+    }
+}
+
+impl From<SocketAddr> for Endpoint {
+    fn from(address: SocketAddr) -> Self {
+        Self::new(address.ip().to_string(), address.port())
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // A broker can advertise any text as its host.
+        let host = crate::Printable(&self.host);
+        if self.host.contains(':') {
+            f.pad(&format!("[{host}]:{}", self.port))
+        } else {
+            f.pad(&format!("{host}:{}", self.port))
+        }
+    }
+}
+
+/// Reads `host`, `host:port` or `[v6]:port`, after an optional `SCHEME://`. The port defaults to 9092.
+impl FromStr for Endpoint {
+    type Err = ConfigError;
+
+    fn from_str(text: &str) -> Result<Self, ConfigError> {
+        match parse_entry(text.trim()) {
+            Ok((_, endpoint)) => Ok(endpoint),
+            Err(problem) => Err(ConfigError::general(problem)),
+        }
+    }
+}
+
+/// A parsed `bootstrap.servers`.
+pub(super) struct ServerList {
+    pub endpoints: Vec<Endpoint>,
+}
+
+impl ServerList {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let mut endpoints = Vec::new();
+        for entry in text.split(',').map(str::trim).filter(|e| !e.is_empty()) {
+            let (_, endpoint) = parse_entry(entry)?;
+            if !endpoints.contains(&endpoint) {
+                endpoints.push(endpoint);
+            }
+        }
+        if endpoints.is_empty() {
+            return Err("is empty; expected host:port, or several with commas between".into());
+        }
+        Ok(Self { endpoints })
+    }
+}
+
+fn parse_entry(entry: &str) -> Result<(Option<SecurityProtocol>, Endpoint), String> {
+    if entry.contains('@') {
+        // What comes before the `@` is a password as often as not, so it isn't quoted.
+        return Err(
+            "a server takes no user name or password; use sasl.username and sasl.password".into(),
+        );
+    }
+    let (scheme, address) = entry.split_once("://").unwrap_or(("", entry));
+    let endpoint = parse_address(address.trim_end_matches('/'))
+        .map_err(|why| format!("`{entry}` is not host:port: {why}"))?;
+    Ok((choose(scheme), endpoint))
+}
+
+fn parse_address(address: &str) -> Result<Endpoint, &'static str> {
+    if address.contains(char::is_whitespace) {
+        return Err("it has a space; separate servers with commas");
+    }
+    let (host, port) = split_port(address)?;
+    let endpoint = Endpoint::new(host, port.map_or(Ok(KAFKA_PORT), parse_port)?);
+    check_host(host)?;
+    Ok(endpoint)
+}
+
+fn split_port(address: &str) -> Result<(&str, Option<&str>), &'static str> {
+    if let Some(bracketed) = address.strip_prefix('[') {
+        return match bracketed.split_once(']') {
+            Some((host, "")) => Ok((host, None)),
+            Some((host, rest)) if rest.starts_with(':') => Ok((host, Some(&rest[1..]))),
+            _ => Err("an IPv6 address is written [::1]:9092"),
+        };
+    }
+    Ok(match address.rsplit_once(':') {
+        // As in Java, `:9092` is this machine and `::1:9092` has a port.
+        Some(("", port)) => ("localhost", Some(port)),
+        Some((host, _)) if !is_ipv6(host) && is_ipv6(address) => (address, None),
+        Some((host, port)) => (host, Some(port)),
+        None => (address, None),
+    })
+}
+
+fn parse_port(text: &str) -> Result<u16, &'static str> {
+    match text.parse() {
+        Ok(port @ 1..) if !text.starts_with('+') => Ok(port),
+        _ => Err("the port must be a number from 1 to 65535"),
+    }
+}
+
+fn check_host(host: &str) -> Result<(), &'static str> {
+    let in_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    if host.is_empty() {
+        Err("the host is missing")
+    } else if host.len() > MAX_HOST_BYTES {
+        Err("the host is longer than a DNS name can be")
+    } else if is_ipv6(host) || host.chars().all(in_name) {
+        Ok(())
+    } else {
+        Err("a host is an IP address, or has only letters, digits, `-`, `.` and `_`")
+    }
+}
+
+/// Whether `host` is an IPv6 address, with or without a `%zone`.
+fn is_ipv6(host: &str) -> bool {
+    let (address, zone) = host.split_once('%').unwrap_or((host, "0"));
+    let in_zone = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    address.parse::<Ipv6Addr>().is_ok() && !zone.is_empty() && zone.chars().all(in_zone)
+}
