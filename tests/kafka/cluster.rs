@@ -1,0 +1,1 @@
+//! Staying connected while brokers die, restart and move.

@@ -1,0 +1,1 @@
+//! Reaching a broker past dead addresses.

@@ -1,0 +1,1 @@
+//! The consumer, beside Java and librdkafka.

@@ -1,0 +1,1 @@
+//! The doctor, against listeners that are set up wrongly.

@@ -1,0 +1,1 @@
+//! The producer, read back by Java and librdkafka.

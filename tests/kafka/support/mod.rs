@@ -1,0 +1,37 @@
+//! Starts Apache Kafka and the clients that redial is compared with.
+//!
+//! Nothing here uses redial's client, so a bug in it cannot hide itself.
+
+#![allow(dead_code, unused_imports)]
+
+mod admin;
+mod builder;
+mod kafka;
+mod ports;
+mod process;
+mod release;
+mod server;
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+pub use builder::{Builder, Listener};
+pub use kafka::Kafka;
+pub use process::{Process, Program, java, kcat};
+pub use release::major_version;
+
+/// How long anything may take. It guards against hangs only, so it allows for a very slow machine.
+pub const PATIENCE: Duration = Duration::from_secs(180);
+
+/// Repeats `check` until it gives a value, and panics if it never does.
+pub async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(value) = check().await {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        sleep(Duration::from_millis(100)).await;
+    }
+}
