@@ -1,1 +1,94 @@
 //! TLS and SASL.
+//!
+//! Both are set up from [`Config`](crate::Config), so most programs need nothing from here. This
+//! module has the [`TokenProvider`] for OAUTHBEARER, and the [`SecurityError`] that a failed
+//! attempt carries.
+
+mod error;
+mod file;
+mod sasl;
+#[cfg(feature = "tls")]
+mod store;
+#[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
+mod tls;
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+pub use error::{SecurityError, SecurityErrorKind};
+#[cfg(feature = "tls")]
+pub use rustls;
+pub(crate) use sasl::Sasl;
+pub use sasl::{Token, TokenError, TokenProvider};
+
+use crate::config::SecurityConfig;
+use crate::net::Socket;
+use tls::Tls;
+
+/// What a program supplies in code, in place of settings.
+#[derive(Clone, Default)]
+pub(crate) struct Overrides {
+    #[cfg(feature = "tls")]
+    pub tls: Option<Arc<rustls::ClientConfig>>,
+    #[cfg(feature = "tls")]
+    pub crypto: Option<Arc<rustls::crypto::CryptoProvider>>,
+    pub tokens: Option<Arc<dyn TokenProvider>>,
+}
+
+/// A client's means of encrypting its connections and of logging in.
+pub(crate) struct Security {
+    tls: Option<Tls>,
+    sasl: Option<Sasl>,
+}
+
+/// A socket whose TLS handshake is complete.
+pub(crate) struct Secured {
+    /// Holds back what is written until it is flushed.
+    pub socket: Box<dyn Socket>,
+    pub certificate_expiry: Option<SystemTime>,
+}
+
+impl Security {
+    /// Reads every store now, so that a bad one fails the start and not the first dial.
+    pub fn new(config: &SecurityConfig, overrides: Overrides) -> Result<Self, SecurityError> {
+        let protocol = config.protocol;
+        #[cfg(feature = "tls")]
+        if overrides.tls.is_some() && !protocol.uses_tls() {
+            return Err(SecurityError::settings(
+                "a TLS configuration was supplied, but security.protocol asks for plaintext: \
+                 set it to SSL or SASL_SSL",
+            ));
+        }
+        let tls = protocol.uses_tls().then(|| Tls::new(config, &overrides));
+        let sasl = (protocol.uses_sasl()).then(|| Sasl::new(config, overrides.tokens));
+        Ok(Self {
+            tls: tls.transpose()?,
+            sasl: sasl.transpose()?,
+        })
+    }
+
+    pub fn uses_tls(&self) -> bool {
+        self.tls.is_some()
+    }
+
+    /// Runs the TLS handshake, checking the certificate against `host`.
+    ///
+    /// In TLS 1.3 a server judges the client's certificate after the handshake, so the socket's
+    /// I/O errors can wrap a [`SecurityError`] too. Dropping the future drops the socket.
+    pub async fn secure(
+        &self,
+        host: &str,
+        socket: Box<dyn Socket>,
+    ) -> Result<Secured, SecurityError> {
+        match &self.tls {
+            Some(tls) => tls.connect(host, socket).await,
+            None => Err(SecurityError::settings(
+                "security.protocol does not use TLS",
+            )),
+        }
+    }
+
+    pub fn sasl(&self) -> Option<&Sasl> {
+        self.sasl.as_ref()
+    }
+}

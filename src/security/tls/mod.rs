@@ -1,0 +1,135 @@
+//! TLS through rustls.
+
+mod certificate;
+mod explain;
+mod identity;
+mod socket;
+mod source;
+mod trust;
+mod witness;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustls::client::Resumption;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, ConfigBuilder, WantsVerifier};
+use tokio_rustls::TlsConnector;
+
+use super::{Overrides, Secured, SecurityError};
+use crate::config::SecurityConfig;
+use crate::net::Socket;
+use identity::KeyStore;
+use socket::TlsSocket;
+use trust::TrustStore;
+use witness::{Observed, Witness};
+
+pub(super) enum Tls {
+    Supplied(Arc<ClientConfig>),
+    FromSettings(Box<Settings>),
+}
+
+pub(super) struct Settings {
+    builder: ConfigBuilder<ClientConfig, WantsVerifier>,
+    trust_store: Mutex<TrustStore>,
+    key_store: Option<Mutex<KeyStore>>,
+    verify_hostname: bool,
+}
+
+impl Tls {
+    pub fn new(config: &SecurityConfig, overrides: &Overrides) -> Result<Self, SecurityError> {
+        if let Some(supplied) = &overrides.tls {
+            return Ok(Self::Supplied(Arc::clone(supplied)));
+        }
+        let provider = overrides.crypto.clone().map_or_else(default_provider, Ok)?;
+        Ok(Self::FromSettings(Settings::new(config, provider)?.into()))
+    }
+
+    pub async fn connect(
+        &self,
+        host: &str,
+        socket: Box<dyn Socket>,
+    ) -> Result<Secured, SecurityError> {
+        let name = server_name(host)?;
+        let observed = Arc::new(Observed::default());
+        let config = match self {
+            Self::Supplied(config) => Arc::clone(config),
+            Self::FromSettings(settings) => Arc::new(settings.for_one_handshake(&observed)),
+        };
+        let handshake = TlsConnector::from(config).connect(name, socket).await;
+        let stream = handshake.map_err(|error| explain::handshake(&error, &observed))?;
+
+        let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
+        let leaf = chain.first().and_then(|der| certificate::parse(der));
+        Ok(Secured {
+            certificate_expiry: leaf.map(|leaf| leaf.validity().not_after.to_datetime().into()),
+            socket: Box::new(TlsSocket::new(stream, observed)),
+        })
+    }
+}
+
+impl Settings {
+    fn new(config: &SecurityConfig, provider: Arc<CryptoProvider>) -> Result<Self, SecurityError> {
+        let builder = ClientConfig::builder_with_provider(Arc::clone(&provider))
+            .with_safe_default_protocol_versions()
+            .map_err(|error| {
+                SecurityError::settings(format!("cannot use the crypto provider: {error}"))
+            })?;
+        if !config.ssl_verify_hostname {
+            tracing::warn!(
+                "host name checks are off (ssl.endpoint.identification.algorithm): \
+                 any certificate from a trusted CA can pose as a broker"
+            );
+        }
+        Ok(Self {
+            builder,
+            trust_store: TrustStore::open(config)?.into(),
+            key_store: KeyStore::open(config, provider)?.map(Mutex::new),
+            verify_hostname: config.ssl_verify_hostname,
+        })
+    }
+
+    /// A configuration with the stores as they are now, which reports to `observed`.
+    fn for_one_handshake(&self, observed: &Arc<Observed>) -> ClientConfig {
+        let witness = Arc::new(Witness {
+            trust: self.trust_store.lock().current(),
+            identities: self.key_store.as_ref().map(|store| store.lock().current()),
+            algorithms: (self.builder.crypto_provider()).signature_verification_algorithms,
+            verify_hostname: self.verify_hostname,
+            observed: Arc::clone(observed),
+        });
+        let mut config = (self.builder.clone().dangerous())
+            .with_custom_certificate_verifier(witness.clone())
+            .with_client_cert_resolver(witness);
+        // A resumed session skips the certificates, and with them any rotation or expiry.
+        config.resumption = Resumption::disabled();
+        config
+    }
+}
+
+fn default_provider() -> Result<Arc<CryptoProvider>, SecurityError> {
+    let provider = CryptoProvider::get_default().cloned();
+    #[cfg(feature = "ring")]
+    #[expect(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, as the manual says"
+    )]
+    let provider = provider.or_else(|| Some(rustls::crypto::ring::default_provider().into()));
+    provider.ok_or_else(|| {
+        SecurityError::settings(
+            "TLS needs a crypto provider: turn on redial's `ring` feature, give one to the \
+             client's builder, or install one as rustls's default",
+        )
+    })
+}
+
+/// Certificates and SNI know nothing of a name's final dot or an IPv6 zone.
+fn server_name(host: &str) -> Result<ServerName<'static>, SecurityError> {
+    let name = host.split_once('%').map_or(host, |(address, _)| address);
+    let name = name.strip_suffix('.').unwrap_or(name);
+    ServerName::try_from(name.to_owned()).map_err(|_| {
+        let message = format!("{host:?} is not a name that a certificate can be valid for");
+        SecurityError::new(super::SecurityErrorKind::Certificate, message)
+    })
+}
