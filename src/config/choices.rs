@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// An enum whose variants are written as names.
-pub(super) trait Choice: Copy + 'static {
+pub(super) trait Choice: Copy + PartialEq + fmt::Display + Sync + 'static {
     /// Each variant under its Java name, then under other spellings.
     const SPELLINGS: &'static [(Self, &'static [&'static str])];
 }
@@ -89,6 +89,14 @@ choices! {
         SaslPlaintext = "SASL_PLAINTEXT",
         /// SASL over TLS.
         SaslSsl = "SASL_SSL",
+    }
+
+    /// A version of TLS.
+    TlsVersion {
+        /// TLS 1.2.
+        Tls12 = "TLSv1.2",
+        /// TLS 1.3.
+        Tls13 = "TLSv1.3",
     }
 
     /// How the client proves who it is.

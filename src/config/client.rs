@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use super::provenance::Provenance;
 use super::{
     ClusterChange, ConsumerConfig, DnsLookup, DnsResolver, Endpoint, MIB, ProducerConfig,
     RecoveryStrategy, SecurityConfig,
@@ -81,6 +82,8 @@ pub struct Config {
     pub producer: ProducerConfig,
     /// Settings that only consumers use.
     pub consumer: ConsumerConfig,
+
+    pub(crate) provenance: Provenance,
 }
 
 impl Default for Config {
@@ -122,6 +125,7 @@ impl Default for Config {
             security: SecurityConfig::default(),
             producer: ProducerConfig::default(),
             consumer: ConsumerConfig::default(),
+            provenance: Provenance::default(),
         }
     }
 }
@@ -142,7 +146,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             frame_bytes: 100 * MIB,
-            decoded_bytes: 512 * MIB,
+            decoded_bytes: 128 * MIB,
             decompressed_bytes: 256 * MIB,
         }
     }

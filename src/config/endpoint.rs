@@ -5,8 +5,11 @@ use std::net::{Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
 use super::choices::choose;
+use super::error::quote;
+use super::text::list_items;
 use super::{ConfigError, SecurityProtocol};
 
+pub(super) const MAX_SERVERS: usize = 1024;
 const KAFKA_PORT: u16 = 9092;
 /// DNS's own limit, with a final dot.
 const MAX_HOST_BYTES: usize = 254;
@@ -61,42 +64,57 @@ impl FromStr for Endpoint {
 }
 
 /// A parsed `bootstrap.servers`.
+#[derive(Default)]
 pub(super) struct ServerList {
     pub endpoints: Vec<Endpoint>,
+    /// The protocols written before `://`.
+    pub schemes: Vec<SecurityProtocol>,
 }
 
 impl ServerList {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let mut endpoints = Vec::new();
-        for entry in text.split(',').map(str::trim).filter(|e| !e.is_empty()) {
-            let (_, endpoint) = parse_entry(entry)?;
-            if !endpoints.contains(&endpoint) {
-                endpoints.push(endpoint);
+        refuse_credentials(text)?;
+        let mut list = Self::default();
+        for entry in list_items(text) {
+            let (scheme, endpoint) = parse_entry(entry)?;
+            list.schemes
+                .extend(scheme.filter(|s| !list.schemes.contains(s)));
+            if !list.endpoints.contains(&endpoint) {
+                list.endpoints.push(endpoint);
+            }
+            if list.endpoints.len() > MAX_SERVERS {
+                return Err(format!("has more than {MAX_SERVERS} servers"));
             }
         }
-        if endpoints.is_empty() {
+        if list.endpoints.is_empty() {
             return Err("is empty; expected host:port, or several with commas between".into());
         }
-        Ok(Self { endpoints })
+        Ok(list)
     }
 }
 
-fn parse_entry(entry: &str) -> Result<(Option<SecurityProtocol>, Endpoint), String> {
-    if entry.contains('@') {
-        // What comes before the `@` is a password as often as not, so it isn't quoted.
-        return Err(
-            "a server takes no user name or password; use sasl.username and sasl.password".into(),
-        );
+/// Refuses `user:password@host` without quoting it.
+fn refuse_credentials(text: &str) -> Result<(), &'static str> {
+    if text.contains('@') {
+        return Err("a server takes no `user:password@`; use sasl.username and sasl.password");
     }
-    let (scheme, address) = entry.split_once("://").unwrap_or(("", entry));
+    Ok(())
+}
+
+fn parse_entry(entry: &str) -> Result<(Option<SecurityProtocol>, Endpoint), String> {
+    refuse_credentials(entry)?;
+    let (scheme, address) = match entry.split_once("://") {
+        Some((scheme, address)) if scheme.chars().all(is_name_char) => (scheme, address),
+        _ => ("", entry),
+    };
     let endpoint = parse_address(address.trim_end_matches('/'))
-        .map_err(|why| format!("`{entry}` is not host:port: {why}"))?;
+        .map_err(|why| format!("{} is not host:port: {why}", quote(entry)))?;
     Ok((choose(scheme), endpoint))
 }
 
 fn parse_address(address: &str) -> Result<Endpoint, &'static str> {
-    if address.contains(char::is_whitespace) {
-        return Err("it has a space; separate servers with commas");
+    if address.contains(|c: char| c.is_whitespace() || c == ';') {
+        return Err("servers are separated by commas");
     }
     let (host, port) = split_port(address)?;
     let endpoint = Endpoint::new(host, port.map_or(Ok(KAFKA_PORT), parse_port)?);
@@ -128,13 +146,12 @@ fn parse_port(text: &str) -> Result<u16, &'static str> {
     }
 }
 
-fn check_host(host: &str) -> Result<(), &'static str> {
-    let in_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+pub(super) fn check_host(host: &str) -> Result<(), &'static str> {
     if host.is_empty() {
         Err("the host is missing")
     } else if host.len() > MAX_HOST_BYTES {
         Err("the host is longer than a DNS name can be")
-    } else if is_ipv6(host) || host.chars().all(in_name) {
+    } else if is_ipv6(host) || host.chars().all(is_name_char) {
         Ok(())
     } else {
         Err("a host is an IP address, or has only letters, digits, `-`, `.` and `_`")
@@ -144,6 +161,9 @@ fn check_host(host: &str) -> Result<(), &'static str> {
 /// Whether `host` is an IPv6 address, with or without a `%zone`.
 fn is_ipv6(host: &str) -> bool {
     let (address, zone) = host.split_once('%').unwrap_or((host, "0"));
-    let in_zone = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
-    address.parse::<Ipv6Addr>().is_ok() && !zone.is_empty() && zone.chars().all(in_zone)
+    address.parse::<Ipv6Addr>().is_ok() && !zone.is_empty() && zone.chars().all(is_name_char)
+}
+
+fn is_name_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "-._".contains(c)
 }

@@ -1,37 +1,55 @@
-//! Settings: typed, from properties and from the environment.
+//! Settings: typed, by name, from files and from the environment.
+//!
+//! ```
+//! use std::time::Duration;
+//! use redial::Config;
+//!
+//! let mut config = Config::new("a.example:9092,b.example")?.with("compression.type", "lz4")?;
+//! config.request_timeout = Duration::from_secs(10);
+//! assert_eq!(config.get("request.timeout.ms").unwrap().value, "10000");
+//! # Ok::<(), redial::config::ConfigError>(())
+//! ```
+//!
+//! Names and meanings are those of Java's client, with librdkafka's names as aliases. A [`Loader`]
+//! reads the files and variables that those clients read.
+
+pub mod syntax;
 
 mod choices;
 mod client;
 mod consumer;
 mod endpoint;
+mod environment;
 mod error;
+mod foreign;
+mod jaas;
+mod loader;
+mod origin;
 mod producer;
+mod provenance;
 mod secret;
 mod security;
+mod set;
+mod table;
+mod text;
+mod validate;
 
 pub use choices::{
     Acks, Assignor, ClusterChange, Compression, DnsLookup, DnsResolver, GroupProtocol,
     IsolationLevel, OffsetReset, Partitioner, RecoveryStrategy, SaslMechanism, SecurityProtocol,
+    TlsVersion,
 };
 pub use client::{Config, Limits};
 pub use consumer::ConsumerConfig;
 pub use endpoint::Endpoint;
-pub use error::ConfigError;
+pub use error::{ConfigError, Warning};
+pub use foreign::removed_property;
+pub use loader::Loader;
+pub use origin::Origin;
 pub use producer::ProducerConfig;
+pub use provenance::Setting;
 pub use secret::Secret;
 pub use security::{Material, SecurityConfig};
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
-
-impl Config {
-    /// The default settings, with `bootstrap_servers` such as `a:9092,b:9092`.
-    pub fn new(bootstrap_servers: &str) -> Result<Self, ConfigError> {
-        let servers = endpoint::ServerList::parse(bootstrap_servers)
-            .map_err(|problem| ConfigError::new("bootstrap.servers", problem))?;
-        Ok(Self {
-            bootstrap_servers: servers.endpoints,
-            ..Self::default()
-        })
-    }
-}

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{SaslMechanism, Secret, SecurityProtocol};
+use super::{SaslMechanism, Secret, SecurityProtocol, TlsVersion};
 
 /// Certificates or keys. The format (PEM, PKCS#12 or JKS) is told from the content.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,6 +34,8 @@ pub struct SecurityConfig {
     pub ssl_key_password: Option<Secret>,
     /// Whether a broker's certificate must name the host. The chain is checked either way.
     pub ssl_verify_hostname: bool,
+    /// The versions of TLS to offer.
+    pub ssl_enabled_protocols: Vec<TlsVersion>,
     /// How the client proves who it is.
     pub sasl_mechanism: SaslMechanism,
     /// The user name for PLAIN and SCRAM.
@@ -57,6 +59,7 @@ impl Default for SecurityConfig {
             ssl_key: None,
             ssl_key_password: None,
             ssl_verify_hostname: true,
+            ssl_enabled_protocols: vec![TlsVersion::Tls12, TlsVersion::Tls13],
             sasl_mechanism: SaslMechanism::Plain,
             sasl_username: None,
             sasl_password: None,

@@ -1,0 +1,238 @@
+//! Settings that other Kafka software has and this client doesn't, and what becomes of each.
+
+use super::table;
+use super::text::unquote;
+
+/// What to do with a name that is not in the table.
+pub(super) enum Verdict {
+    /// It changes nothing that matters here.
+    Accept,
+    Warn(String),
+    Refuse(String),
+    Unknown,
+}
+
+/// A setting that can't be honoured and mustn't be ignored, unless its value is harmless.
+struct Refusal {
+    names: &'static [&'static str],
+    /// Values, or last parts of class names, that ask for what the client does anyway.
+    harmless: &'static [&'static str],
+    reason: &'static str,
+}
+
+const REFUSALS: &[Refusal] = &[
+    Refusal {
+        names: &["transactional.id"],
+        harmless: &[],
+        reason: "transactions are not supported",
+    },
+    Refusal {
+        names: &["partitioner.class"],
+        harmless: &["DefaultPartitioner"],
+        reason: "a Java class can't be run, so records would go to other partitions",
+    },
+    Refusal {
+        names: &["partitioner.ignore.keys"],
+        harmless: &["false"],
+        reason: "a record's key always picks its partition, unless the record names one",
+    },
+    Refusal {
+        names: &["enable.auto.offset.store"],
+        harmless: &["true"],
+        reason: "offsets can't be stored by hand; set enable.auto.commit=false and commit them",
+    },
+    Refusal {
+        names: &["enable.ssl.certificate.verification"],
+        harmless: &["true"],
+        reason: "certificates are always verified; trust the issuer with ssl.ca.location",
+    },
+    Refusal {
+        names: &["ssl.truststore.type", "ssl.keystore.type"],
+        harmless: &["PEM", "PKCS12", "P12", "JKS"],
+        reason: "no other kind of store can be read",
+    },
+    Refusal {
+        names: &["ssl.protocol"],
+        harmless: &["TLS", "SSL", "TLSv1.2", "TLSv1.3"],
+        reason: "older versions of TLS are not supported",
+    },
+    Refusal {
+        names: &[
+            "ssl.crl.location",
+            "ssl.engine.factory.class",
+            "ssl.engine.location",
+        ],
+        harmless: &[],
+        reason: "revocation lists and TLS engines need a rustls::ClientConfig, passed in code",
+    },
+    Refusal {
+        names: &[
+            "sasl.login.callback.handler.class",
+            "sasl.client.callback.handler.class",
+            "sasl.login.class",
+        ],
+        harmless: &["OAuthBearerLoginCallbackHandler"],
+        reason: "a Java class can't be run; use sasl.oauthbearer.token.file or a TokenProvider",
+    },
+    Refusal {
+        names: &["enable.sasl.oauthbearer.unsecure.jwt"],
+        harmless: &["false"],
+        reason: "tokens are never made up; use sasl.oauthbearer.token.file or a TokenProvider",
+    },
+];
+
+/// Settings whose absence a user might notice, and what happens instead.
+const NOTICEABLE: &[(&str, &str)] = &[
+    ("client.rack", "records are always fetched from the leader"),
+    ("config.providers", "`${...}` in a value is not filled in"),
+    ("interceptor.classes", "a Java class can't be run"),
+    ("queue.buffering.max.kbytes", "use buffer.memory, in bytes"),
+    ("queued.max.messages.kbytes", "use fetch.buffer.bytes"),
+    ("ssl.cipher.suites", "rustls's cipher suites are offered"),
+];
+
+/// Settings that have no effect here. A final `*` stands for any ending.
+const NO_EFFECT: &str = "
+    allow.auto.create.topics auto.include.jmx.reporter bootstrap.resolve.timeout.ms
+    compression.gzip.level compression.lz4.level compression.zstd.level config.providers.*
+    enable.metrics.push exclude.internal.topics key.deserializer* key.serializer*
+    metadata.max.idle.ms metric.reporters metrics.* partitioner.adaptive.partitioning.enable
+    partitioner.availability.timeout.ms sasl.kerberos.* sasl.login.* sasl.oauthbearer.*
+    security.providers ssl.keymanager.algorithm ssl.provider ssl.secure.random.implementation
+    ssl.trustmanager.algorithm transaction.timeout.ms value.deserializer* value.serializer*
+
+    api.version.* batch.num.messages broker.address.family broker.address.ttl
+    broker.version.fallback compression.level coordinator.query.interval.ms debug
+    delivery.report.only.error enable.partition.eof fetch.error.backoff.ms fetch.queue.backoff.ms
+    log.connection.close log.queue log.thread.name log_level queue.buffering.max.messages
+    queued.min.messages socket.keepalive.enable socket.max.fails socket.nagle.disable
+    statistics.interval.ms sticky.partitioning.linger.ms topic.metadata.*
+
+    auto.register.schemas basic.auth.* bearer.auth.* schema.registry.* specific.avro.reader
+    use.latest.version application.id
+
+    admin.* config.storage.* connect.protocol connector.client.config.override.policy consumer.*
+    exactly.once.source.support header.converter* key.converter* listeners listeners.*
+    offset.flush.* offset.storage.* plugin.discovery plugin.path producer.* rebalance.timeout.ms
+    rest.* scheduled.rebalance.max.delay.ms status.storage.* task.shutdown.graceful.timeout.ms
+    topic.creation.enable topic.tracking.* value.converter* worker.sync.timeout.ms
+";
+
+pub(super) fn judge(name: &str, value: &str) -> Verdict {
+    let value = unquote(value);
+    if let Some(refusal) = REFUSALS
+        .iter()
+        .find(|refusal| refusal.names.contains(&name))
+    {
+        return refusal.judge(value);
+    }
+    if let Some(message) = removed_property(name, value) {
+        return Verdict::Warn(message);
+    }
+    if let Some((_, instead)) = NOTICEABLE.iter().find(|(known, _)| *known == name) {
+        return match value {
+            "" => Verdict::Accept,
+            _ => Verdict::Warn(format!("is ignored; {instead}")),
+        };
+    }
+    let matches = |pattern: &str| match pattern.strip_suffix('*') {
+        Some(start) => name.starts_with(start),
+        None => name == pattern,
+    };
+    // A slip in a real setting must not pass for one of a family that has no effect.
+    let is_slip = || {
+        table::rows()
+            .flat_map(table::Row::names)
+            .any(|known| distance(known, name) <= 2)
+    };
+    match NO_EFFECT
+        .split_whitespace()
+        .find(|pattern| matches(pattern))
+    {
+        Some(pattern) if pattern == name || !is_slip() => Verdict::Accept,
+        _ => Verdict::Unknown,
+    }
+}
+
+impl Refusal {
+    fn judge(&self, value: &str) -> Verdict {
+        let class = value.rsplit('.').next().unwrap_or(value);
+        let matches = |ok: &&str| ok.eq_ignore_ascii_case(value) || *ok == class;
+        if value.is_empty() || self.harmless.iter().any(matches) {
+            return Verdict::Accept;
+        }
+        Verdict::Refuse(match self.harmless {
+            [] => format!("can't be honoured: {}", self.reason),
+            harmless => format!(
+                "can only be {}: {}",
+                table::alternatives(harmless),
+                self.reason
+            ),
+        })
+    }
+}
+
+/// What to say, after its name, about a Kafka Connect property that Kafka has removed.
+///
+/// ```
+/// let advice = redial::config::removed_property("internal.key.converter", "AvroConverter");
+/// assert!(advice.unwrap().contains("migrate"));
+/// ```
+pub fn removed_property(name: &str, value: &str) -> Option<String> {
+    let option = name
+        .strip_prefix("internal.key.converter")
+        .or_else(|| name.strip_prefix("internal.value.converter"))
+        .filter(|option| option.is_empty() || option.starts_with('.'))?;
+    let value = unquote(value);
+    let changes_format = match option {
+        _ if value.is_empty() || super::text::has_placeholder(value) => false,
+        "" => ![
+            "org.apache.kafka.connect.json.JsonConverter",
+            "JsonConverter",
+        ]
+        .contains(&value),
+        ".schemas.enable" => value.eq_ignore_ascii_case("true"),
+        _ => false,
+    };
+    let advice = if changes_format {
+        "Connect now keeps its internal topics as schemaless JSON, so migrate them before an upgrade"
+    } else {
+        "delete it"
+    };
+    Some(format!("was removed in Kafka 3.0 and is ignored; {advice}"))
+}
+
+/// The known name that `name` was most likely meant to be.
+pub(super) fn suggest(name: &str) -> Option<&'static str> {
+    let name = name.to_ascii_lowercase().replace(['_', '-'], ".");
+    let ours = || table::rows().flat_map(table::Row::names);
+    let others = REFUSALS
+        .iter()
+        .flat_map(|refusal| refusal.names.iter().copied());
+    let no_effect = NO_EFFECT
+        .split_whitespace()
+        .map(|pattern| pattern.trim_end_matches('*'));
+    let nearest = ours()
+        .chain(others)
+        .chain(no_effect.filter(|known| !known.ends_with('.')))
+        .map(|known| (distance(known, &name), known))
+        .min_by_key(|(distance, _)| *distance)
+        .filter(|(distance, known)| *distance <= (known.len() / 4).clamp(1, 4));
+    // As in `spring.kafka.bootstrap-servers`, or `linger` without its unit.
+    let wraps = |known: &&str| {
+        name.strip_suffix(known)
+            .is_some_and(|start| start.ends_with('.'))
+            || known.strip_suffix(".ms") == Some(&name)
+    };
+    nearest
+        .map(|(_, known)| known)
+        .or_else(|| ours().find(wraps))
+}
+
+/// The number of slips between two names, unless their lengths show them to be far apart.
+fn distance(a: &str, b: &str) -> usize {
+    match a.len().abs_diff(b.len()) {
+        0..=4 => strsim::osa_distance(a, b),
+        _ => usize::MAX,
+    }
+}

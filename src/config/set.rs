@@ -1,0 +1,104 @@
+//! Gives a setting a value, by name.
+
+use super::error::quote;
+use super::foreign::{self, Verdict};
+use super::table::{self, Row};
+use super::text::{has_placeholder, unquote};
+use super::{Config, ConfigError, Origin, Warning};
+
+/// Whether a name meant anything.
+#[derive(PartialEq)]
+pub(super) enum Name {
+    Known,
+    Unknown,
+}
+
+impl Config {
+    /// The default settings, with `bootstrap_servers` such as `a:9092,b:9092`.
+    pub fn new(bootstrap_servers: &str) -> Result<Self, ConfigError> {
+        Self::default().with("bootstrap.servers", bootstrap_servers)
+    }
+
+    /// Sets a setting by Java's name for it, or librdkafka's. An error changes nothing.
+    ///
+    /// A name that no Kafka client knows is an error here. In a file, which other programs may
+    /// share, it is only a warning.
+    pub fn set(
+        &mut self,
+        name: impl AsRef<str>,
+        value: impl AsRef<str>,
+    ) -> Result<(), ConfigError> {
+        let name = name.as_ref();
+        match self.assign(name, value.as_ref(), &Origin::Code)? {
+            Name::Known => Ok(()),
+            Name::Unknown => Err(ConfigError::new(
+                name,
+                not_a_setting(foreign::suggest(name)),
+            )),
+        }
+    }
+
+    /// Like [`set`](Self::set), for chaining.
+    pub fn with(
+        mut self,
+        name: impl AsRef<str>,
+        value: impl AsRef<str>,
+    ) -> Result<Self, ConfigError> {
+        self.set(name, value)?;
+        Ok(self)
+    }
+
+    pub(super) fn assign(
+        &mut self,
+        name: &str,
+        value: &str,
+        origin: &Origin,
+    ) -> Result<Name, ConfigError> {
+        let error = |problem: String| ConfigError::new(name, problem).at(origin);
+        if let Some(row) = table::find(name) {
+            row.field
+                .set(self, value)
+                .map_err(|problem| error(explain(row, value, problem)))?;
+            self.record(row, origin);
+            if let Some(doubt) = self.doubt(row, value) {
+                self.provenance.warn(|| Warning::new(name, origin, doubt));
+            }
+            return Ok(Name::Known);
+        }
+        match foreign::judge(name, value) {
+            Verdict::Accept => drop(self.provenance.without_effect.insert(name.into())),
+            Verdict::Warn(problem) => self.provenance.warn(|| Warning(error(problem))),
+            Verdict::Refuse(problem) => return Err(error(problem)),
+            Verdict::Unknown => return Ok(Name::Unknown),
+        }
+        Ok(Name::Known)
+    }
+
+    /// Why a value that was taken may not be the one meant.
+    fn doubt(&self, row: &Row, value: &str) -> Option<&'static str> {
+        let is_password = row.name.ends_with(".password") && !row.field.show(self).is_empty();
+        if has_placeholder(value) {
+            Some("seems to hold a placeholder that was never filled in; it is taken as written")
+        } else if is_password && unquote(value) != value.trim() {
+            Some("is in quotes, which are taken as part of the password")
+        } else {
+            None
+        }
+    }
+}
+
+fn explain(row: &Row, value: &str, problem: String) -> String {
+    if has_placeholder(value) && !row.field.is_secret() && !value.contains('@') {
+        let (value, accepts) = (quote(value.trim()), row.field.accepts());
+        format!("{value} holds a placeholder that was never filled in; expected {accepts}")
+    } else {
+        problem
+    }
+}
+
+pub(super) fn not_a_setting(suggestion: Option<&str>) -> String {
+    match suggestion {
+        Some(known) => format!("is not a known setting; did you mean {known}?"),
+        None => "is not a known setting".into(),
+    }
+}

@@ -1,0 +1,239 @@
+//! Every setting: its help, its name and aliases, its field and its kind.
+
+use super::fields::{BootstrapServers, Idempotence, JaasLine, Typed};
+use super::kinds::{Flag, Millis, NameServers, Number, Or, Text, one_of, optional, some_of};
+use super::security_kinds::{Extensions, NameCheck, Password, Store, TokenFile};
+use super::{Row, Section};
+
+/// What a buffer may hold: a tebibyte, or what a semaphore can count if that is less.
+const MAX_BUFFER: u64 = if usize::BITS < 64 {
+    usize::MAX as u64 >> 3
+} else {
+    1 << 40
+};
+
+macro_rules! field {
+    ($custom:ident) => {
+        &$custom
+    };
+    ($($path:ident).+, $kind:expr) => {
+        &Typed {
+            kind: $kind,
+            get: |config| &config.$($path).+,
+            get_mut: |config| &mut config.$($path).+,
+        }
+    };
+}
+
+macro_rules! table {
+    ($($title:literal {$(
+        $(#[doc = $help:literal])+
+        $name:literal $(| $alias:literal)* => $($path:ident).+ $(: $kind:expr)?;
+    )+})+) => {
+        pub(in crate::config) static SECTIONS: &[Section] = &[$(Section {
+            title: $title,
+            rows: &[$(Row {
+                name: $name,
+                aliases: &[$($alias),*],
+                help: concat!($($help),+),
+                field: field!($($path).+ $(, $kind)?),
+            }),+],
+        }),+];
+    };
+}
+
+table! {
+    "Cluster" {
+        /// Where the cluster is first looked for, in order. The port defaults to 9092.
+        "bootstrap.servers" | "metadata.broker.list" => BootstrapServers;
+        /// The name that brokers use for this client in logs and quotas.
+        "client.id" => client_id: Text;
+        /// The only cluster to talk to. Unset, it is the first that answers.
+        "cluster.id" => cluster_id: optional(Text);
+        /// What happens when only another cluster answers at the bootstrap names.
+        "cluster.change" => cluster_change: one_of();
+        /// Whether each new connection is checked to lead to the right cluster and broker.
+        "metadata.cluster.check.enable" => metadata_cluster_check_enable: Flag;
+        /// The age at which metadata is fetched again.
+        "metadata.max.age.ms" | "topic.metadata.refresh.interval.ms" => metadata_max_age: Millis(0);
+        /// Whether the bootstrap names are tried again when no known broker answers.
+        "metadata.recovery.strategy" => metadata_recovery_strategy: one_of();
+        /// The longest time without metadata before the bootstrap names are tried again.
+        "metadata.recovery.rebootstrap.trigger.ms"
+            => metadata_recovery_rebootstrap_trigger: Millis(0);
+    }
+
+    "DNS" {
+        /// Which of a name's addresses are used. `default` takes only the first, even when it is
+        /// dead.
+        "client.dns.lookup" => client_dns_lookup: one_of();
+        /// What turns names into addresses. The default is `system` on macOS and Windows.
+        "dns.resolver" => dns_resolver: one_of();
+        /// The name servers to ask, in place of the system's.
+        "dns.servers" => dns_servers: NameServers;
+        /// How long one lookup may take.
+        "dns.timeout.ms" => dns_timeout: Millis(1);
+        /// How long the last good answer serves while DNS is failing.
+        "dns.stale.max.ms" => dns_stale_max: Millis(0);
+        /// The most addresses kept for one name.
+        "dns.max.addresses" => dns_max_addresses: Number::between(1, 65_536);
+    }
+
+    "Connections" {
+        /// How long an attempt may make no progress before the next address is tried beside it.
+        /// `off` dials one at a time.
+        "dial.stagger.ms" => dial_stagger: Or(Millis(0), &["off"]);
+        /// How long one address has to become a ready connection.
+        "socket.connection.setup.timeout.ms" => socket_connection_setup_timeout: Millis(1);
+        /// What that time may grow to after failures.
+        "socket.connection.setup.timeout.max.ms" => socket_connection_setup_timeout_max: Millis(1);
+        /// The pause after a failed round of dialling.
+        "reconnect.backoff.ms" => reconnect_backoff: Millis(0);
+        /// What that pause may grow to.
+        "reconnect.backoff.max.ms" => reconnect_backoff_max: Millis(0);
+        /// The pause before a failed request is sent again.
+        "retry.backoff.ms" => retry_backoff: Millis(0);
+        /// What that pause may grow to.
+        "retry.backoff.max.ms" => retry_backoff_max: Millis(0);
+        /// How long a request waits for its reply.
+        "request.timeout.ms" | "socket.timeout.ms" => request_timeout: Millis(1);
+        /// How long a connection may make no progress before its path is checked.
+        "liveness.suspect.ms" => liveness_suspect: Or(Millis(1), &["off"]);
+        /// How long an unused connection stays open.
+        "connections.max.idle.ms" => connections_max_idle: Or(Millis(1), &["-1", "0", "off"]);
+        /// The most unanswered requests on one connection.
+        "max.in.flight.requests.per.connection" | "max.in.flight"
+            => max_in_flight_requests_per_connection: Number::between(1, 1_000_000);
+        /// The socket's send buffer. `-1` lets the operating system tune it.
+        "send.buffer.bytes" | "socket.send.buffer.bytes"
+            => send_buffer_bytes: Or(Number::at_least(1), &["-1", "0"]);
+        /// The socket's receive buffer. `-1` lets the operating system tune it.
+        "receive.buffer.bytes" | "socket.receive.buffer.bytes"
+            => receive_buffer_bytes: Or(Number::at_least(1), &["-1", "0"]);
+    }
+
+    "Limits" {
+        /// The largest reply, as it arrives.
+        "limit.frame.bytes" | "receive.message.max.bytes" => limits.frame_bytes: Number::at_least(1);
+        /// The most memory that one decoded reply may take.
+        "limit.decoded.bytes" => limits.decoded_bytes: Number::between(1, MAX_BUFFER);
+        /// The largest record batch, once decompressed.
+        "limit.decompressed.bytes" => limits.decompressed_bytes: Number::at_least(1);
+    }
+
+    "Security" {
+        /// Whether connections use TLS, SASL or both.
+        "security.protocol" => security.protocol: one_of();
+        /// The certificate authorities to trust, as PEM, PKCS#12 or JKS. Unset, they are the
+        /// system's.
+        "ssl.truststore.location" | "ssl.ca.location" => security.ssl_truststore: Store::File;
+        /// The certificate authorities to trust, in place of a file.
+        "ssl.truststore.certificates" | "ssl.ca.pem" => security.ssl_truststore: Store::Pem;
+        /// The trust store's password.
+        "ssl.truststore.password" => security.ssl_truststore_password: optional(Password);
+        /// The client's certificate chain, and its key unless that is given apart, as PEM, PKCS#12
+        /// or JKS.
+        "ssl.keystore.location" | "ssl.certificate.location" => security.ssl_keystore: Store::File;
+        /// The client's certificate chain, in place of a file.
+        "ssl.keystore.certificate.chain" | "ssl.certificate.pem"
+            => security.ssl_keystore: Store::Pem;
+        /// The key store's password.
+        "ssl.keystore.password" => security.ssl_keystore_password: optional(Password);
+        /// The client's private key, when it is apart from its certificate.
+        "ssl.key.location" => security.ssl_key: Store::File;
+        /// The client's private key, in place of a file.
+        "ssl.keystore.key" | "ssl.key.pem" => security.ssl_key: Store::Pem;
+        /// The private key's password.
+        "ssl.key.password" => security.ssl_key_password: optional(Password);
+        /// Whether a broker's certificate must name its host. The chain is checked either way.
+        "ssl.endpoint.identification.algorithm" => security.ssl_verify_hostname: NameCheck;
+        /// The versions of TLS to offer. Older ones are left out.
+        "ssl.enabled.protocols" => security.ssl_enabled_protocols: some_of();
+        /// How the client proves who it is.
+        "sasl.mechanism" | "sasl.mechanisms" => security.sasl_mechanism: one_of();
+        /// Java's way to give `sasl.username`, `sasl.password` and `sasl.extensions`.
+        "sasl.jaas.config" => JaasLine;
+        /// The user name for PLAIN and SCRAM.
+        "sasl.username" => security.sasl_username: optional(Text);
+        /// The password for PLAIN and SCRAM.
+        "sasl.password" => security.sasl_password: optional(Password);
+        /// A file that holds the token for OAUTHBEARER.
+        "sasl.oauthbearer.token.file" | "sasl.oauthbearer.token.endpoint.url"
+            => security.sasl_oauthbearer_token_file: optional(TokenFile);
+        /// Names and values sent with the credentials.
+        "sasl.extensions" | "sasl.oauthbearer.extensions" => security.sasl_extensions: Extensions;
+    }
+
+    "Producer" {
+        /// Who must have a record before it counts as delivered: nobody, the leader, or every
+        /// in-sync replica.
+        "acks" | "request.required.acks" => producer.acks: one_of();
+        /// Whether brokers discard resent batches. Unset, it is on unless `acks` or `retries`
+        /// rules it out.
+        "enable.idempotence" => Idempotence;
+        /// How many times a batch may be sent again.
+        "retries" | "message.send.max.retries" => producer.retries: Number::at_least(0);
+        /// How long a batch waits for more records.
+        "linger.ms" | "queue.buffering.max.ms" => producer.linger: Millis(0);
+        /// The size in bytes at which a batch is full.
+        "batch.size" => producer.batch_size: Number::at_least(0);
+        /// How many bytes of undelivered records are held.
+        "buffer.memory" => producer.buffer_memory: Number::between(1, MAX_BUFFER);
+        /// How long a send waits for metadata and for room in the buffer.
+        "max.block.ms" => producer.max_block: Millis(0);
+        /// The size in bytes of the largest request, and so of the largest record.
+        "max.request.size" | "message.max.bytes" => producer.max_request_size: Number::at_least(1);
+        /// How long a record may take to be delivered, with every retry.
+        "delivery.timeout.ms" | "message.timeout.ms" => producer.delivery_timeout: Millis(1);
+        /// The codec for batches.
+        "compression.type" | "compression.codec" => producer.compression_type: one_of();
+        /// The hash that maps a key to a partition: Java's `murmur2`, or librdkafka's `crc32`
+        /// (also written `consistent_random`).
+        "partitioner" => producer.partitioner: one_of();
+    }
+
+    "Consumer" {
+        /// The group to join and to commit offsets for.
+        "group.id" => consumer.group_id: optional(Text);
+        /// A lasting name for this member, so that a restart causes no rebalance.
+        "group.instance.id" => consumer.group_instance_id: optional(Text);
+        /// How the group shares its partitions out. `consumer` needs Kafka 4.0.
+        "group.protocol" => consumer.group_protocol: one_of();
+        /// The broker's assignor to ask for, under the `consumer` protocol.
+        "group.remote.assignor" => consumer.group_remote_assignor: optional(Text);
+        /// The assignors to offer under the `classic` protocol, best first. Java's class names
+        /// work too, and other assignors are left out.
+        "partition.assignment.strategy" => consumer.partition_assignment_strategy: some_of();
+        /// How long the group keeps a silent member, under the `classic` protocol.
+        "session.timeout.ms" => consumer.session_timeout: Millis(1);
+        /// The time between heartbeats, under the `classic` protocol.
+        "heartbeat.interval.ms" => consumer.heartbeat_interval: Millis(1);
+        /// How long the application may go without polling before it leaves the group.
+        "max.poll.interval.ms" => consumer.max_poll_interval: Millis(1);
+        /// The most records that one poll returns.
+        "max.poll.records" => consumer.max_poll_records: Number::at_least(1);
+        /// Whether offsets are committed without being asked.
+        "enable.auto.commit" => consumer.enable_auto_commit: Flag;
+        /// The time between automatic commits.
+        "auto.commit.interval.ms" => consumer.auto_commit_interval: Millis(0);
+        /// Where reading starts when there is no valid offset. With `none`, that is an error.
+        "auto.offset.reset" => consumer.auto_offset_reset: one_of();
+        /// Whether records of open and aborted transactions are read.
+        "isolation.level" => consumer.isolation_level: one_of();
+        /// Whether each batch's checksum is verified.
+        "check.crcs" => consumer.check_crcs: Flag;
+        /// How many bytes a broker waits for before it answers a fetch.
+        "fetch.min.bytes" => consumer.fetch_min_bytes: Number::at_least(0);
+        /// How long a broker waits for them.
+        "fetch.max.wait.ms" | "fetch.wait.max.ms" => consumer.fetch_max_wait: Millis(0);
+        /// The most bytes that one fetch asks for.
+        "fetch.max.bytes" => consumer.fetch_max_bytes: Number::at_least(0);
+        /// The most bytes that one fetch asks of one partition.
+        "max.partition.fetch.bytes" | "fetch.message.max.bytes"
+            => consumer.max_partition_fetch_bytes: Number::at_least(0);
+        /// How many bytes are fetched ahead of the application.
+        "fetch.buffer.bytes" => consumer.fetch_buffer_bytes: Number::between(1, MAX_BUFFER);
+        /// How long a call such as a commit keeps trying.
+        "default.api.timeout.ms" => consumer.default_api_timeout: Millis(1);
+    }
+}
