@@ -1,3 +1,75 @@
-//! The `redial` command.
+//! The `redial` command. Each subcommand has a file, with its `Args` and its `run`.
 
-fn main() {}
+mod completions;
+mod config;
+mod failure;
+mod logging;
+mod options;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use failure::Failure;
+use options::Options;
+
+const EXAMPLES: &str = "\
+Examples:
+  redial demo                                    Watch a failover; needs no Kafka
+  redial probe -b kafka.example.com:9092         Connect, and show each attempt
+  redial doctor -F client.properties             Find out why a client can't connect
+  echo hello | redial produce -b localhost -t greetings
+  redial consume -b localhost -t greetings -o beginning -e
+  redial config -F client.properties --env-prefix KAFKA_
+
+Exit status:
+  0  Fine
+  1  Unreachable, undelivered, or a finding of severity `error`
+  2  Bad usage or settings";
+
+/// A Kafka client that tries every address of a host, and says why when none works
+#[derive(Parser)]
+#[command(version, after_help = EXAMPLES, arg_required_else_help = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Config(config::Args),
+    Completions(completions::Args),
+}
+
+impl Command {
+    async fn run(self, options: &Options) -> Result<(), Failure> {
+        match self {
+            Self::Config(args) => config::run(args, options),
+            Self::Completions(args) => completions::run(args, grammar()),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let matches = grammar().get_matches();
+    let parsed =
+        Cli::from_arg_matches(&matches).and_then(|cli| Ok((cli, Options::gather(&matches)?)));
+    let (cli, options) = parsed.unwrap_or_else(|error| error.exit());
+    logging::start(options.verbose);
+    block_on(cli.command.run(&options)).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn grammar() -> clap::Command {
+    Options::add_to(Cli::command())
+}
+
+fn block_on(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let result = runtime.block_on(work);
+    // A read of stdin or a system lookup can't be cancelled, and mustn't hold up the exit.
+    runtime.shutdown_background();
+    result
+}

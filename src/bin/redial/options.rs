@@ -1,0 +1,132 @@
+//! The options that every subcommand takes, and the settings that they add up to.
+
+use std::path::PathBuf;
+
+use clap::{ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use redial::Config;
+use redial::config::{Loader, Origin};
+
+use crate::{Failure, output};
+
+// A doc comment here would replace each subcommand's own description.
+#[derive(Args)]
+#[group(skip)]
+#[command(next_help_heading = "Common options", next_display_order = 100)]
+pub struct Options {
+    /// Bootstrap servers, as host:port with commas between
+    #[arg(short = 'b', long, value_name = "HOSTS", visible_alias = "bootstrap-server", aliases = ["bootstrap-servers", "brokers"])]
+    pub bootstrap: Vec<String>,
+
+    /// Read settings from a Java properties, librdkafka or .env file; repeatable
+    #[arg(
+        short = 'F',
+        long = "file",
+        value_name = "FILE",
+        alias = "command-config"
+    )]
+    pub files: Vec<PathBuf>,
+
+    /// Set one setting, such as client.dns.lookup=default; repeatable
+    #[arg(short = 'X', long = "set", value_name = "KEY=VALUE")]
+    pub properties: Vec<String>,
+
+    /// Read settings from the environment variables that start with this, such as KAFKA_
+    #[arg(long, value_name = "PREFIX", overrides_with = "env_prefix")]
+    pub env_prefix: Option<String>,
+
+    /// Print results as JSON
+    #[arg(long, overrides_with = "json")]
+    pub json: bool,
+
+    /// Log to stderr; -vv and -vvv log more
+    #[arg(short, long, action = ArgAction::Count)]
+    pub verbose: u8,
+}
+
+impl Options {
+    /// Gives these options to `command` and to every command under it.
+    ///
+    /// With clap's own `global`, an `-X` after the subcommand would discard those before it.
+    pub fn add_to(command: Command) -> Command {
+        Self::augment_args(command).mut_subcommands(Self::add_to)
+    }
+
+    /// Joins the options from before and after each subcommand, in the order written.
+    pub fn gather(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut options = Self::from_arg_matches(matches)?;
+        if let Some((_, inner)) = matches.subcommand() {
+            let later = Self::gather(inner)?;
+            options.bootstrap.extend(later.bootstrap);
+            options.files.extend(later.files);
+            options.properties.extend(later.properties);
+            options.env_prefix = later.env_prefix.or(options.env_prefix);
+            options.json |= later.json;
+            options.verbose = options.verbose.saturating_add(later.verbose);
+        }
+        Ok(options)
+    }
+
+    /// The settings for a client. Their warnings go to stderr.
+    #[allow(dead_code)]
+    pub fn config(&self) -> Result<Config, Failure> {
+        self.config_with([])
+    }
+
+    /// Like [`config`](Self::config), with a subcommand's own flags, as `(flag, setting, value)`.
+    pub fn config_with<'a>(
+        &self,
+        flags: impl IntoIterator<Item = (&'a str, &'a str, &'a str)>,
+    ) -> Result<Config, Failure> {
+        let mut loader = self.loader()?;
+        for (flag, name, value) in flags {
+            loader = loader.property(name, value, Origin::Flag(flag.into()));
+        }
+        let config = loader.load()?;
+        config.warnings().iter().for_each(output::warn);
+        if config.bootstrap_servers.is_empty() {
+            return Err(Failure::usage(
+                "bootstrap.servers is not set; give -b HOST:PORT, -F FILE or --env-prefix PREFIX",
+            ));
+        }
+        Ok(config)
+    }
+
+    /// Every source of settings, weakest first.
+    pub fn loader(&self) -> Result<Loader, Failure> {
+        let mut loader = Loader::new();
+        for path in &self.files {
+            loader = match &self.env_prefix {
+                Some(prefix) => loader.file_with_prefix(path, prefix)?,
+                None => loader.file(path)?,
+            };
+        }
+        if let Some(prefix) = &self.env_prefix {
+            loader = loader.env(prefix)?;
+        }
+        for property in &self.properties {
+            let (name, value) = split_property(property)?;
+            loader = loader.property(name, value, Origin::Flag("-X".into()));
+        }
+        if !self.bootstrap.is_empty() {
+            let servers = self.bootstrap.join(",");
+            loader = loader.property("bootstrap.servers", servers, Origin::Flag("-b".into()));
+        }
+        Ok(loader)
+    }
+}
+
+/// Splits `key=value`. Unlike clap's errors, this one leaves out what may be a password.
+fn split_property(property: &str) -> Result<(&str, &str), Failure> {
+    let property = property.trim_start();
+    let is_name_char = |c: char| c.is_alphanumeric() || "._-".contains(c);
+    let (name, rest) = property.split_at(
+        property
+            .find(|c| !is_name_char(c))
+            .unwrap_or(property.len()),
+    );
+    match rest.trim_start().strip_prefix('=') {
+        Some(value) if !name.is_empty() => Ok((name, value)),
+        _ if name.contains('.') => Err(Failure::usage(format!("-X {name}: expected KEY=VALUE"))),
+        _ => Err(Failure::usage("-X: expected KEY=VALUE")),
+    }
+}

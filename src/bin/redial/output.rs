@@ -1,0 +1,36 @@
+//! Writes to stdout and stderr. `println!` would panic on a closed pipe; these never do.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use anstyle::{AnsiColor, Style};
+
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+pub const RED: Style = AnsiColor::Red.on_default().bold();
+pub const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
+
+/// Stdout, for text. It drops styles unless it is a terminal, so records must not go through it.
+pub fn stdout() -> impl Write {
+    anstream::stdout()
+}
+
+/// Prints `value` as one line of JSON.
+pub fn json(value: &impl serde::Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(value)?;
+    line.push(b'\n');
+    io::stdout().write_all(&line)
+}
+
+pub fn warn(message: impl Display) {
+    note(format_args!("{YELLOW}warning:{YELLOW:#} {message}"));
+}
+
+pub fn error(message: impl Display) {
+    note(format_args!("{RED}error:{RED:#} {message}"));
+}
+
+/// Prints a line on stderr. If that fails, there is nowhere left to say so.
+pub fn note(message: impl Display) {
+    let _ = writeln!(anstream::stderr(), "{message}");
+}
