@@ -118,6 +118,17 @@ const NO_EFFECT: &str = "
     topic.creation.enable topic.tracking.* value.converter* worker.sync.timeout.ms
 ";
 
+/// What applications call a setting when they make up a name for it.
+const NICKNAMES: &[(&str, &[&str])] = &[
+    (
+        "bootstrap.servers",
+        &["bootstrap", "broker", "brokers", "hosts", "servers", "url"],
+    ),
+    ("group.id", &["consumer.group", "group"]),
+    ("sasl.password", &["api.secret", "password"]),
+    ("sasl.username", &["api.key", "user", "username"]),
+];
+
 pub(super) fn judge(name: &str, value: &str) -> Verdict {
     let value = unquote(value);
     if let Some(refusal) = REFUSALS
@@ -205,6 +216,12 @@ pub fn removed_property(name: &str, value: &str) -> Option<String> {
 /// The known name that `name` was most likely meant to be.
 pub(super) fn suggest(name: &str) -> Option<&'static str> {
     let name = name.to_ascii_lowercase().replace(['_', '-'], ".");
+    if let Some((known, _)) = NICKNAMES
+        .iter()
+        .find(|(_, nicknames)| nicknames.contains(&&*name))
+    {
+        return Some(known);
+    }
     let ours = || table::rows().flat_map(table::Row::names);
     let others = REFUSALS
         .iter()

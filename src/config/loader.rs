@@ -6,8 +6,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::set::{Name, not_a_setting};
-use super::syntax::{self, Entry, SyntaxError};
+use super::syntax::{self, Entry};
 use super::{Config, ConfigError, Origin, Secret, Warning, environment, foreign, table};
+
+/// Far more than any client has. It bounds the search for misspellings.
+const MAX_ENTRIES_PER_FILE: usize = 10_000;
 
 /// Builds a [`Config`] from several sources. Where two give the same setting, the later one wins.
 ///
@@ -126,16 +129,23 @@ impl Loader {
 
     fn read(self, path: Arc<Path>, prefix: Option<&str>) -> Result<Self, ConfigError> {
         let text = Secret::new(syntax::read_text(&path)?);
-        let locate = |error: SyntaxError| {
-            ConfigError::general(error.problem).at(&line_of(&path, error.line))
-        };
-        if syntax::is_dotenv(text.expose()) {
-            let entries = syntax::parse_dotenv(text.expose()).map_err(locate)?;
-            Ok(self.add_variables(&path, entries, prefix))
+        let is_dotenv = syntax::is_dotenv(text.expose());
+        let parse = if is_dotenv {
+            syntax::parse_dotenv
         } else {
-            let entries = syntax::parse_properties(text.expose()).map_err(locate)?;
-            Ok(self.add_properties(&path, entries))
+            syntax::parse_properties
+        };
+        let error = |line, problem: &str| ConfigError::general(problem).at(&line_of(&path, line));
+        let entries = parse(text.expose()).map_err(|bad| error(bad.line, bad.problem))?;
+        if let Some(extra) = entries.get(MAX_ENTRIES_PER_FILE) {
+            let problem = format!("a file may hold up to {MAX_ENTRIES_PER_FILE} settings");
+            return Err(error(extra.line, &problem));
         }
+        Ok(if is_dotenv {
+            self.add_variables(&path, entries, prefix)
+        } else {
+            self.add_properties(&path, entries)
+        })
     }
 
     fn add_properties(mut self, path: &Arc<Path>, entries: Vec<Entry>) -> Self {

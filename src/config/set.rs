@@ -81,6 +81,8 @@ impl Config {
             Some("seems to hold a placeholder that was never filled in; it is taken as written")
         } else if is_password && unquote(value) != value.trim() {
             Some("is in quotes, which are taken as part of the password")
+        } else if !row.field.is_secret() && value.contains(" #") {
+            Some("has a `#`, which is taken as part of the value; give a comment its own line")
         } else {
             None
         }

@@ -52,12 +52,14 @@ impl Command {
 }
 
 fn main() -> ExitCode {
-    let matches = grammar().get_matches();
-    let parsed =
-        Cli::from_arg_matches(&matches).and_then(|cli| Ok((cli, Options::gather(&matches)?)));
-    let (cli, options) = parsed.unwrap_or_else(|error| error.exit());
+    let (cli, options) = parse().unwrap_or_else(|error| options::hide_secrets(error).exit());
     logging::start(options.verbose);
     block_on(cli.command.run(&options)).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn parse() -> Result<(Cli, Options), clap::Error> {
+    let matches = grammar().try_get_matches()?;
+    Ok((Cli::from_arg_matches(&matches)?, Options::gather(&matches)?))
 }
 
 fn grammar() -> clap::Command {

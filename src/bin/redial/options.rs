@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use redial::Config;
 use redial::config::{Loader, Origin};
@@ -129,4 +130,22 @@ fn split_property(property: &str) -> Result<(&str, &str), Failure> {
         _ if name.contains('.') => Err(Failure::usage(format!("-X {name}: expected KEY=VALUE"))),
         _ => Err(Failure::usage("-X: expected KEY=VALUE")),
     }
+}
+
+/// Masks a stray word that may be a password, as in `-X sasl.password = word`.
+pub fn hide_secrets(mut error: clap::Error) -> clap::Error {
+    let words: Vec<_> = std::env::args_os()
+        .map(|word| word.to_string_lossy().into_owned())
+        .collect();
+    let first_secret = words.iter().position(|word| word.contains("password"));
+    let doubtful = &words[first_secret.unwrap_or(words.len())..];
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidSubcommand] {
+        if let Some(ContextValue::String(stray)) = error.get(kind)
+            && doubtful.contains(stray)
+            && !stray.starts_with('-')
+        {
+            error.insert(kind, ContextValue::String("[hidden]".into()));
+        }
+    }
+    error
 }

@@ -64,7 +64,8 @@ impl Kind for Millis {
             .split_once('.')
             .unwrap_or((unquote(text), "0"));
         // `1.000` is a thousand in much of the world.
-        if whole.starts_with('-') || (fraction.len() == 3 && whole != "0") {
+        let is_ambiguous = fraction.len() == 3 && whole != "0";
+        if whole.starts_with('-') || is_ambiguous || !fraction.bytes().all(|b| b.is_ascii_digit()) {
             return None;
         }
         let millis = Duration::from_millis(whole.parse::<i64>().ok()?.unsigned_abs());
@@ -84,6 +85,32 @@ impl Kind for Millis {
 
     fn allows(&self, value: &Duration) -> bool {
         (Duration::from_millis(self.0)..=MAX_DURATION).contains(value)
+    }
+}
+
+/// A duration, or librdkafka's word for one that never ends, which is read as the longest.
+pub struct OrEndless(pub Millis, pub &'static str);
+
+impl Kind for OrEndless {
+    type Value = Duration;
+
+    fn accepts(&self) -> String {
+        format!("{}, or `{}` for the longest", self.0.accepts(), self.1)
+    }
+
+    fn parse(&self, text: &str) -> Option<Duration> {
+        if unquote(text) == self.1 {
+            return Some(MAX_DURATION);
+        }
+        self.0.parse(text)
+    }
+
+    fn show(&self, value: &Duration) -> String {
+        self.0.show(value)
+    }
+
+    fn allows(&self, value: &Duration) -> bool {
+        self.0.allows(value)
     }
 }
 

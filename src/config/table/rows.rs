@@ -1,7 +1,9 @@
 //! Every setting: its help, its name and aliases, its field and its kind.
 
 use super::fields::{BootstrapServers, Idempotence, JaasLine, Typed};
-use super::kinds::{Flag, Millis, NameServers, Number, Or, Text, one_of, optional, some_of};
+use super::kinds::{
+    Flag, Millis, NameServers, Number, Or, OrEndless, Text, one_of, optional, some_of,
+};
 use super::security_kinds::{Extensions, NameCheck, Password, Store, TokenFile};
 use super::{Row, Section};
 
@@ -55,7 +57,8 @@ table! {
         /// Whether each new connection is checked to lead to the right cluster and broker.
         "metadata.cluster.check.enable" => metadata_cluster_check_enable: Flag;
         /// The age at which metadata is fetched again.
-        "metadata.max.age.ms" | "topic.metadata.refresh.interval.ms" => metadata_max_age: Millis(0);
+        "metadata.max.age.ms" | "topic.metadata.refresh.interval.ms"
+            => metadata_max_age: OrEndless(Millis(0), "-1");
         /// Whether the bootstrap names are tried again when no known broker answers.
         "metadata.recovery.strategy" => metadata_recovery_strategy: one_of();
         /// The longest time without metadata before the bootstrap names are tried again.
@@ -184,7 +187,8 @@ table! {
         /// The size in bytes of the largest request, and so of the largest record.
         "max.request.size" | "message.max.bytes" => producer.max_request_size: Number::at_least(1);
         /// How long a record may take to be delivered, with every retry.
-        "delivery.timeout.ms" | "message.timeout.ms" => producer.delivery_timeout: Millis(1);
+        "delivery.timeout.ms" | "message.timeout.ms"
+            => producer.delivery_timeout: OrEndless(Millis(1), "0");
         /// The codec for batches.
         "compression.type" | "compression.codec" => producer.compression_type: one_of();
         /// The hash that maps a key to a partition: Java's `murmur2`, or librdkafka's `crc32`

@@ -1,0 +1,31 @@
+//! The `redial` command: its common options, its exit status, and `redial config`.
+
+#![cfg(feature = "cli")]
+
+mod frame;
+mod settings;
+
+use std::process::Command;
+
+/// The command, with an empty environment.
+fn redial(args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_redial"));
+    command.args(args).env_clear();
+    command
+}
+
+#[derive(Debug)]
+struct Outcome {
+    status: i32,
+    stdout: String,
+    stderr: String,
+}
+
+fn run(command: &mut Command) -> Outcome {
+    let output = command.output().unwrap();
+    Outcome {
+        status: output.status.code().unwrap(),
+        stdout: String::from_utf8(output.stdout).unwrap(),
+        stderr: String::from_utf8(output.stderr).unwrap(),
+    }
+}
