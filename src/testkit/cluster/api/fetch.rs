@@ -1,0 +1,187 @@
+//! Fetch, with long polls. It declines every fetch session, as a broker with a full cache does.
+
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::fetch_response::{
+    AbortedTransaction, EpochEndOffset, FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint,
+    PartitionData,
+};
+use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use tokio::time::Instant;
+
+use super::{Api, Incoming, millis};
+use crate::testkit::cluster::log::Log;
+use crate::testkit::cluster::state::State;
+
+const FIRST_WITH_HINTS: i16 = 16;
+/// The default of Kafka's `fetch.max.bytes`.
+const MAX_BYTES: usize = 55 << 20;
+
+impl Api for FetchRequest {
+    async fn answer(&self, incoming: &Incoming) -> Result<FetchResponse, ResponseError> {
+        if self.session_epoch > 0 {
+            return Err(ResponseError::FetchSessionIdNotFound);
+        }
+        let deadline = Instant::now() + millis(self.max_wait_ms);
+        let response = incoming.shared.wait(|state| {
+            let mut reading = Reading {
+                state,
+                request: self,
+                incoming,
+                bytes: 0,
+            };
+            let response = for_each(self, |topic, wanted| {
+                reading
+                    .partition(topic, wanted)
+                    .unwrap_or_else(|error| failure(error.code()))
+            });
+            let has_enough = reading.bytes >= size(self.min_bytes) || self.topics.is_empty();
+            let has_news = partitions(&response)
+                .any(|data| data.error_code != 0 || data.diverging_epoch.epoch >= 0);
+            if has_enough || has_news || Instant::now() >= deadline {
+                let endpoints = hinted_endpoints(state, &response);
+                return ControlFlow::Break(response.with_node_endpoints(endpoints));
+            }
+            ControlFlow::Continue(Some(deadline))
+        });
+        Ok(response.await)
+    }
+
+    fn refuse(&self, _: i16, code: i16) -> FetchResponse {
+        use ResponseError::{FetchSessionIdNotFound, InvalidFetchSessionEpoch};
+        match ResponseError::try_from_code(code) {
+            Some(FetchSessionIdNotFound | InvalidFetchSessionEpoch) => {
+                FetchResponse::default().with_error_code(code)
+            }
+            _ => for_each(self, |_, _| failure(code)),
+        }
+    }
+}
+
+/// One pass over the partitions of a request.
+struct Reading<'a> {
+    state: &'a State,
+    request: &'a FetchRequest,
+    incoming: &'a Incoming,
+    bytes: usize,
+}
+
+impl Reading<'_> {
+    fn partition(
+        &mut self,
+        topic: &FetchTopic,
+        wanted: &FetchPartition,
+    ) -> Result<PartitionData, ResponseError> {
+        let topics = &self.state.topics;
+        let partition = topics.partition(
+            topics.name_of(&topic.topic, topic.topic_id)?,
+            wanted.partition,
+        )?;
+        let error = match partition.led_by(self.incoming.broker, wanted.current_leader_epoch) {
+            Ok(log) => return self.read(log, wanted),
+            Err(error) => error,
+        };
+        let hints = self.incoming.version() >= FIRST_WITH_HINTS
+            && error != ResponseError::UnknownLeaderEpoch;
+        let leader = partition.leader.filter(|_| hints).ok_or(error)?;
+        let hint = LeaderIdAndEpoch::default()
+            .with_leader_id(leader.into())
+            .with_leader_epoch(partition.log.epoch());
+        Ok(failure(error.code()).with_current_leader(hint))
+    }
+
+    fn read(&mut self, log: &Log, wanted: &FetchPartition) -> Result<PartitionData, ResponseError> {
+        let offset = wanted.fetch_offset;
+        let data = PartitionData::default()
+            .with_high_watermark(log.end())
+            .with_last_stable_offset(log.stable_end())
+            .with_log_start_offset(log.start());
+        if let Some(end) = log
+            .end_of_epoch(wanted.last_fetched_epoch)
+            .filter(|end| *end < offset)
+        {
+            let diverging = EpochEndOffset::default()
+                .with_epoch(wanted.last_fetched_epoch)
+                .with_end_offset(end);
+            return Ok(data.with_diverging_epoch(diverging));
+        }
+        if !(log.start()..=log.end()).contains(&offset) {
+            return Err(ResponseError::OffsetOutOfRange);
+        }
+        let read_committed = self.request.isolation_level == 1;
+        let room = size(self.request.max_bytes)
+            .min(MAX_BYTES)
+            .saturating_sub(self.bytes);
+        let limit = size(wanted.partition_max_bytes).min(room);
+        let records = log.read(
+            offset,
+            log.visible_end(read_committed),
+            limit,
+            self.bytes == 0,
+        );
+        self.bytes += records.len();
+        let aborted = log.aborted_from(offset).map(|aborted| {
+            AbortedTransaction::default()
+                .with_producer_id(aborted.producer_id.into())
+                .with_first_offset(aborted.first_offset)
+        });
+        Ok(data
+            .with_records(Some(records))
+            .with_aborted_transactions(read_committed.then(|| aborted.collect())))
+    }
+}
+
+fn for_each(
+    request: &FetchRequest,
+    mut answer: impl FnMut(&FetchTopic, &FetchPartition) -> PartitionData,
+) -> FetchResponse {
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic
+            .partitions
+            .iter()
+            .map(|wanted| answer(topic, wanted).with_partition_index(wanted.partition));
+        FetchableTopicResponse::default()
+            .with_topic(topic.topic.clone())
+            .with_topic_id(topic.topic_id)
+            .with_partitions(partitions.collect())
+    });
+    FetchResponse::default().with_responses(topics.collect())
+}
+
+fn partitions(response: &FetchResponse) -> impl Iterator<Item = &PartitionData> {
+    response
+        .responses
+        .iter()
+        .flat_map(|topic| &topic.partitions)
+}
+
+fn failure(code: i16) -> PartitionData {
+    PartitionData::default()
+        .with_error_code(code)
+        .with_high_watermark(-1)
+        .with_records(Some(Bytes::new()))
+}
+
+fn hinted_endpoints(state: &State, response: &FetchResponse) -> Vec<NodeEndpoint> {
+    let leaders: BTreeSet<_> = partitions(response)
+        .map(|data| data.current_leader.leader_id)
+        .collect();
+    let endpoints = leaders.into_iter().filter_map(|id| {
+        let endpoint = &state.nodes.get(&id.0)?.advertised;
+        Some(
+            NodeEndpoint::default()
+                .with_node_id(id)
+                .with_host(endpoint.host.clone().into())
+                .with_port(endpoint.port.into()),
+        )
+    });
+    endpoints.collect()
+}
+
+fn size(bytes: i32) -> usize {
+    bytes.try_into().unwrap_or(0)
+}

@@ -1,0 +1,87 @@
+//! ApiVersions, and SASL as a plaintext listener refuses it.
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{
+    ApiVersionsRequest, ApiVersionsResponse, SaslAuthenticateRequest, SaslAuthenticateResponse,
+    SaslHandshakeRequest, SaslHandshakeResponse,
+};
+use kafka_protocol::protocol::Request;
+
+use super::{Api, Hangup, Incoming};
+use crate::config::Limits;
+use crate::wire::{self, handshake};
+
+pub(super) fn api_versions(
+    incoming: &Incoming,
+    error: Option<ResponseError>,
+    throttle: i32,
+) -> Result<Bytes, Hangup> {
+    let error = match error {
+        Some(error) => Some(error),
+        None => find_fault(incoming)?,
+    };
+    let state = incoming.shared.lock();
+    let mut response = ApiVersionsResponse::default().with_throttle_time_ms(throttle);
+    let mut version = incoming.response_version();
+    match error {
+        None => response.api_keys.extend(state.versions.list()),
+        Some(ResponseError::UnsupportedVersion) => {
+            // The only layout that every client can read.
+            version = 0;
+            response.api_keys.extend(
+                state
+                    .versions
+                    .list()
+                    .filter(|api| api.api_key == ApiVersionsRequest::KEY),
+            );
+        }
+        Some(_) => {}
+    }
+    response.error_code = error.map_or(0, |error| error.code());
+    Ok(wire::encode_response::<ApiVersionsRequest>(
+        &response,
+        version,
+        incoming.header.correlation_id,
+    )?
+    .freeze())
+}
+
+fn find_fault(incoming: &Incoming) -> Result<Option<ResponseError>, Hangup> {
+    let state = incoming.shared.lock();
+    if !state.versions.offers(incoming.key(), incoming.version()) {
+        return Ok(Some(ResponseError::UnsupportedVersion));
+    }
+    Ok(
+        match handshake::decode_expected(
+            incoming.body.clone(),
+            incoming.version(),
+            &Limits::default(),
+        )? {
+            (None, None) => None,
+            (Some(cluster), Some(node)) if cluster == state.id && node == incoming.broker => None,
+            (Some(_), Some(_)) => Some(ResponseError::RebootstrapRequired),
+            _ => Some(ResponseError::InvalidRequest),
+        },
+    )
+}
+
+impl Api for SaslHandshakeRequest {
+    async fn answer(&self, _: &Incoming) -> Result<SaslHandshakeResponse, ResponseError> {
+        Err(ResponseError::IllegalSaslState)
+    }
+
+    fn refuse(&self, _: i16, code: i16) -> SaslHandshakeResponse {
+        SaslHandshakeResponse::default().with_error_code(code)
+    }
+}
+
+impl Api for SaslAuthenticateRequest {
+    async fn answer(&self, _: &Incoming) -> Result<SaslAuthenticateResponse, ResponseError> {
+        Err(ResponseError::IllegalSaslState)
+    }
+
+    fn refuse(&self, _: i16, code: i16) -> SaslAuthenticateResponse {
+        SaslAuthenticateResponse::default().with_error_code(code)
+    }
+}

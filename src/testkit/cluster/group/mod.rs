@@ -1,0 +1,246 @@
+//! A group's offsets, and Kafka's classic rebalance protocol.
+//!
+//! No timer runs. Whoever touches a group first calls [`Group::advance`].
+
+mod join;
+mod member;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::SyncGroupRequest;
+use kafka_protocol::protocol::StrBytes;
+use tokio::time::Instant;
+
+use member::Member;
+pub(super) use member::Pending;
+
+#[derive(Clone)]
+pub(super) struct Committed {
+    pub offset: i64,
+    pub leader_epoch: i32,
+    pub metadata: Option<StrBytes>,
+}
+
+impl Committed {
+    pub const NONE: Self = Self {
+        offset: -1,
+        leader_epoch: -1,
+        metadata: None,
+    };
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Phase {
+    /// Empty, or every member has its assignment.
+    #[default]
+    Stable,
+    /// Members have until then to join again.
+    Joining(Instant),
+    /// The leader has until then to send the assignments.
+    Syncing(Instant),
+}
+
+/// Who a request says that it comes from.
+pub(super) struct Claim<'a> {
+    pub member: &'a StrBytes,
+    pub instance: &'a Option<StrBytes>,
+    pub generation: i32,
+}
+
+#[derive(Default)]
+pub(super) struct Group {
+    /// By topic and partition.
+    pub offsets: BTreeMap<String, BTreeMap<i32, Committed>>,
+    coordinator: Option<i32>,
+    phase: Phase,
+    generation: i32,
+    protocol_type: StrBytes,
+    protocol: StrBytes,
+    /// The first is the leader.
+    members: Vec<Member>,
+    /// Ids that were handed out with MEMBER_ID_REQUIRED, and not yet used.
+    invited: BTreeSet<StrBytes>,
+    ids_issued: u64,
+}
+
+impl Group {
+    pub fn new(coordinator: Option<i32>) -> Self {
+        Self {
+            coordinator,
+            ..Self::default()
+        }
+    }
+
+    pub fn coordinator(&self) -> Option<i32> {
+        self.coordinator
+    }
+
+    pub fn generation(&self) -> i32 {
+        self.generation
+    }
+
+    pub fn member_ids(&self) -> Vec<String> {
+        self.members
+            .iter()
+            .map(|member| member.id.to_string())
+            .collect()
+    }
+
+    /// The protocol's type and name.
+    pub fn protocol(&self) -> (StrBytes, StrBytes) {
+        (self.protocol_type.clone(), self.protocol.clone())
+    }
+
+    pub fn commit(&mut self, topic: &str, partition: i32, committed: Committed) {
+        self.offsets
+            .entry(topic.to_owned())
+            .or_default()
+            .insert(partition, committed);
+    }
+
+    /// A new coordinator starts every session afresh.
+    pub fn move_to(&mut self, coordinator: Option<i32>, now: Instant) {
+        self.coordinator = coordinator;
+        for member in &mut self.members {
+            member.turn_away(ResponseError::NotCoordinator);
+            member.heard_at = now;
+        }
+    }
+
+    /// When [`Self::advance`] next has something to do.
+    pub fn deadline(&self) -> Option<Instant> {
+        let phase = match self.phase {
+            Phase::Stable => None,
+            Phase::Joining(deadline) | Phase::Syncing(deadline) => Some(deadline),
+        };
+        self.members
+            .iter()
+            .filter_map(Member::expiry)
+            .chain(phase)
+            .min()
+    }
+
+    /// Expels the members whose time ran out, in the order that it did.
+    pub fn advance(&mut self, now: Instant) {
+        while let Some(at) = self.deadline().filter(|at| *at <= now) {
+            let phase = self.phase;
+            self.members.retain(|member| match phase {
+                Phase::Joining(deadline) if deadline == at => member.join.is_waiting(),
+                Phase::Syncing(deadline) if deadline == at => member.sync.is_waiting(),
+                _ => member.expiry() != Some(at),
+            });
+            self.rebalance(at);
+        }
+    }
+
+    pub fn sync(
+        &mut self,
+        request: &SyncGroupRequest,
+        now: Instant,
+    ) -> Result<Pending<Bytes>, ResponseError> {
+        let claim = Claim {
+            member: &request.member_id,
+            instance: &request.group_instance_id,
+            generation: request.generation_id,
+        };
+        let index = self.hear(&claim, now)?;
+        if let Phase::Joining(_) = self.phase {
+            return Err(ResponseError::RebalanceInProgress);
+        }
+        let pending = self.members[index].sync.wait();
+        if index == 0 && self.phase != Phase::Stable {
+            self.phase = Phase::Stable;
+            for member in &mut self.members {
+                let given = request
+                    .assignments
+                    .iter()
+                    .find(|given| given.member_id == member.id);
+                member.assignment = given
+                    .map(|given| given.assignment.clone())
+                    .unwrap_or_default();
+            }
+        }
+        if self.phase == Phase::Stable {
+            for member in self
+                .members
+                .iter_mut()
+                .filter(|member| member.sync.is_waiting())
+            {
+                member.heard_at = now;
+                member.sync.answer(Ok(member.assignment.clone()));
+            }
+        }
+        Ok(pending)
+    }
+
+    pub fn heartbeat(&mut self, claim: &Claim<'_>, now: Instant) -> Result<(), ResponseError> {
+        self.hear(claim, now)?;
+        match self.phase {
+            Phase::Joining(_) => Err(ResponseError::RebalanceInProgress),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn allow_commit(&mut self, claim: &Claim<'_>, now: Instant) -> Result<(), ResponseError> {
+        if claim.generation < 0 && self.members.is_empty() {
+            return Ok(());
+        }
+        self.hear(claim, now)?;
+        match self.phase {
+            Phase::Syncing(_) => Err(ResponseError::RebalanceInProgress),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn leave(
+        &mut self,
+        member: &StrBytes,
+        instance: &Option<StrBytes>,
+        now: Instant,
+    ) -> Result<(), ResponseError> {
+        if self.invited.remove(member) {
+            return Ok(());
+        }
+        // An administrator removes a static member by its instance id alone.
+        let index = match self.find_instance(instance) {
+            Some(index) if member.is_empty() => index,
+            _ => self.find(member, instance)?,
+        };
+        self.members
+            .remove(index)
+            .turn_away(ResponseError::UnknownMemberId);
+        self.rebalance(now);
+        Ok(())
+    }
+
+    /// Checks a claim, renews that member's session, and gives its index.
+    fn hear(&mut self, claim: &Claim<'_>, now: Instant) -> Result<usize, ResponseError> {
+        let index = self.find(claim.member, claim.instance)?;
+        if claim.generation != self.generation {
+            return Err(ResponseError::IllegalGeneration);
+        }
+        self.members[index].heard_at = now;
+        Ok(index)
+    }
+
+    fn find(&self, id: &StrBytes, instance: &Option<StrBytes>) -> Result<usize, ResponseError> {
+        if self
+            .find_instance(instance)
+            .is_some_and(|index| self.members[index].id != *id)
+        {
+            return Err(ResponseError::FencedInstanceId);
+        }
+        self.members
+            .iter()
+            .position(|member| member.id == *id)
+            .ok_or(ResponseError::UnknownMemberId)
+    }
+
+    fn find_instance(&self, instance: &Option<StrBytes>) -> Option<usize> {
+        self.members
+            .iter()
+            .position(|member| instance.is_some() && member.instance == *instance)
+    }
+}
