@@ -58,7 +58,7 @@ fn succeeded(code: i16, message: &Option<StrBytes>) -> bool {
 }
 
 /// This broker's view of every broker and topic.
-pub(super) async fn metadata(broker: SocketAddr) -> Option<MetadataResponse> {
+pub async fn metadata(broker: SocketAddr) -> Option<MetadataResponse> {
     call(broker, 7, MetadataRequest::default().with_topics(None)).await
 }
 

@@ -6,6 +6,7 @@
 
 mod admin;
 mod builder;
+mod front;
 mod kafka;
 mod ports;
 mod process;
@@ -16,7 +17,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+pub use admin::metadata;
 pub use builder::{Builder, Listener};
+pub use front::Front;
 pub use kafka::Kafka;
 pub use process::{Process, Program, java, kcat};
 pub use release::major_version;
