@@ -37,6 +37,11 @@ const REFUSALS: &[Refusal] = &[
         reason: "a record's key always picks its partition, unless the record names one",
     },
     Refusal {
+        names: &["enable.gapless.guarantee"],
+        harmless: &["false"],
+        reason: "a record that fails does not stop those after it",
+    },
+    Refusal {
         names: &["enable.auto.offset.store"],
         harmless: &["true"],
         reason: "offsets can't be stored by hand; set enable.auto.commit=false and commit them",
@@ -83,33 +88,47 @@ const REFUSALS: &[Refusal] = &[
 
 /// Settings whose absence a user might notice, and what happens instead.
 const NOTICEABLE: &[(&str, &str)] = &[
+    ("auto.commit.enable", "use enable.auto.commit"),
+    ("bootstrap.controllers", "only brokers are spoken to"),
     ("client.rack", "records are always fetched from the leader"),
     ("config.providers", "`${...}` in a value is not filled in"),
     ("interceptor.classes", "a Java class can't be run"),
+    ("plugin.library.paths", "plugins can't be loaded"),
     ("queue.buffering.max.kbytes", "use buffer.memory, in bytes"),
     ("queued.max.messages.kbytes", "use fetch.buffer.bytes"),
     ("ssl.cipher.suites", "rustls's cipher suites are offered"),
+    ("ssl.curves.list", "rustls's groups are offered"),
+    ("ssl.sigalgs.list", "rustls's signature schemes are offered"),
+    ("topic.blacklist", "no topic is hidden"),
 ];
 
 /// Settings that have no effect here. A final `*` stands for any ending.
+///
+/// In turn: Java's, librdkafka's, those of serializers and Streams, and a Connect worker's.
 const NO_EFFECT: &str = "
     allow.auto.create.topics auto.include.jmx.reporter bootstrap.resolve.timeout.ms
-    compression.gzip.level compression.lz4.level compression.zstd.level config.providers.*
-    enable.metrics.push exclude.internal.topics key.deserializer* key.serializer*
+    buffer.memory.allocation.strategy compression.gzip.level compression.lz4.level
+    compression.zstd.level config.providers.* enable.metrics.push exclude.internal.topics
+    internal.throw.on.fetch.stable.offset.unsupported key.deserializer* key.serializer*
     metadata.max.idle.ms metric.reporters metrics.* partitioner.adaptive.partitioning.enable
-    partitioner.availability.timeout.ms sasl.kerberos.* sasl.login.* sasl.oauthbearer.*
-    security.providers ssl.keymanager.algorithm ssl.provider ssl.secure.random.implementation
-    ssl.trustmanager.algorithm transaction.timeout.ms value.deserializer* value.serializer*
+    partitioner.availability.timeout.ms partitioner.rack.aware sasl.kerberos.* sasl.login.*
+    sasl.oauthbearer.* security.providers share.* ssl.keymanager.algorithm ssl.provider
+    ssl.secure.random.implementation ssl.trustmanager.algorithm transaction.timeout.ms
+    transaction.two.phase.commit.enable value.deserializer* value.serializer*
 
     api.version.* batch.num.messages broker.address.family broker.address.ttl
-    broker.version.fallback compression.level coordinator.query.interval.ms debug
-    delivery.report.only.error enable.partition.eof fetch.error.backoff.ms fetch.queue.backoff.ms
-    log.connection.close log.queue log.thread.name log_level queue.buffering.max.messages
-    queued.min.messages socket.keepalive.enable socket.max.fails socket.nagle.disable
+    broker.version.fallback builtin.features compression.level consume.callback.max.messages
+    coordinator.query.interval.ms debug delivery.report.only.error enable.partition.eof
+    enable.random.seed enabled_events fetch.error.backoff.ms fetch.queue.backoff.ms
+    group.protocol.type internal.termination.signal log.connection.close log.queue log.thread.name
+    log_level message.copy.max.bytes offset.store.* produce.offset.report
+    queue.buffering.backpressure.threshold queue.buffering.max.messages queued.min.messages
+    queuing.strategy reconnect.backoff.jitter.ms socket.blocking.max.ms socket.keepalive.enable
+    socket.max.fails socket.nagle.disable ssl.ca.certificate.stores ssl.engine.id ssl.providers
     statistics.interval.ms sticky.partitioning.linger.ms topic.metadata.*
 
-    auto.register.schemas basic.auth.* bearer.auth.* schema.registry.* specific.avro.reader
-    use.latest.version application.id
+    application.id auto.register.schemas basic.auth.* bearer.auth.* schema.registry.*
+    specific.avro.reader use.latest.version
 
     admin.* config.storage.* connect.protocol connector.client.config.override.policy consumer.*
     exactly.once.source.support header.converter* key.converter* listeners listeners.*

@@ -85,11 +85,24 @@ pub(super) fn apply(line: &str, security: &mut SecurityConfig) -> Result<LoginMo
 struct Scanner<'a>(&'a str);
 
 impl<'a> Scanner<'a> {
-    /// Skips space, and the `\` of a continued line that was pasted into a variable.
+    /// Skips space, comments, and the `\` of a continued line that was pasted into a variable.
     fn skip_space(&mut self) {
-        self.0 = self
-            .0
-            .trim_start_matches(|c: char| c.is_whitespace() || c == '\\');
+        loop {
+            self.0 = self
+                .0
+                .trim_start_matches(|c: char| c.is_whitespace() || c == '\\');
+            let end = match self.0.get(..2) {
+                Some("//") => "\n",
+                Some("/*") => "*/",
+                _ => return,
+            };
+            self.0 = self.0[2..].split_once(end).map_or("", |(_, rest)| rest);
+        }
+    }
+
+    fn at_end(&mut self) -> bool {
+        self.skip_space();
+        self.0.is_empty()
     }
 
     fn word(&mut self) -> &'a str {
@@ -112,10 +125,10 @@ impl<'a> Scanner<'a> {
 
     /// The next `name=value`, or `None` at the end. The final `;` may be missing.
     fn option(&mut self) -> Result<Option<(&'a str, String)>, String> {
-        if self.eat(';') && !self.0.trim().is_empty() {
+        if self.eat(';') && !self.at_end() {
             return Err("goes on after its `;`; only one login module is allowed".into());
         }
-        if self.0.trim().is_empty() {
+        if self.at_end() {
             return Ok(None);
         }
         let name = self.word();

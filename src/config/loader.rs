@@ -149,6 +149,10 @@ impl Loader {
     }
 
     fn add_properties(mut self, path: &Arc<Path>, entries: Vec<Entry>) -> Self {
+        if entries.is_empty() {
+            let problem = format!("{} has no settings", path.display());
+            self.warnings.push(Warning(ConfigError::general(problem)));
+        }
         for entry in entries {
             let origin = line_of(path, entry.line);
             if entry.lost_backslash && table::find(&entry.key).is_some() {

@@ -6,6 +6,9 @@ use super::table::{self, Row};
 use super::text::{has_placeholder, unquote};
 use super::{Config, ConfigError, Origin, Warning};
 
+const COMMENT_IN_VALUE: &str =
+    "has a `#`, which is taken as part of the value; give a comment its own line";
+
 /// Whether a name meant anything.
 #[derive(PartialEq)]
 pub(super) enum Name {
@@ -58,9 +61,9 @@ impl Config {
         if let Some(row) = table::find(name) {
             row.field
                 .set(self, value)
-                .map_err(|problem| error(explain(row, value, problem)))?;
+                .map_err(|problem| error(explain(row, value, origin, problem)))?;
             self.record(row, origin);
-            if let Some(doubt) = self.doubt(row, value) {
+            if let Some(doubt) = self.doubt(row, value, origin) {
                 self.provenance.warn(|| Warning::new(name, origin, doubt));
             }
             return Ok(Name::Known);
@@ -75,24 +78,30 @@ impl Config {
     }
 
     /// Why a value that was taken may not be the one meant.
-    fn doubt(&self, row: &Row, value: &str) -> Option<&'static str> {
+    fn doubt(&self, row: &Row, value: &str, origin: &Origin) -> Option<&'static str> {
         let is_password = row.name.ends_with(".password") && !row.field.show(self).is_empty();
         if has_placeholder(value) {
             Some("seems to hold a placeholder that was never filled in; it is taken as written")
         } else if is_password && unquote(value) != value.trim() {
             Some("is in quotes, which are taken as part of the password")
-        } else if !row.field.is_secret() && value.contains(" #") {
-            Some("has a `#`, which is taken as part of the value; give a comment its own line")
+        } else if has_comment(value, origin) && row.name != "sasl.jaas.config" {
+            Some(COMMENT_IN_VALUE)
         } else {
             None
         }
     }
 }
 
-fn explain(row: &Row, value: &str, problem: String) -> String {
+fn has_comment(value: &str, origin: &Origin) -> bool {
+    matches!(origin, Origin::File { .. }) && (value.contains(" #") || value.contains("\t#"))
+}
+
+fn explain(row: &Row, value: &str, origin: &Origin, problem: String) -> String {
     if has_placeholder(value) && !row.field.is_secret() && !value.contains('@') {
         let (value, accepts) = (quote(value.trim()), row.field.accepts());
         format!("{value} holds a placeholder that was never filled in; expected {accepts}")
+    } else if has_comment(value, origin) && !row.field.is_secret() {
+        COMMENT_IN_VALUE.into()
     } else {
         problem
     }

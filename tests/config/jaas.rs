@@ -20,6 +20,7 @@ fn every_usual_form_is_read() {
         format!("{PLAIN} REQUIRED password = 'p' serviceName='kafka' username = 'u' ;"),
         format!("{PLAIN} required username='u' password='p'"),
         format!("{PLAIN} required \\\n  username=\"u\" \\\r\n  password=\"p\";"),
+        format!("{PLAIN} required /* username='x' */ username='u' password='p'; // old"),
         format!("kafkashaded.{PLAIN} required username='u' password='p';"),
     ] {
         assert_eq!(credentials(&load(file(&line))), ("u", "p"), "{line}");

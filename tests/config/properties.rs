@@ -81,7 +81,7 @@ fn what_is_no_settings_file_is_refused() {
 
 #[test]
 fn a_file_has_limits() {
-    assert_eq!(load("#".repeat(1_000_000)), Config::default());
+    assert_mentions(&warning_of(&"#".repeat(1_000_000)), &["has no settings"]);
     assert_mentions(&error_of("#".repeat(1_000_001)), &["1 MB"]);
     assert_eq!(value(&load("acks=1\n".repeat(10_000)), "acks"), "1");
     assert_mentions(
@@ -119,4 +119,12 @@ fn what_java_silently_misreads_gets_a_warning() {
 fn a_librdkafka_file_keeps_its_backslashes() {
     let config = load("sasl.password=a\\nb\\\nsasl.username=corp\\u\nsecurity.protocol=sasl_ssl");
     assert_eq!(credentials(&config), (r"corp\u", r"a\nb\"));
+}
+
+#[test]
+fn a_comment_after_a_value_is_named_as_the_cause() {
+    assert_mentions(&warning_of("sasl.password=p\t# old"), &["comment"]);
+    for line in ["bootstrap.servers=h:1  # old", "linger.ms=5 # old"] {
+        assert_mentions(&error_of(line), &["settings:1", "comment"]);
+    }
 }
