@@ -1,1 +1,5 @@
-//! Says why a client cannot connect.
+//! Says why a client can't connect, and how to fix it.
+
+mod finding;
+
+pub use finding::Severity;

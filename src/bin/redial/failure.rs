@@ -16,7 +16,6 @@ pub enum Failure {
     /// The work could not be done.
     Failed(String),
     /// The work could not be done, and the output has said why.
-    #[allow(dead_code)]
     Reported,
     /// The reader of stdout has had enough, as `head` does.
     ClosedPipe,

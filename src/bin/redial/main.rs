@@ -2,6 +2,7 @@
 
 mod completions;
 mod config;
+mod doctor;
 mod failure;
 mod logging;
 mod options;
@@ -38,6 +39,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Doctor(doctor::Args),
     Config(config::Args),
     Completions(completions::Args),
 }
@@ -45,6 +47,7 @@ enum Command {
 impl Command {
     async fn run(self, options: &Options) -> Result<(), Failure> {
         match self {
+            Self::Doctor(args) => doctor::run(args, options).await,
             Self::Config(args) => config::run(args, options),
             Self::Completions(args) => completions::run(args, grammar()),
         }

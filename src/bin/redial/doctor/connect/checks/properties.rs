@@ -1,0 +1,124 @@
+//! Properties that don't do what they seem to.
+
+use redial::config::removed_property;
+use redial::doctor::Severity;
+
+use super::super::settings::{Settings, Value};
+use super::super::worker::Worker;
+use super::Finding;
+
+/// What a task's client needs too if the worker does. Within a row, any one will do.
+const CREDENTIALS: [(&str, &[&str]); 4] = [
+    ("SASL", &["sasl.mechanism"]),
+    ("SASL", &["sasl.jaas.config"]),
+    (
+        "SSL",
+        &["ssl.truststore.location", "ssl.truststore.certificates"],
+    ),
+    ("SSL", &["ssl.keystore.location", "ssl.keystore.key"]),
+];
+
+pub fn removed(worker: &Worker) -> impl Iterator<Item = Finding> {
+    worker.settings.iter().filter_map(|(name, value)| {
+        let (problem, fix) =
+            removed_converter(name, value).or_else(|| removed_lookup(name, value))?;
+        Some(worker.finding(
+            "removed-property",
+            Severity::Warning,
+            &value.place,
+            &problem,
+            fix,
+        ))
+    })
+}
+
+fn removed_converter(name: &str, value: &Value) -> Option<(String, &'static str)> {
+    let advice = removed_property(name, value.known().unwrap_or_default())?;
+    let fix = if Some(&advice) == removed_property(name, "").as_ref() {
+        "Delete the property."
+    } else {
+        "Before an upgrade to 3.0 or later, migrate the config, offset and status topics to schemaless JSON. Then delete the property."
+    };
+    Some((format!("{name} {advice}"), fix))
+}
+
+fn removed_lookup(name: &str, value: &Value) -> Option<(String, &'static str)> {
+    let client = name.strip_suffix("client.dns.lookup")?;
+    let applies = ["", "producer.", "consumer.", "admin."].contains(&client)
+        && value.known()?.eq_ignore_ascii_case("default");
+    let fix = "Delete the property, or set it to use_all_dns_ips.";
+    applies.then(|| {
+        (
+            format!("{name}=default was removed in Kafka 3.0, and Java workers reject it"),
+            fix,
+        )
+    })
+}
+
+/// A task's producer and consumer get only `bootstrap.servers` from the worker. Its admin client gets all.
+pub fn security_not_inherited(worker: &Worker) -> Option<Finding> {
+    let value = worker.settings.get("security.protocol")?;
+    let protocol = value.known()?.to_ascii_uppercase();
+    if !["SSL", "SASL_SSL", "SASL_PLAINTEXT"].contains(&protocol.as_str()) {
+        return None;
+    }
+    let [producer, consumer] =
+        ["producer", "consumer"].map(|client| missing(&worker.settings, client, &protocol));
+    let tasks = match (producer.is_empty(), consumer.is_empty()) {
+        (true, true) => return None,
+        (false, true) => "source tasks",
+        (true, false) => "sink tasks",
+        (false, false) => "tasks",
+    };
+    let missing = [producer, consumer].concat();
+    // Half a setup may be deliberate: a worker for sinks only, or a login for each connector.
+    let in_plaintext = missing
+        .iter()
+        .filter(|it| it.ends_with("security.protocol"))
+        .count();
+    let severity = if in_plaintext == 2 {
+        Severity::Error
+    } else {
+        Severity::Warning
+    };
+    let problem = format!(
+        "the worker uses {protocol}, but its {tasks} don't inherit its security settings, so they can't connect unless each connector brings its own"
+    );
+    let fix = format!(
+        "Repeat the worker's ssl.* and sasl.* settings with a prefix. Set at least {}.",
+        missing.join(", ")
+    );
+    Some(worker.finding(
+        "connect-security-not-inherited",
+        severity,
+        &value.place,
+        &problem,
+        fix,
+    ))
+}
+
+fn missing(settings: &Settings, client: &str, protocol: &str) -> Vec<String> {
+    let prefixed = |name: &str| format!("{client}.{name}");
+    let own_servers = settings.get(&prefixed("bootstrap.servers"));
+    if own_servers
+        .is_some_and(|it| it.known().is_none() || it.known() != settings.known("bootstrap.servers"))
+    {
+        return Vec::new();
+    }
+    let own_protocol = prefixed("security.protocol");
+    let in_plaintext = settings.lacks(&own_protocol)
+        || settings
+            .known(&own_protocol)
+            .is_some_and(|it| it.eq_ignore_ascii_case("PLAINTEXT"));
+    let credentials = CREDENTIALS.iter().filter_map(|(layer, names)| {
+        let used = names.iter().find(|name| settings.get(name).is_some())?;
+        let is_missing =
+            protocol.contains(layer) && names.iter().all(|name| settings.lacks(&prefixed(name)));
+        is_missing.then(|| prefixed(used))
+    });
+    in_plaintext
+        .then_some(own_protocol)
+        .into_iter()
+        .chain(credentials)
+        .collect()
+}

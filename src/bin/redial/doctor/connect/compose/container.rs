@@ -1,0 +1,140 @@
+//! A service as Docker's networks and DNS see it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::super::settings::Value;
+use super::super::worker::normal_host;
+use super::Project;
+use super::service::Service;
+
+pub struct Container {
+    pub project: String,
+    pub service: String,
+    pub replicas: usize,
+    profiles: BTreeSet<String>,
+    /// The names that it has on every network.
+    names: BTreeSet<String>,
+    /// Its aliases on each network, by the name that Docker has for the network.
+    networks: BTreeMap<String, BTreeSet<String>>,
+    /// The names that `links` and `extra_hosts` add for this container alone.
+    private_names: BTreeSet<String>,
+    /// Whether it has names or networks that the files don't tell.
+    pub is_uncertain: bool,
+    /// Whether a name without a dot may be answered from outside these files.
+    pub sees_outside: bool,
+    pub on_host_network: bool,
+}
+
+impl Container {
+    pub(super) fn new(service: &Service, project: &Project) -> Self {
+        let mode = |service: &Service| {
+            service
+                .scalars
+                .get("network_mode")
+                .map(|it| it.text.clone())
+        };
+        let lender = mode(service).and_then(|mode| project.service(mode.strip_prefix("service:")?));
+        // With `network_mode: service:NAME`, the network and its names are that service's.
+        let owner = lender.unwrap_or(service);
+        let values = |key| service.lists.get(key).into_iter().flatten();
+        let links = values("links").chain(values("external_links"));
+        let linked = links
+            .clone()
+            .filter_map(|link| link.text.rsplit(':').next());
+        let extra = values("extra_hosts").filter_map(|host| host.text.split([':', '=']).next());
+        let own_names =
+            ["hostname", "domainname", "container_name"].map(|key| owner.scalars.get(key));
+        let mut all_names = (own_names.into_iter().flatten())
+            .chain(owner.networks.values().flatten())
+            .chain(links.chain(values("extra_hosts")));
+        Self {
+            project: project.name.clone(),
+            service: service.name.clone(),
+            replicas: service
+                .scalars
+                .get("scale")
+                .and_then(|it| it.text.parse().ok())
+                .unwrap_or(1),
+            profiles: values("profiles").map(|it| it.text.clone()).collect(),
+            names: names(owner, &project.name),
+            networks: networks(owner, project),
+            private_names: linked.chain(extra).map(normal_host).collect(),
+            is_uncertain: owner.is_partial || mode(owner).is_some() || all_names.any(is_unsettled),
+            sees_outside: values("dns_search").next().is_some()
+                || owner
+                    .networks
+                    .keys()
+                    .any(|key| project.external_networks.contains(key)),
+            on_host_network: mode(owner).as_deref() == Some("host"),
+        }
+    }
+
+    /// Two services that each need a profile, and share none, are taken for alternatives.
+    pub fn runs_with(&self, other: &Self) -> bool {
+        self.profiles.is_empty()
+            || other.profiles.is_empty()
+            || !self.profiles.is_disjoint(&other.profiles)
+    }
+
+    /// Whether `host` leads from this container to `other`.
+    pub fn reaches(&self, other: &Self, host: &str) -> bool {
+        let mut shared = other
+            .networks
+            .iter()
+            .filter(|(network, _)| self.networks.contains_key(*network));
+        shared.any(|(network, aliases)| {
+            let short = host
+                .strip_suffix(network.as_str())
+                .and_then(|it| it.strip_suffix('.'));
+            let short = short.unwrap_or(host);
+            other.names.contains(short) || aliases.contains(short)
+        })
+    }
+
+    pub fn has_private_name(&self, host: &str) -> bool {
+        self.private_names.contains(host)
+    }
+
+    /// Whether it has the name `host` on any network.
+    pub fn is_named(&self, host: &str) -> bool {
+        self.reaches(self, host)
+    }
+}
+
+/// Swarm fills in templates such as `{{.Task.Slot}}` in a host name.
+fn is_unsettled(name: &Value) -> bool {
+    name.known().is_none_or(|name| name.contains("{{"))
+}
+
+fn names(service: &Service, project: &str) -> BTreeSet<String> {
+    let known = |key| service.scalars.get(key).and_then(Value::known);
+    let name = &service.name;
+    let mut names = vec![
+        name.clone(),
+        format!("tasks.{name}"),
+        format!("{project}_{name}"),
+    ];
+    match known("container_name") {
+        Some(chosen) => names.push(chosen.to_owned()),
+        None => names.extend([format!("{project}-{name}-1"), format!("{project}_{name}_1")]),
+    }
+    if let Some(host) = known("hostname") {
+        names.push(host.to_owned());
+        names.extend(known("domainname").map(|domain| format!("{host}.{domain}")));
+    }
+    names.iter().map(|name| normal_host(name)).collect()
+}
+
+fn networks(service: &Service, project: &Project) -> BTreeMap<String, BTreeSet<String>> {
+    let default = BTreeMap::from([("default".to_owned(), Vec::new())]);
+    let joined = if service.networks.is_empty() {
+        &default
+    } else {
+        &service.networks
+    };
+    let network = |(key, aliases): (&String, &Vec<Value>)| {
+        let aliases = aliases.iter().map(|alias| normal_host(&alias.text));
+        (project.network_name(key), aliases.collect())
+    };
+    joined.iter().map(network).collect()
+}

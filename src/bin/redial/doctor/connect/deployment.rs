@@ -1,0 +1,185 @@
+//! Gathers the workers from files of every kind, and from the environment.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use redial::config::syntax::{is_dotenv, parse_properties, read_text};
+
+use super::compose::{Container, Project, Variables};
+use super::input::{BadInput, Input, Place, identity};
+use super::settings::{Settings, Value, Values};
+use super::worker::Worker;
+
+/// Every worker is compared with every other.
+const MAX_WORKERS: usize = 1000;
+
+/// Everything that is deployed together.
+#[derive(Default)]
+pub struct Deployment {
+    pub workers: Vec<Worker>,
+    /// Every Compose service, worker or not.
+    pub containers: Vec<Rc<Container>>,
+    /// The sources in which no worker was found.
+    pub without_worker: Vec<String>,
+    /// What could not be read.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Format {
+    Compose,
+    Dotenv,
+    Properties,
+}
+
+struct File<'a> {
+    path: &'a Path,
+    text: String,
+    format: Format,
+}
+
+impl Deployment {
+    /// With a `prefix`, the environment may be a worker too.
+    pub fn read(
+        paths: &[PathBuf],
+        prefix: Option<&str>,
+        environment: &Values,
+    ) -> Result<Self, BadInput> {
+        let mut seen = BTreeSet::new();
+        let distinct = paths.iter().filter(|path| seen.insert(identity(path)));
+        let files = distinct
+            .map(|path| File::read(path))
+            .collect::<Result<Vec<_>, _>>()?;
+        let (compose, plain): (Vec<_>, _) = files
+            .into_iter()
+            .partition(|it| it.format == Format::Compose);
+
+        let (mut deployment, input) = (Self::default(), Input::default());
+        deployment.add_projects(projects(&compose, &input, environment)?, prefix, &input)?;
+        for file in plain.iter().filter(|file| !input.was_named(file.path)) {
+            let name = file.path.display().to_string();
+            deployment.add(
+                name,
+                Place::Line(file.path.into(), 1),
+                file.settings(prefix, &input)?,
+            )?;
+        }
+        if let Some(prefix) = prefix {
+            let settings = Settings::from_prefixed(environment, prefix);
+            if settings.describe_a_worker() || paths.is_empty() {
+                deployment.add(format!("{prefix}*"), Place::Environment, settings)?;
+            }
+        }
+        deployment.notes = input.into_notes();
+        Ok(deployment)
+    }
+
+    fn add_projects(
+        &mut self,
+        projects: Vec<Project>,
+        prefix: Option<&str>,
+        input: &Input,
+    ) -> Result<(), BadInput> {
+        let containers: Vec<_> = projects.iter().map(Project::containers).collect();
+        self.containers = containers.concat();
+        for (project, own) in projects.into_iter().zip(containers) {
+            let name = project.path.display().to_string();
+            let workers = project.into_workers(prefix, input)?;
+            if workers.is_empty() {
+                self.without_worker.push(name);
+            }
+            for (index, worker) in workers {
+                self.push(worker.inside(&own[index], &self.containers))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, name: String, place: Place, settings: Settings) -> Result<(), BadInput> {
+        if settings.describe_a_worker() {
+            return self.push(Worker::new(name, place, settings));
+        }
+        self.without_worker.push(name);
+        Ok(())
+    }
+
+    fn push(&mut self, worker: Worker) -> Result<(), BadInput> {
+        if self.workers.len() == MAX_WORKERS {
+            return Err(worker
+                .place
+                .error(format!("this is over the limit of {MAX_WORKERS} workers")));
+        }
+        self.workers.push(worker);
+        Ok(())
+    }
+}
+
+fn projects(
+    files: &[File<'_>],
+    input: &Input,
+    environment: &Values,
+) -> Result<Vec<Project>, BadInput> {
+    let mut projects: Vec<Project> = Vec::new();
+    // A shell sorts `compose.override.yaml` before the file that it overrides.
+    let mut files: Vec<_> = files.iter().collect();
+    files.sort_by_key(|file| super::compose::is_override(file.path));
+    for file in files.into_iter().filter(|file| !input.was_named(file.path)) {
+        let home = projects.iter().position(|it| it.is_home_of(file.path));
+        let index = home.unwrap_or_else(|| {
+            projects.push(Project::new(file.path));
+            projects.len() - 1
+        });
+        projects[index].add_file(file.path, &file.text, input, environment)?;
+    }
+    Ok(projects)
+}
+
+impl<'a> File<'a> {
+    fn read(path: &'a Path) -> Result<Self, BadInput> {
+        let text = read_text(path).map_err(|cause| BadInput(cause.to_string()))?;
+        Ok(Self {
+            path,
+            format: Format::of(path, &text),
+            text,
+        })
+    }
+
+    fn settings(&self, prefix: Option<&str>, input: &Input) -> Result<Settings, BadInput> {
+        if self.format == Format::Dotenv {
+            // The file is for another machine, so this one's variables say nothing about it.
+            let variables =
+                Variables::new(input, &Values::new()).parse_env_file(self.path, &self.text)?;
+            return Ok(Settings::from_variables(&variables, prefix));
+        }
+        let path = Rc::<Path>::from(self.path);
+        let place = |line| Place::Line(Rc::clone(&path), line);
+        let entries =
+            parse_properties(&self.text).map_err(|bad| place(bad.line).error(bad.problem))?;
+        let values = entries
+            .into_iter()
+            .map(|it| (it.key, Value::new(it.value, place(it.line))));
+        Ok(Settings::from_properties(&values.collect()))
+    }
+}
+
+impl Format {
+    /// Goes by the content, since these files have all sorts of names.
+    fn of(path: &Path, text: &str) -> Self {
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        let opens_services = |line: &str| {
+            line.trim_start_matches([' ', '{'])
+                .replace('"', "")
+                .starts_with("services:")
+        };
+        if ["yml", "yaml", "json"].iter().any(|it| extension == *it)
+            || text.split(['\n', '\r']).any(opens_services)
+        {
+            Self::Compose
+        } else if is_dotenv(text) {
+            Self::Dotenv
+        } else {
+            Self::Properties
+        }
+    }
+}

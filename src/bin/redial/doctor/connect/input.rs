@@ -1,0 +1,96 @@
+//! Reads files, and keeps count, since one file can name others.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use redial::Printable;
+use redial::config::syntax::read_text;
+
+/// The most text that one run reads and expands.
+const MAX_TOTAL_BYTES: usize = 32_000_000;
+
+/// Why the input can't be checked.
+#[derive(Debug)]
+pub struct BadInput(pub String);
+
+impl Display for BadInput {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Printable(&self.0).fmt(f)
+    }
+}
+
+impl std::error::Error for BadInput {}
+
+/// Where something is written.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Place {
+    Line(Rc<Path>, usize),
+    Environment,
+}
+
+impl Place {
+    pub fn error(&self, problem: impl Display) -> BadInput {
+        BadInput(match self {
+            Self::Line(file, line) => format!("{}, line {line}: {problem}", file.display()),
+            Self::Environment => format!("the environment: {problem}"),
+        })
+    }
+}
+
+impl Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Line(file, line) => write!(f, "{}:{line}", file.display()),
+            Self::Environment => f.write_str("environment"),
+        }
+    }
+}
+
+/// The state of reading, over all files.
+#[derive(Default)]
+pub struct Input {
+    spent: Cell<usize>,
+    /// The files that a Compose file named, which are therefore no workers of their own.
+    named: RefCell<BTreeSet<PathBuf>>,
+    notes: RefCell<Vec<String>>,
+}
+
+impl Input {
+    /// Reads a file that the one at `place` names.
+    pub fn read_named(&self, path: &Path, place: &Place) -> Result<String, BadInput> {
+        let text = read_text(path).map_err(|cause| place.error(cause))?;
+        self.spend(text.len(), place)?;
+        self.named.borrow_mut().insert(identity(path));
+        Ok(text)
+    }
+
+    pub fn was_named(&self, path: &Path) -> bool {
+        self.named.borrow().contains(&identity(path))
+    }
+
+    /// Counts `bytes` of text, plus a little for keeping track of it.
+    pub fn spend(&self, bytes: usize, place: &Place) -> Result<(), BadInput> {
+        self.spent.set(self.spent.get() + bytes + 32);
+        if self.spent.get() > MAX_TOTAL_BYTES {
+            return Err(place.error("files and variables expand past the limit of 32 MB"));
+        }
+        Ok(())
+    }
+
+    /// Records something that was left unchecked.
+    pub fn note(&self, text: String) {
+        self.notes.borrow_mut().push(text);
+    }
+
+    pub fn into_notes(self) -> Vec<String> {
+        self.notes.into_inner()
+    }
+}
+
+/// The same path for every way to name a file.
+pub fn identity(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
+}
