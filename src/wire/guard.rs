@@ -63,6 +63,7 @@ pub(super) fn check(
         Err(Fault::MissingElements) => "an array claims more elements than there are bytes",
         Err(Fault::NegativeLength) => "a length is negative",
         Err(Fault::LongVarint) => "a varint exceeds 32 bits",
+        Err(Fault::LongTag) => "a tag exceeds 31 bits",
         Err(Fault::TagSize) => "a tagged field is not the size that it claims",
     };
     Err(DecodeError::Malformed {
@@ -78,6 +79,7 @@ enum Fault {
     MissingElements,
     NegativeLength,
     LongVarint,
+    LongTag,
     TagSize,
     OverBudget,
 }
@@ -135,6 +137,8 @@ impl Walk<'_> {
         let mut unknown_cost = FIRST_UNKNOWN_TAG_COST;
         for _ in 0..count {
             let tag = self.varint()?;
+            // The decoder would make it negative, which the encoder then writes wrongly.
+            i32::try_from(tag).map_err(|_| Fault::LongTag)?;
             let size = self.varint()? as usize;
             if let Some(field) = shape.tagged_field(tag, self.version) {
                 // The decoder ignores the size of a tag that it knows, so skipping isn't enough.
