@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 #[rustfmt::skip]
 mod table;
 
-pub(super) use table::{
+pub(crate) use table::{
     APIS, CONSUMER_PROTOCOL_ASSIGNMENT, CONSUMER_PROTOCOL_SUBSCRIPTION, REQUEST_HEADER,
     RESPONSE_HEADER, with_requests,
 };
