@@ -14,3 +14,4 @@ mod harness;
 mod producer;
 mod security;
 mod support;
+mod testkit;

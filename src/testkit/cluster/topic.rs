@@ -73,7 +73,7 @@ impl Topics {
 
     /// The name that a request means: later versions give an id, and leave the name empty.
     pub fn name_of<'a>(&'a self, name: &'a str, id: Uuid) -> Result<&'a str, ResponseError> {
-        if id.is_nil() {
+        if id.is_nil() && !name.is_empty() {
             return Ok(name);
         }
         self.names

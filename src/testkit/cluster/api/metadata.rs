@@ -75,8 +75,8 @@ fn look_up(
     let name = topic.name.as_ref().map_or("", |name| name.as_str());
     let name = match state.topics.name_of(name, topic.topic_id) {
         Ok(name) if is_legal_name(name) => name.to_owned(),
-        Ok(_) => return refuse_topic(topic, ResponseError::InvalidTopicException.code()),
-        Err(error) => return refuse_topic(topic, error.code()),
+        Err(error) if !topic.topic_id.is_nil() => return refuse_topic(topic, error.code()),
+        _ => return refuse_topic(topic, ResponseError::InvalidTopicException.code()),
     };
     // As in Kafka, the request that creates a topic is still told that it is unknown.
     let described = describe(state, &name);

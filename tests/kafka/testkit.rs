@@ -1,0 +1,101 @@
+//! The fake broker says what Kafka says.
+
+#[path = "../testkit/script/mod.rs"]
+mod script;
+
+use redial::net::Connector;
+use redial::protocol::messages::InitProducerIdRequest;
+use redial::testkit::{Broker, Network};
+use script::Wire;
+use tokio::net::TcpStream;
+
+use crate::support::{Kafka, eventually};
+
+async fn real(kafka: &Kafka, age: i16) -> Wire {
+    Wire::new(
+        TcpStream::connect(kafka.address(1, "DIRECT"))
+            .await
+            .unwrap(),
+    )
+    .negotiate(age)
+    .await
+}
+
+async fn fake(network: &Network, broker: &Broker, age: i16) -> Wire {
+    Wire::new(
+        network
+            .connect(broker.address().socket_addr())
+            .await
+            .unwrap(),
+    )
+    .negotiate(age)
+    .await
+}
+
+async fn real_transcript(name: &str, age: i16) -> Vec<String> {
+    let kafka = Kafka::shared().await;
+    kafka.create_topic(name, 1).await;
+    kafka.coordinator(name).await;
+    let mut wire = real(kafka, age).await;
+    let request = InitProducerIdRequest::default().with_transactional_id(None);
+    eventually("producer ids", async || {
+        (wire.call(&request).await.error_code == 0).then_some(())
+    })
+    .await;
+    script::transcript(&mut wire, &mut real(kafka, age).await, name).await
+}
+
+mod every_version {
+    use redial::testkit::Release;
+
+    use super::*;
+    use crate::support::major_version;
+
+    #[tokio::test]
+    #[ignore = "needs Kafka: tests/kafka/run"]
+    async fn the_fake_answers_as_kafka_does_in_every_version_of_each_api() {
+        let network = Network::memory();
+        let cluster = network.cluster(1);
+        cluster.imitate(match major_version() {
+            2 => Release::V2_8,
+            3 => Release::V3_9,
+            _ => Release::V4_4,
+        });
+        let broker = cluster.broker(1);
+        let mut differences = Vec::new();
+        for age in script::AGES {
+            let name = format!("fidelity-{age}");
+            cluster.create_topic(&name, 1);
+            let (mut first, mut second) = (
+                fake(&network, &broker, age).await,
+                fake(&network, &broker, age).await,
+            );
+            let ours = script::transcript(&mut first, &mut second, &name).await;
+            let theirs = real_transcript(&name, age).await;
+            assert_eq!(ours.len(), theirs.len());
+            let pairs = ours
+                .iter()
+                .zip(&theirs)
+                .filter(|(ours, theirs)| ours != theirs);
+            differences.extend(pairs.map(|(ours, theirs)| {
+                format!("{age} versions down\n fake: {ours}\nKafka: {theirs}")
+            }));
+        }
+        assert!(differences.is_empty(), "{}", differences.join("\n"));
+    }
+}
+
+mod since_4 {
+    #[tokio::test]
+    #[ignore = "needs Kafka: tests/kafka/run"]
+    async fn the_stored_transcript_is_what_kafka_says() {
+        let said = super::real_transcript("fidelity-stored", 0)
+            .await
+            .join("\n")
+            + "\n";
+        assert!(
+            said == include_str!("../testkit/script/kafka-4.txt"),
+            "Kafka says:\n{said}"
+        );
+    }
+}
