@@ -1,5 +1,41 @@
 //! Turns a host name into addresses.
+//!
+//! The client asks a [`Resolver`] about each address family separately, and keeps the answers for
+//! their TTL. Supply your own to take names from a service registry or a test.
 
+mod builtin;
+mod directory;
+mod entry;
 mod resolver;
+mod search;
+mod system;
 
+use std::sync::Arc;
+
+pub(crate) use directory::{Directory, Listener};
+pub(crate) use entry::{Addresses, Freshness};
 pub use resolver::{Answer, Family, LookupError, Resolver};
+
+use crate::config::{Config, DnsResolver};
+use builtin::Builtin;
+use system::System;
+
+/// The resolver that `config` asks for.
+pub(crate) fn configured(config: &Config) -> Arc<dyn Resolver> {
+    if !config.dns_servers.is_empty() {
+        return Arc::new(Builtin::with_servers(
+            &config.dns_servers,
+            config.dns_timeout,
+        ));
+    }
+    if config.dns_resolver == DnsResolver::System {
+        return Arc::new(System);
+    }
+    match Builtin::from_resolv_conf(config.dns_timeout) {
+        Ok(builtin) => Arc::new(builtin),
+        Err(error) => {
+            tracing::debug!(%error, "resolv.conf is unusable; using the system resolver");
+            Arc::new(System)
+        }
+    }
+}

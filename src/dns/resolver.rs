@@ -44,6 +44,13 @@ impl Family {
             Self::V6
         }
     }
+
+    pub(super) fn other(self) -> Self {
+        match self {
+            Self::V4 => Self::V6,
+            Self::V6 => Self::V4,
+        }
+    }
 }
 
 /// The addresses of a name in one family.

@@ -3,6 +3,10 @@
 //! The client opens every socket through a [`Connector`]. Supply your own to go through a proxy,
 //! or to run the whole client in memory.
 
+mod tcp;
+#[cfg(target_os = "linux")]
+mod tcp_info;
+
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -10,6 +14,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::BoxFuture;
+pub use tcp::TcpConnector;
 
 /// Opens sockets.
 pub trait Connector: Send + Sync + 'static {

@@ -15,9 +15,9 @@ use super::address::Site;
 use super::loopback::Reservation;
 use super::memory::{self, Link};
 use super::{Address, Behavior, Cluster, Destination, Dns};
-use crate::BoxFuture;
 use crate::config::{Config, DnsResolver};
 use crate::net::{Connector, Socket};
+use crate::{BoxFuture, Client, ClientBuilder};
 
 const KAFKA_PORT: u16 = 9092;
 
@@ -128,6 +128,19 @@ impl Network {
         config.dns_resolver = DnsResolver::Builtin;
         config.dns_servers.extend(self.dns().server());
         config
+    }
+
+    /// A client of this network. In memory, its randomness comes from the network's seed.
+    pub fn client(&self, mut config: Config) -> ClientBuilder {
+        let Some(server) = self.dns().server() else {
+            return Client::builder(config)
+                .resolver(self.dns().clone())
+                .connector(self.clone())
+                .seed(self.0.state.lock().rng.u64(..));
+        };
+        config.dns_resolver = DnsResolver::Builtin;
+        config.dns_servers = vec![server];
+        Client::builder(config)
     }
 
     /// Starts a cluster under the bootstrap name `kafka.test`. Broker N, counting from 1, is

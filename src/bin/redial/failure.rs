@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io;
 use std::process::ExitCode;
 
+use redial::ErrorKind;
 use redial::config::ConfigError;
 
 use crate::output;
@@ -46,6 +47,15 @@ impl Failure {
 impl From<ConfigError> for Failure {
     fn from(error: ConfigError) -> Self {
         Self::usage(error)
+    }
+}
+
+impl From<redial::Error> for Failure {
+    fn from(error: redial::Error) -> Self {
+        match error.kind() {
+            ErrorKind::Config => Self::usage(format_args!("{error:#}")),
+            _ => Self::failed(format_args!("{error:#}")),
+        }
     }
 }
 

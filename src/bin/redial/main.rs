@@ -7,6 +7,7 @@ mod failure;
 mod logging;
 mod options;
 mod output;
+mod probe;
 
 use std::process::ExitCode;
 
@@ -39,6 +40,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Probe(probe::Args),
     Doctor(doctor::Args),
     Config(config::Args),
     Completions(completions::Args),
@@ -47,6 +49,7 @@ enum Command {
 impl Command {
     async fn run(self, options: &Options) -> Result<(), Failure> {
         match self {
+            Self::Probe(args) => probe::run(args, options).await,
             Self::Doctor(args) => doctor::run(args, options).await,
             Self::Config(args) => config::run(args, options),
             Self::Completions(args) => completions::run(args, grammar()),

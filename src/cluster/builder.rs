@@ -1,0 +1,141 @@
+//! Makes a client from settings, and from the parts that settings can't hold.
+
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::Client;
+use super::pool::Pool;
+use super::shared::Shared;
+use crate::Config;
+use crate::diagnostics::{Event, Observer, Problem, Result};
+use crate::dial::{Dialer, Identity};
+use crate::dns::{self, Directory, Resolver};
+use crate::net::{Connector, TcpConnector};
+use crate::security::{Overrides, Security, TokenProvider};
+
+/// Makes a [`Client`] with a resolver, a connector or credentials of your own.
+#[must_use]
+pub struct ClientBuilder {
+    config: Config,
+    resolver: Option<Arc<dyn Resolver>>,
+    connector: Option<Arc<dyn Connector>>,
+    security: Overrides,
+    seed: Option<u64>,
+}
+
+impl ClientBuilder {
+    pub(super) fn new(config: Config) -> Self {
+        Self {
+            config,
+            resolver: None,
+            connector: None,
+            security: Overrides::default(),
+            seed: None,
+        }
+    }
+
+    /// Looks names up with this, in place of DNS.
+    pub fn resolver(mut self, resolver: impl Resolver) -> Self {
+        self.resolver = Some(Arc::new(resolver));
+        self
+    }
+
+    /// Opens sockets with this, in place of [`TcpConnector`].
+    pub fn connector(mut self, connector: impl Connector) -> Self {
+        self.connector = Some(Arc::new(connector));
+        self
+    }
+
+    /// Fixes the client's jitter and other random choices, so that a test replays exactly.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
+        self
+    }
+
+    /// Takes OAUTHBEARER tokens from this.
+    pub fn token_provider(mut self, provider: impl TokenProvider) -> Self {
+        self.security.tokens = Some(Arc::new(provider));
+        self
+    }
+
+    /// Uses this for TLS, in place of every `ssl.` setting.
+    #[cfg(feature = "tls")]
+    pub fn tls_config(mut self, config: Arc<rustls::ClientConfig>) -> Self {
+        self.security.tls = Some(config);
+        self
+    }
+
+    /// Uses this cryptography for TLS, with the `ssl.` settings.
+    #[cfg(feature = "tls")]
+    pub fn crypto_provider(mut self, provider: Arc<rustls::crypto::CryptoProvider>) -> Self {
+        self.security.crypto = Some(provider);
+        self
+    }
+
+    /// Makes a client that connects on first use, as [`Client::new`] does.
+    pub fn build(self) -> Result<Client> {
+        self.config.validate()?;
+        for warning in self.config.warnings() {
+            tracing::warn!(target: "redial::config", "{warning}");
+        }
+        let security =
+            Security::new(&self.config.security, self.security).map_err(Problem::Security)?;
+        let (config, pool, observer) = (
+            Arc::new(self.config),
+            Arc::<Pool>::default(),
+            Arc::<Observer>::default(),
+        );
+        let resolver = self.resolver.unwrap_or_else(|| dns::configured(&config));
+        let directory = Directory::new(
+            resolver,
+            Arc::clone(&config),
+            pool.tasks.clone(),
+            report_answers(&observer),
+        );
+        let dialer = Dialer {
+            directory: Arc::new(directory),
+            connector: self
+                .connector
+                .unwrap_or_else(|| Arc::new(TcpConnector::new(&config))),
+            security,
+            observer,
+            health: Mutex::default(),
+            identity: Mutex::new(Identity::new(&config)),
+            random: Mutex::new(
+                self.seed
+                    .map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
+            ),
+            config,
+        };
+        Ok(Client::from_shared(Shared::new(dialer, pool)))
+    }
+
+    /// Makes a client and connects it, as [`Client::connect`] does.
+    pub async fn connect(self) -> Result<Client> {
+        let client = self.build()?;
+        client.bootstrap().await?;
+        Ok(client)
+    }
+}
+
+fn report_answers(observer: &Arc<Observer>) -> dns::Listener {
+    let observer = Arc::clone(observer);
+    Box::new(move |host, family, answer| {
+        let answer = answer.map(<[_]>::to_vec).map_err(Clone::clone);
+        observer.emit(Event::Resolved {
+            host: host.to_owned(),
+            family,
+            answer,
+        });
+    })
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder")
+            .field("config", &self.config)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,181 @@
+//! Dials on the side of a quiet connection, to tell a hung address from a slow broker.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::Purpose;
+use super::routes::Scope;
+use super::shared::Shared;
+use super::verdict::{SideDial, Verdict, verdict};
+use crate::connection::Condition;
+use crate::diagnostics::{Attempt, Cause, Event, Outcome, Peer, Stage};
+use crate::dial::{Destination, Ready};
+use crate::dns::Freshness;
+use crate::tasks::sleep_until_some;
+
+/// Side dials get this many staggers to answer.
+const PATIENCE: u32 = 10;
+/// How often a lasting silence makes the client ask DNS and other brokers: at first, and at last.
+const ASK_AROUND: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(5));
+
+pub(super) struct Inquiry {
+    shared: Arc<Shared>,
+    suspect: Peer,
+    purpose: Purpose,
+    began: Instant,
+}
+
+impl Inquiry {
+    pub fn new(shared: Arc<Shared>, suspect: Peer, purpose: Purpose) -> Self {
+        Self {
+            shared,
+            suspect,
+            purpose,
+            began: Instant::now(),
+        }
+    }
+
+    /// Goes on until it has a connection to switch to. Drop it when the old one speaks.
+    pub async fn run(self) -> Ready {
+        tokio::select! {
+            biased;
+            ready = self.keep_comparing() => ready,
+            never = self.keep_asking_who_leads() => never,
+        }
+    }
+
+    fn pause(&self) -> Duration {
+        (self.began.elapsed() / 4).clamp(ASK_AROUND.0, ASK_AROUND.1)
+    }
+
+    async fn keep_asking_who_leads(&self) -> Ready {
+        loop {
+            sleep(self.pause()).await;
+            // A rebalance is silent by nature.
+            if self.purpose != Purpose::Rebalance
+                && self.shared.routes.current().brokers().len() > 1
+            {
+                self.shared.want_metadata(Scope::Everything);
+            }
+        }
+    }
+
+    async fn keep_comparing(&self) -> Ready {
+        let mut turn = 0;
+        loop {
+            let others = self.others().await;
+            if others.is_empty() {
+                sleep(self.pause()).await;
+                continue;
+            }
+            let allowed = self
+                .shared
+                .budgets
+                .lock()
+                .spend(self.suspect.address, Instant::now());
+            match allowed {
+                Err(later) => sleep_until(later).await,
+                Ok(()) => match self.compare(&others[turn % others.len()]).await {
+                    Some(ready) => {
+                        self.shared.budgets.lock().refund(self.suspect.address);
+                        return ready;
+                    }
+                    None => turn += 1,
+                },
+            }
+        }
+    }
+
+    /// The other addresses of the name, best first.
+    async fn others(&self) -> Vec<Peer> {
+        let dialer = &self.shared.dialer;
+        let mut all = dialer
+            .known_candidates(&Destination::of(&self.suspect), Freshness::Fresh)
+            .await;
+        all.retain(|other| other.peer.address != self.suspect.address);
+        // Judged as of the start, so that taking turns visits them all.
+        let health = dialer.health.lock();
+        all.sort_by_cached_key(|it| {
+            (
+                it.lingering,
+                health.standing(&it.peer, self.began),
+                it.position,
+            )
+        });
+        all.into_iter().map(|candidate| candidate.peer).collect()
+    }
+
+    async fn compare(&self, other: &Peer) -> Option<Ready> {
+        let (dialer, began) = (&self.shared.dialer, Instant::now());
+        let stagger = dialer.stagger(dialer.health.lock().round_trip());
+        let mut same_dial = pin!(timeout(PATIENCE * stagger, dialer.reach(&self.suspect)));
+        let mut other_dial = pin!(timeout(PATIENCE * stagger, dialer.reach(other)));
+        let (mut same_state, mut other_state, mut reached) =
+            (SideDial::Silent, SideDial::Silent, None);
+        let state = |answered| {
+            if answered {
+                SideDial::Answered(Instant::now())
+            } else {
+                SideDial::Failed
+            }
+        };
+        loop {
+            let wake = match verdict(
+                Condition::Quiet,
+                same_state,
+                other_state,
+                stagger,
+                Instant::now(),
+            ) {
+                Verdict::Switch => break,
+                Verdict::Stay | Verdict::Outage => return None,
+                Verdict::Undecided(wake) => wake,
+            };
+            tokio::select! {
+                biased;
+                result = &mut same_dial, if same_state == SideDial::Silent => match result {
+                    // Running out of patience is not the same as being turned away.
+                    Err(_) if reached.is_none() => return None,
+                    result => same_state = state(matches!(result, Ok(Ok(_)))),
+                },
+                result = &mut other_dial, if other_state == SideDial::Silent => {
+                    reached = result.ok().and_then(Result::ok);
+                    other_state = state(reached.is_some());
+                }
+                () = sleep_until_some(wake) => {}
+            }
+        }
+        let finished = timeout(
+            self.shared.config.socket_connection_setup_timeout,
+            dialer.finish(other, reached?),
+        )
+        .await;
+        let attempt = |outcome, cause| Attempt {
+            cause,
+            elapsed: began.elapsed(),
+            ..Attempt::at(other, Stage::Metadata, outcome)
+        };
+        match finished.unwrap_or(Err(Cause::Silence)) {
+            Ok(session) => {
+                dialer
+                    .health
+                    .lock()
+                    .worked(other, session.facts.round_trip, Instant::now());
+                Some(Ready {
+                    peer: other.clone(),
+                    attempts: vec![attempt(Outcome::Connected, None)],
+                    session,
+                })
+            }
+            Err(cause) => {
+                self.shared.demote(other, cause.outcome());
+                self.shared
+                    .emit(Event::AttemptFailed(attempt(cause.outcome(), Some(cause))));
+                None
+            }
+        }
+    }
+}

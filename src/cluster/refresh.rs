@@ -1,0 +1,189 @@
+//! The task that fetches metadata, for everyone who wants it.
+
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::{MetadataRequest, TopicName};
+use kafka_protocol::protocol::StrBytes;
+use tokio::time::Instant;
+
+use super::routes::{Refresh, Scope};
+use super::shared::Shared;
+use super::{Purpose, Topic};
+use crate::config::RecoveryStrategy;
+use crate::connection::Connection;
+use crate::diagnostics::{Cause, Error, Problem, RebootstrapReason, Result};
+use crate::dial::Backoff;
+use crate::tasks::sleep_until_some;
+
+/// Before this version a request can't forbid the creation of topics.
+const FIRST_WITH_CREATION_FLAG: i16 = 4;
+
+pub(super) struct Refresher {
+    shared: Arc<Shared>,
+    /// Grows while refreshes follow each other and bring nothing new.
+    pace: Backoff,
+    not_before: Instant,
+    failing_since: Option<Instant>,
+    age_check: Option<Instant>,
+}
+
+impl Refresher {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        let pace = Backoff::retry(&shared.config);
+        Self {
+            shared,
+            pace,
+            not_before: Instant::now(),
+            failing_since: None,
+            age_check: None,
+        }
+    }
+
+    pub async fn run(mut self) {
+        loop {
+            self.wait_until_due().await;
+            let began = Instant::now();
+            if began >= self.not_before + self.shared.config.retry_backoff_max {
+                self.pace.reset();
+                self.failing_since = None;
+            }
+            // Callers who come while this dials share the refresh, since it has not begun.
+            let connected = self.shared.any_connection(Purpose::General).await;
+            let paced = Instant::now() >= self.not_before;
+            let refresh = self.shared.routes.begin(if paced {
+                Scope::Everything
+            } else {
+                Scope::NewTopics
+            });
+            let result = match connected {
+                Ok(_) => self.perform(&refresh).await,
+                Err(error) => Err(error),
+            };
+            self.account(&refresh, &result, began);
+            self.shared.routes.finish(&refresh, result.map(drop));
+        }
+    }
+
+    async fn wait_until_due(&mut self) {
+        let Shared { routes, config, .. } = &*self.shared;
+        loop {
+            let now = Instant::now();
+            if self.age_check.is_some_and(|at| at <= now) {
+                self.age_check = now.checked_add(config.metadata_max_age.max(config.retry_backoff));
+                // A client with nothing open stays asleep. Its next call finds the cache too old.
+                if self.shared.connections().next().is_some() {
+                    routes.want(Scope::Everything);
+                }
+            }
+            let wake = match routes.wanted() {
+                Some(_) if now >= self.not_before => return,
+                Some(Scope::NewTopics) if self.failing_since.is_none() => return,
+                Some(_) => Some(self.not_before),
+                None => self.age_check,
+            };
+            tokio::select! {
+                biased;
+                () = routes.demand() => {}
+                () = sleep_until_some(wake) => {}
+            }
+        }
+    }
+
+    fn account(&mut self, refresh: &Refresh, result: &Result<bool>, began: Instant) {
+        let (now, config) = (Instant::now(), &self.shared.config);
+        if matches!(result, Ok(true)) {
+            self.pace.reset();
+        }
+        if refresh.scope == Scope::Everything || result.is_err() {
+            self.not_before = now + self.pace.pause(self.shared.dialer.random());
+        }
+        if result.is_ok() {
+            self.failing_since = None;
+            self.age_check = self
+                .shared
+                .routes
+                .refreshed()
+                .and_then(|at| at.checked_add(config.metadata_max_age));
+            return self.shared.prefer_bootstrap(false);
+        }
+        let overdue = now - *self.failing_since.get_or_insert(began)
+            >= config.metadata_recovery_rebootstrap_trigger;
+        if overdue && config.metadata_recovery_strategy == RecoveryStrategy::Rebootstrap {
+            self.failing_since = Some(now);
+            self.shared.rebootstrap(RebootstrapReason::NoMetadata);
+        }
+    }
+
+    /// Says whether anything changed.
+    async fn perform(&self, refresh: &Refresh) -> Result<bool> {
+        let routes = &self.shared.routes;
+        let create_all =
+            !refresh.topics.is_empty() && refresh.topics.iter().all(|name| routes.may_create(name));
+        let changed = self.fetch(&refresh.topics, create_all).await?;
+
+        // The flag covers a whole request, so topics that may be created need one of their own.
+        let metadata = routes.current();
+        let unknown = |topic: &Topic| topic.error == Some(ResponseError::UnknownTopicOrPartition);
+        let to_create =
+            |name: &&String| metadata.topic(name).is_some_and(unknown) && routes.may_create(name);
+        let missing: Vec<String> = refresh.topics.iter().filter(to_create).cloned().collect();
+        if create_all || missing.is_empty() {
+            return Ok(changed);
+        }
+        Ok(self.fetch(&missing, true).await? || changed)
+    }
+
+    async fn fetch(&self, topics: &[String], create: bool) -> Result<bool> {
+        let request = |version| {
+            let name = |name: &String| Some(TopicName(StrBytes::from_string(name.clone())));
+            let topics = topics
+                .iter()
+                .map(|topic| MetadataRequestTopic::default().with_name(name(topic)));
+            MetadataRequest::default()
+                .with_topics(Some(topics.collect()))
+                .with_allow_auto_topic_creation(create || version < FIRST_WITH_CREATION_FLAG)
+        };
+        let (response, connection) = self.shared.ask_anyone(request).await?;
+        if let Some(error) = ResponseError::try_from_code(response.error_code) {
+            return Err(self.refused(error));
+        }
+        let admitted = self
+            .shared
+            .dialer
+            .identity
+            .lock()
+            .admit(response.cluster_id.as_deref(), connection.peer.origin);
+        if let Err(cause) = admitted {
+            return Err(self.distrust(&connection, cause));
+        }
+        if response.brokers.is_empty() {
+            // It is starting up or shutting down, and another broker will know better.
+            return Err(self.distrust(
+                &connection,
+                Cause::Broker(ResponseError::BrokerNotAvailable),
+            ));
+        }
+        self.shared.follow_identity();
+        let changed = self.shared.routes.merge(&response, topics);
+        self.shared.review_connections();
+        Ok(changed)
+    }
+
+    fn refused(&self, error: ResponseError) -> Error {
+        let recovers =
+            self.shared.config.metadata_recovery_strategy == RecoveryStrategy::Rebootstrap;
+        if error == ResponseError::RebootstrapRequired && recovers {
+            return self.shared.rebootstrap(RebootstrapReason::Requested);
+        }
+        Problem::Broker("metadata".to_owned(), error).into()
+    }
+
+    fn distrust(&self, connection: &Connection, cause: Cause) -> Error {
+        self.shared.demote(&connection.peer, cause.outcome());
+        let error = Error::from(Problem::Lost(connection.peer.clone(), cause));
+        connection.abort(&error);
+        error
+    }
+}

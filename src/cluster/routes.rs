@@ -1,0 +1,227 @@
+//! The metadata cache, and who is waiting for it to be refreshed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka_protocol::messages::MetadataResponse;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::Metadata;
+use crate::diagnostics::{Error, Problem, Result};
+
+const MAX_TOPICS: usize = 1_000_000;
+/// Kafka's own limit is 249. A longer name is passed on, so that the broker can say so.
+const MAX_TOPIC_BYTES: usize = i16::MAX as usize;
+
+/// How much a refresh asks about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Scope {
+    /// The brokers, and the topics that the cache lacks.
+    NewTopics,
+    Everything,
+}
+
+/// One refresh. Refreshes are numbered as they begin.
+#[derive(Debug)]
+pub(super) struct Refresh {
+    pub number: u64,
+    pub scope: Scope,
+    pub topics: Vec<String>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    metadata: Arc<Metadata>,
+    /// Each followed topic, and whether asking about it may create it.
+    followed: BTreeMap<String, bool>,
+    wanted: Option<Scope>,
+    begun: u64,
+    /// The latest refresh to succeed, and the latest that covered everything.
+    done: u64,
+    done_fully: u64,
+    refreshed: Option<Instant>,
+    failure: Option<(u64, Error)>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Routes {
+    state: Mutex<State>,
+    demand: Notify,
+    news: Notify,
+}
+
+impl Routes {
+    pub fn current(&self) -> Arc<Metadata> {
+        Arc::clone(&self.state.lock().metadata)
+    }
+
+    pub fn follow(&self, topics: &[String]) -> Result<()> {
+        let mut state = self.state.lock();
+        for topic in topics {
+            if topic.len() > MAX_TOPIC_BYTES {
+                let what = format!("a topic name of {} bytes", topic.len());
+                return Err(Problem::Broker(
+                    what,
+                    kafka_protocol::ResponseError::InvalidTopicException,
+                )
+                .into());
+            }
+            if !state.followed.contains_key(topic) {
+                if state.followed.len() >= MAX_TOPICS {
+                    return Err(Problem::TooManyTopics(MAX_TOPICS).into());
+                }
+                state.followed.insert(topic.clone(), false);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn allow_creation(&self, topic: &str) {
+        // A topic that can't be followed fails the call that asks about it.
+        if self.follow(&[topic.to_owned()]).is_ok() {
+            self.state.lock().followed.insert(topic.to_owned(), true);
+        }
+    }
+
+    pub fn may_create(&self, topic: &str) -> bool {
+        self.state.lock().followed.get(topic) == Some(&true)
+    }
+
+    pub fn forget(&self, topic: &str) {
+        if self.state.lock().followed.remove(topic).is_some() {
+            self.update(|metadata| metadata.forget_topic(topic));
+        }
+    }
+
+    /// The refresh that it would take to answer for `topics`, if any.
+    pub fn lack(&self, topics: &[String], max_age: Duration) -> Option<Scope> {
+        let state = self.state.lock();
+        if state.refreshed.is_none_or(|at| at.elapsed() >= max_age)
+            || state.metadata.brokers().is_empty()
+        {
+            return Some(Scope::Everything);
+        }
+        let lack = |name: &String| match state.metadata.topic(name) {
+            Some(topic) => topic.error.map(|_| Scope::Everything),
+            None => Some(Scope::NewTopics),
+        };
+        topics.iter().filter_map(lack).max()
+    }
+
+    /// Asks for a refresh, and gives the number that the next one to begin will have.
+    pub fn want(&self, scope: Scope) -> u64 {
+        let mut state = self.state.lock();
+        state.wanted = state.wanted.max(Some(scope));
+        self.demand.notify_one();
+        state.begun + 1
+    }
+
+    /// Waits for refresh `number` or a later one to cover `scope`, or to fail.
+    pub async fn outcome(&self, number: u64, scope: Scope) -> Result<Arc<Metadata>> {
+        self.wait_for(|state| {
+            let done = if scope == Scope::Everything {
+                state.done_fully
+            } else {
+                state.done
+            };
+            if done >= number {
+                return Some(Ok(Arc::clone(&state.metadata)));
+            }
+            let (_, error) = state
+                .failure
+                .as_ref()
+                .filter(|(failed, _)| *failed >= number)?;
+            Some(Err(error.clone()))
+        })
+        .await
+    }
+
+    pub async fn newer_than(&self, seen: &Metadata) -> Arc<Metadata> {
+        self.wait_for(|state| {
+            (state.metadata.revision > seen.revision).then(|| Arc::clone(&state.metadata))
+        })
+        .await
+    }
+
+    /// Why the latest refresh failed, unless one has succeeded since.
+    pub fn failure(&self) -> Option<Error> {
+        self.state
+            .lock()
+            .failure
+            .as_ref()
+            .map(|(_, error)| error.clone())
+    }
+
+    /// How many refreshes have begun, up to the latest that succeeded.
+    pub fn refreshes(&self) -> u64 {
+        self.state.lock().done_fully
+    }
+
+    pub fn refreshed(&self) -> Option<Instant> {
+        self.state.lock().refreshed
+    }
+
+    pub fn update<T>(&self, change: impl FnOnce(&mut Metadata) -> T) -> T {
+        let mut state = self.state.lock();
+        let metadata = Arc::make_mut(&mut state.metadata);
+        metadata.revision += 1;
+        self.news.notify_waiters();
+        change(metadata)
+    }
+
+    pub fn wanted(&self) -> Option<Scope> {
+        self.state.lock().wanted
+    }
+
+    /// Waits for a call of [`Routes::want`]. It may also return without one.
+    pub async fn demand(&self) {
+        self.demand.notified().await;
+    }
+
+    /// Begins a refresh of at most `widest`. A wider one stays wanted.
+    pub fn begin(&self, widest: Scope) -> Refresh {
+        let mut state = self.state.lock();
+        let scope = state.wanted.unwrap_or(widest).min(widest);
+        state.wanted.take_if(|wanted| *wanted <= scope);
+        state.begun += 1;
+        let needed =
+            |name: &&String| scope == Scope::Everything || state.metadata.topic(name).is_none();
+        Refresh {
+            number: state.begun,
+            scope,
+            topics: state.followed.keys().filter(needed).cloned().collect(),
+        }
+    }
+
+    /// Takes in one reply, and says whether anything changed.
+    pub fn merge(&self, response: &MetadataResponse, asked: &[String]) -> bool {
+        let followed = |name: &&String| self.state.lock().followed.contains_key(*name);
+        let asked: Vec<String> = asked.iter().filter(followed).cloned().collect();
+        self.update(|metadata| metadata.merge(response, &asked))
+    }
+
+    pub fn finish(&self, refresh: &Refresh, result: Result<()>) {
+        let mut state = self.state.lock();
+        state.failure = result.err().map(|error| (refresh.number, error));
+        if state.failure.is_none() {
+            state.done = refresh.number;
+            if refresh.scope == Scope::Everything {
+                (state.done_fully, state.refreshed) = (refresh.number, Some(Instant::now()));
+            }
+        }
+        self.news.notify_waiters();
+    }
+
+    async fn wait_for<T>(&self, ready: impl Fn(&State) -> Option<T>) -> T {
+        loop {
+            let news = self.news.notified();
+            if let Some(value) = ready(&self.state.lock()) {
+                return value;
+            }
+            news.await;
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! From a target to a connection.
+
+use std::future::pending;
+use std::pin::pin;
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::pool::Pool;
+use super::repeat::Repeats;
+use super::routes::Scope;
+use super::shared::Shared;
+use super::slot::Key;
+use super::{Metadata, Purpose, Target};
+use crate::connection::Connection;
+use crate::diagnostics::{Error, ErrorKind, Problem, Result};
+use crate::dial::Backoff;
+
+/// Finds the way for one call on a client, and repeats its steps until a deadline.
+pub(super) struct Router<'a> {
+    shared: &'a Arc<Shared>,
+    pool: &'a Pool,
+    pub deadline: Instant,
+    /// The best explanation so far, should time run out.
+    obstacle: Option<Error>,
+}
+
+impl<'a> Router<'a> {
+    pub fn new(shared: &'a Arc<Shared>, pool: &'a Pool) -> Self {
+        Self {
+            shared,
+            pool,
+            deadline: Instant::now() + shared.config.request_timeout,
+            obstacle: None,
+        }
+    }
+
+    /// Metadata for `topics`, from a refresh of at least `scope` that begins after this call.
+    pub async fn metadata(
+        &mut self,
+        topics: &[String],
+        scope: Option<Scope>,
+    ) -> Result<Arc<Metadata>> {
+        let Shared { routes, config, .. } = &**self.shared;
+        self.check_open()?;
+        routes.follow(topics)?;
+        let Some(scope) = scope.max(routes.lack(topics, config.metadata_max_age)) else {
+            return Ok(routes.current());
+        };
+        let mut repeats = Repeats::new(true);
+        loop {
+            let number = self.shared.want_metadata(scope);
+            match self
+                .in_time("no metadata", routes.outcome(number, scope))
+                .await?
+            {
+                Err(error) if repeats.allow(&error) => self.obstacle = Some(error),
+                outcome => return outcome,
+            }
+        }
+    }
+
+    pub async fn coordinator(&mut self, group: &str) -> Result<i32> {
+        let (mut repeats, mut backoff) = (Repeats::new(true), Backoff::retry(&self.shared.config));
+        self.check_open()?;
+        loop {
+            match self
+                .in_time("no coordinator", self.shared.coordinator(group))
+                .await?
+            {
+                Err(error) if repeats.allow(&error) => {
+                    let lost = error.kind() == ErrorKind::ConnectionLost;
+                    self.obstacle = Some(error);
+                    if !lost {
+                        self.in_time(
+                            "no coordinator",
+                            sleep(backoff.pause(self.shared.dialer.random())),
+                        )
+                        .await?;
+                    }
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// A ready connection to the broker that is `target` now.
+    pub async fn connection(
+        &mut self,
+        target: &Target,
+        purpose: Purpose,
+    ) -> Result<Arc<Connection>> {
+        let generation = self.shared.routes.current().generation;
+        loop {
+            self.check_open()?;
+            let broker = self.locate(target).await?;
+            let waiter = self.pool.wait_for(self.shared, Key { broker, purpose });
+            let found = async {
+                tokio::select! {
+                    biased;
+                    connection = waiter.connection() => Some(connection),
+                    () = self.until_relocated(target, broker) => None,
+                }
+            };
+            let found = self.in_time("no connection", found).await;
+            if self.shared.routes.current().generation != generation {
+                // The request was made for the old cluster.
+                return Err(Problem::Interrupted("the client moved to another cluster").into());
+            }
+            match found {
+                Ok(Some(connection)) => return connection,
+                Ok(None) => self.obstacle = waiter.failure().or(self.obstacle.take()),
+                Err(error) => return Err(waiter.failure().unwrap_or(error)),
+            }
+        }
+    }
+
+    /// Keeps `error` as the explanation, unless a better one comes.
+    pub fn note(&mut self, error: Error) {
+        self.obstacle = Some(error);
+    }
+
+    async fn locate(&mut self, target: &Target) -> Result<Option<i32>> {
+        Ok(Some(match target {
+            Target::Any => return Ok(None),
+            Target::Broker(id) => self.known_broker(*id).await?,
+            Target::Leader(topic, partition) => self.leader(topic, *partition).await?,
+            Target::Coordinator(group) => self.coordinator(group).await?,
+        }))
+    }
+
+    async fn known_broker(&mut self, id: i32) -> Result<i32> {
+        let known = self.shared.routes.current().broker(id).is_some()
+            || self
+                .metadata(&[], Some(Scope::Everything))
+                .await?
+                .broker(id)
+                .is_some();
+        let unknown =
+            || Problem::Broker(format!("broker {id}"), ResponseError::BrokerNotAvailable).into();
+        known.then_some(id).ok_or_else(unknown)
+    }
+
+    async fn leader(&mut self, topic: &str, partition: i32) -> Result<i32> {
+        let (topics, mut scope) = ([topic.to_owned()], None);
+        // An old cache is no reason to wait: a wrong leader says so.
+        let mut metadata = self.shared.routes.current();
+        loop {
+            let error = match leader_in(&metadata, topic, partition) {
+                Ok(leader) => return Ok(leader),
+                Err(code) => Error::from(Problem::Broker(
+                    format!("partition {partition} of topic {topic}"),
+                    code,
+                )),
+            };
+            if scope.is_some() {
+                if !error.is_retriable() {
+                    return Err(error);
+                }
+                self.obstacle = Some(error);
+            }
+            scope = Some(if metadata.topic(topic).is_some() {
+                Scope::Everything
+            } else {
+                Scope::NewTopics
+            });
+            metadata = self.metadata(&topics, scope).await?;
+        }
+    }
+
+    /// Waits until `broker` is no longer the one to dial. Failed dials keep the metadata coming.
+    async fn until_relocated(&self, target: &Target, broker: Option<i32>) {
+        let Some(id) = broker else {
+            return pending().await;
+        };
+        let mut seen = self.shared.routes.current();
+        let generation = seen.generation;
+        loop {
+            seen = self.shared.routes.newer_than(&seen).await;
+            let moved = match target {
+                Target::Leader(topic, partition) => leader_in(&seen, topic, *partition) != Ok(id),
+                Target::Coordinator(group) => {
+                    self.shared.forget_coordinator(group);
+                    self.shared
+                        .coordinator(group)
+                        .await
+                        .is_ok_and(|found| found != id)
+                }
+                Target::Any | Target::Broker(_) => false,
+            };
+            if moved || seen.generation != generation {
+                return;
+            }
+        }
+    }
+
+    fn check_open(&self) -> Result<()> {
+        if self.pool.closing.is_cancelled() {
+            Err(Problem::Closed.into())
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn in_time<T>(&self, what: &'static str, work: impl Future<Output = T>) -> Result<T> {
+        let work = pin!(work);
+        tokio::select! {
+            biased;
+            value = work => Ok(value),
+            () = self.pool.closing.cancelled() => Err(Problem::Closed.into()),
+            () = sleep_until(self.deadline) => {
+                // A broker's own answer is more to the point than a dial that failed elsewhere.
+                let answer = self.obstacle.clone().filter(|error| error.code().is_some());
+                let dial = self.shared.last_error.lock().clone();
+                Err(answer.or(dial).or(self.obstacle.clone()).unwrap_or_else(|| self.shared.timed_out(what)))
+            }
+        }
+    }
+}
+
+fn leader_in(metadata: &Metadata, topic: &str, partition: i32) -> Result<i32, ResponseError> {
+    if let Some(error) = metadata.topic(topic).and_then(|topic| topic.error) {
+        return Err(error);
+    }
+    let partition = metadata
+        .partition(topic, partition)
+        .ok_or(ResponseError::UnknownTopicOrPartition)?;
+    partition
+        .leader
+        .filter(|&id| metadata.broker(id).is_some())
+        .ok_or(ResponseError::LeaderNotAvailable)
+}

@@ -1,0 +1,115 @@
+//! What a client can tell about itself and about an address.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, SystemTime};
+
+use tokio::time::Instant;
+
+use super::{AddressState, Client, Metadata, Purpose};
+use crate::config::Endpoint;
+use crate::diagnostics::{Attempt, Error, Events, Origin, Peer, Stage};
+use crate::dns::LookupError;
+
+/// A client's connections and addresses at one moment.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// The open connections.
+    pub connections: Vec<ConnectionState>,
+    /// The addresses that were tried in the last five minutes.
+    pub addresses: Vec<AddressState>,
+}
+
+/// One open connection.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ConnectionState {
+    /// Where it leads.
+    pub peer: Peer,
+    /// What it carries.
+    pub purpose: Purpose,
+    /// How many requests are queued or unanswered.
+    pub in_flight: usize,
+    /// Whether it owes an answer and has gone quiet.
+    pub suspect: bool,
+    /// How long it has been open.
+    pub age: Duration,
+}
+
+/// What [`Client::examine`] found at one address.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Examination {
+    /// How far it got, and why no further.
+    pub attempt: Attempt,
+    /// How long each completed stage took.
+    pub timings: Vec<(Stage, Duration)>,
+    /// The cluster id and the brokers that the address reported.
+    pub metadata: Option<Metadata>,
+    /// When its TLS certificate expires.
+    pub certificate_expiry: Option<SystemTime>,
+}
+
+/// Looking inside.
+impl Client {
+    /// The client's events from now on.
+    pub fn events(&self) -> Events {
+        self.shared().dialer.observer.subscribe()
+    }
+
+    /// The connections and addresses as they are now.
+    pub fn snapshot(&self) -> Snapshot {
+        let connections = self
+            .shared()
+            .connections()
+            .map(|(slot, connection)| ConnectionState {
+                peer: connection.peer.clone(),
+                purpose: slot.key.purpose,
+                in_flight: connection.in_flight(),
+                suspect: connection.is_suspect(),
+                age: connection.opened.elapsed(),
+            });
+        Snapshot {
+            connections: connections.collect(),
+            addresses: self.shared().dialer.health.lock().addresses(Instant::now()),
+        }
+    }
+
+    /// Why the latest round of dialling failed, unless a connection has been made since.
+    pub fn last_error(&self) -> Option<Error> {
+        self.shared().last_error.lock().clone()
+    }
+
+    /// Every address of `host`, IPv4 first, whatever `client.dns.lookup` says.
+    pub async fn resolve(&self, host: &str) -> Result<Vec<IpAddr>, LookupError> {
+        self.shared().dialer.directory.lookup_all(host).await
+    }
+
+    /// Takes one address through every stage of connecting, and hangs up.
+    ///
+    /// It ends within `socket.connection.setup.timeout.ms`, and changes nothing in the client.
+    pub async fn examine(
+        &self,
+        endpoint: &Endpoint,
+        origin: Origin,
+        address: SocketAddr,
+    ) -> Examination {
+        let peer = Peer {
+            endpoint: endpoint.clone(),
+            origin,
+            address,
+        };
+        let (attempt, findings) = self.shared().dialer.examine(&peer).await;
+        let metadata = findings.metadata.map(|response| {
+            let mut metadata = Metadata::default();
+            metadata.merge(&response, &[]);
+            metadata
+        });
+        Examination {
+            attempt,
+            timings: findings.timings,
+            metadata,
+            certificate_expiry: findings.certificate_expiry,
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! One request on its way, and the caller who waits for it.
+
+use std::any::Any;
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use kafka_protocol::messages::ProduceResponse;
+use kafka_protocol::protocol::Request;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+use super::profile::{Profile, throttle};
+use crate::config::Limits;
+use crate::diagnostics::{Error, Problem, Result};
+use crate::wire::{self, DecodeError};
+
+/// Any request in [`protocol::messages`](crate::protocol::messages).
+pub trait ApiRequest: Request<Response: Send> + Send + Sync + 'static {}
+
+impl<R: Request<Response: Send> + Send + Sync + 'static> ApiRequest for R {}
+
+/// The response to a request that is already queued.
+///
+/// Dropping it discards the response; the request still goes out.
+#[must_use = "the request goes out either way, but only this says whether it arrived"]
+pub struct Reply<R: ApiRequest>(oneshot::Receiver<Result<R::Response>>);
+
+impl<R: ApiRequest> Future for Reply<R> {
+    type Output = Result<R::Response>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let dropped = |_| Err(Error::from(Problem::Closed).after_sending());
+        Pin::new(&mut self.0)
+            .poll(cx)
+            .map(|reply| reply.unwrap_or_else(dropped))
+    }
+}
+
+impl<R: ApiRequest> fmt::Debug for Reply<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reply").finish_non_exhaustive()
+    }
+}
+
+pub(super) struct Call {
+    pub frame: BytesMut,
+    pub profile: Profile,
+    /// `None` for a liveness probe.
+    pub caller: Option<Box<dyn Caller>>,
+}
+
+impl Call {
+    pub fn new<R: ApiRequest>(
+        frame: BytesMut,
+        profile: Profile,
+        version: i16,
+        room: OwnedSemaphorePermit,
+    ) -> (Self, Reply<R>) {
+        let (sender, receiver) = oneshot::channel();
+        let caller = Waiting::<R> {
+            sender: Some(sender),
+            version,
+            _room: room,
+        };
+        (
+            Self {
+                frame,
+                profile,
+                caller: Some(Box::new(caller)),
+            },
+            Reply(receiver),
+        )
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        self.caller
+            .as_ref()
+            .is_some_and(|caller| caller.is_waiting())
+    }
+
+    pub fn fail(self, error: Error) {
+        if let Some(mut caller) = self.caller {
+            caller.fail(error);
+        }
+    }
+}
+
+/// A waiting caller, with the type of its request erased.
+pub(super) trait Caller: Send {
+    /// Decodes the reply and hands it over. Gives the throttle that it asks for.
+    fn answer(&mut self, frame: Bytes, limits: &Limits) -> Result<Duration, DecodeError>;
+    /// Ends a request that gets no reply.
+    fn written(&mut self);
+    fn fail(&mut self, error: Error);
+    fn is_waiting(&self) -> bool;
+}
+
+struct Waiting<R: ApiRequest> {
+    sender: Option<oneshot::Sender<Result<R::Response>>>,
+    version: i16,
+    _room: OwnedSemaphorePermit,
+}
+
+impl<R: ApiRequest> Waiting<R> {
+    fn finish(&mut self, result: Result<R::Response>) {
+        if let Some(sender) = self.sender.take() {
+            // Fails only if the caller has stopped waiting.
+            let _ = sender.send(result);
+        }
+    }
+}
+
+impl<R: ApiRequest> Caller for Waiting<R> {
+    fn answer(&mut self, frame: Bytes, limits: &Limits) -> Result<Duration, DecodeError> {
+        let response = wire::decode_response::<R>(frame, self.version, limits)?;
+        let throttle = throttle(&response);
+        self.finish(Ok(response));
+        Ok(throttle)
+    }
+
+    fn written(&mut self) {
+        // Only Produce is ever one-way.
+        let empty: Box<dyn Any> = Box::new(ProduceResponse::default());
+        if let Ok(response) = empty.downcast() {
+            self.finish(Ok(*response));
+        }
+    }
+
+    fn fail(&mut self, error: Error) {
+        self.finish(Err(error));
+    }
+
+    fn is_waiting(&self) -> bool {
+        self.sender
+            .as_ref()
+            .is_some_and(|sender| !sender.is_closed())
+    }
+}

@@ -1,0 +1,283 @@
+//! The side of a connection that moves its bytes and keeps its clocks.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::io::AsyncWriteExt;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, Sleep, sleep_until, timeout};
+
+use super::deadline::{Turn, allowance};
+use super::handle::Message;
+use super::liveness::{Debt, Liveness};
+use super::pipeline::{Activity, Pipeline};
+use super::{Condition, Connection, Link, Order, Versions};
+use crate::Config;
+use crate::diagnostics::{Cause, Error, Peer, Problem};
+
+const GOODBYE: Duration = Duration::from_secs(1);
+const NO_DEADLINE: Duration = Duration::from_secs(86_400);
+
+/// Something that the owner of a connection has to act on.
+#[derive(Debug)]
+pub(crate) enum Signal {
+    /// [`Driver::condition`] changed.
+    Changed,
+    /// Nothing has used the connection for `connections.max.idle.ms`.
+    Idle,
+    /// The connection accepts no requests, and has finished those that it had.
+    Drained,
+    Ordered(Order),
+    /// The connection is beyond use.
+    Failed(Error),
+}
+
+pub(crate) struct Driver {
+    connection: Arc<Connection>,
+    config: Arc<Config>,
+    messages: mpsc::UnboundedReceiver<Message>,
+    pipeline: Pipeline,
+    liveness: Option<Liveness>,
+    condition: Condition,
+    turn: Turn,
+    throttled_until: Instant,
+    used: bool,
+    timer: Pin<Box<Sleep>>,
+}
+
+impl Driver {
+    pub fn new(
+        link: Link,
+        peer: Peer,
+        versions: Versions,
+        round_trip: Duration,
+        config: Arc<Config>,
+    ) -> Self {
+        let now = Instant::now();
+        let max_in_flight = config.max_in_flight_requests_per_connection;
+        let (connection, messages) =
+            Connection::new(peer, versions, link.client_id.clone(), max_in_flight);
+        Self {
+            connection,
+            messages,
+            pipeline: Pipeline::new(link),
+            liveness: config
+                .liveness_suspect
+                .map(|patience| Liveness::new(patience, round_trip, now)),
+            condition: Condition::Healthy,
+            turn: Turn::new(now),
+            throttled_until: now,
+            used: false,
+            timer: Box::pin(sleep_until(now + NO_DEADLINE)),
+            config,
+        }
+    }
+
+    pub fn connection(&self) -> &Arc<Connection> {
+        &self.connection
+    }
+
+    pub fn condition(&self) -> Condition {
+        self.condition
+    }
+
+    pub fn was_used(&self) -> bool {
+        self.used
+    }
+
+    /// How long a suspect connection has shown no sign of life.
+    pub fn silence(&self) -> Duration {
+        let suspect = self
+            .liveness
+            .as_ref()
+            .filter(|_| self.condition != Condition::Healthy);
+        suspect.map_or(Duration::ZERO, |liveness| liveness.progressed().elapsed())
+    }
+
+    /// Whether the peer has acknowledged every byte so far, as far as can be told.
+    pub fn is_acknowledged(&mut self) -> bool {
+        self.pipeline
+            .socket()
+            .tcp_state()
+            .is_none_or(|tcp| tcp.unacknowledged == 0)
+    }
+
+    /// Runs the connection until there is something to decide. Cancel-safe.
+    pub async fn next(&mut self) -> Signal {
+        poll_fn(|cx| self.poll(cx)).await
+    }
+
+    /// Resets the connection, and fails its requests with `error`.
+    pub fn abandon(mut self, error: &Error) {
+        self.pipeline.socket().reset_on_drop();
+        self.fail_requests(error);
+    }
+
+    /// Closes the connection politely. A request that slipped in fails with `error`, unsent.
+    pub async fn close(mut self, error: &Error) {
+        self.fail_requests(error);
+        // The socket closes on drop, whatever comes of this.
+        let _ = timeout(GOODBYE, self.pipeline.socket().shutdown()).await;
+    }
+
+    fn fail_requests(&mut self, error: &Error) {
+        self.connection.stop_accepting(error.clone());
+        self.pipeline.fail(error);
+        self.messages.close();
+        while let Ok(message) = self.messages.try_recv() {
+            if let Message::Call(call) = message {
+                call.fail(error.clone());
+            }
+        }
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Signal> {
+        loop {
+            let now = Instant::now();
+            if let Some(order) = self.accept(cx, now) {
+                return Poll::Ready(Signal::Ordered(order));
+            }
+            if let Err(cause) = self.transfer(cx, now) {
+                let lost = Problem::Lost(self.connection.peer.clone(), cause);
+                return Poll::Ready(Signal::Failed(lost.into()));
+            }
+            if self.check_liveness(now) {
+                self.pipeline.push_probe();
+                continue;
+            }
+            if let Some(signal) = self.news(now) {
+                return Poll::Ready(signal);
+            }
+            // A timer that rings early costs less than moving it for every request.
+            let wake = self.next_wake(now);
+            if wake < self.timer.deadline() || self.timer.is_elapsed() {
+                self.timer.as_mut().reset(wake);
+            }
+            ready!(self.timer.as_mut().poll(cx));
+        }
+    }
+
+    fn accept(&mut self, cx: &mut Context<'_>, now: Instant) -> Option<Order> {
+        while let Poll::Ready(Some(message)) = self.messages.poll_recv(cx) {
+            match message {
+                Message::Order(order) => return Some(order),
+                Message::Call(call) => {
+                    if self.pipeline.oldest().is_none() {
+                        self.begin_turn(now);
+                    }
+                    self.used = true;
+                    self.pipeline.push(call);
+                }
+            }
+        }
+        None
+    }
+
+    fn transfer(&mut self, cx: &mut Context<'_>, now: Instant) -> Result<(), Cause> {
+        let mut activity = Activity::default();
+        // Reading first finds a closed socket while the next request still counts as unsent.
+        self.pipeline.read(cx, &mut activity)?;
+        if !activity.throttle.is_zero() {
+            self.throttled_until = now + activity.throttle;
+        }
+        let writing = self.pipeline.has_unwritten() && now >= self.throttled_until;
+        if writing {
+            self.pipeline.write(cx, &mut activity)?;
+        }
+
+        let heard = activity.read > 0 || activity.unblocked;
+        if activity.advanced {
+            self.begin_turn(now);
+        }
+        self.turn.moved(activity.read + activity.written);
+        if heard {
+            self.turn.progressed(now);
+        }
+        if let Some(liveness) = &mut self.liveness {
+            if heard {
+                liveness.heard(now, self.pipeline.oldest().is_some());
+            }
+            if writing {
+                liveness.sent(now);
+            }
+        }
+        Ok(())
+    }
+
+    fn begin_turn(&mut self, now: Instant) {
+        self.turn = Turn::new(now.max(self.throttled_until));
+    }
+
+    /// Says whether to send a probe.
+    fn check_liveness(&mut self, now: Instant) -> bool {
+        let due = |liveness: &&mut Liveness| liveness.next_check().is_some_and(|at| at <= now);
+        let Some(liveness) = self.liveness.as_mut().filter(due) else {
+            return false;
+        };
+        let hold = self.pipeline.oldest().unwrap_or_default().hold;
+        let debt = Debt {
+            reply: self.pipeline.has_unanswered(),
+            room_to_write: self.pipeline.has_unwritten(),
+            excused_until: self.turn.began + hold,
+        };
+        let probe = liveness.check(now, debt, self.pipeline.socket().tcp_state());
+        self.turn.progressed(liveness.progressed());
+        probe
+    }
+
+    fn news(&mut self, now: Instant) -> Option<Signal> {
+        let condition = self
+            .liveness
+            .as_ref()
+            .map_or(Condition::Healthy, Liveness::condition);
+        if condition != self.condition {
+            self.condition = condition;
+            self.connection.set_suspect(condition != Condition::Healthy);
+            return Some(Signal::Changed);
+        }
+        if !self.connection.is_open() && self.pipeline.is_drained() {
+            return Some(Signal::Drained);
+        }
+        self.deadline().filter(|&deadline| deadline <= now)?;
+        Some(match self.allowance() {
+            Some(allowed) => {
+                Signal::Failed(Problem::NoReply(self.connection.peer.clone(), allowed).into())
+            }
+            None => Signal::Idle,
+        })
+    }
+
+    fn allowance(&self) -> Option<Duration> {
+        Some(allowance(
+            self.config.request_timeout,
+            self.pipeline.oldest()?.wait,
+        ))
+    }
+
+    /// When the oldest request times out, or else when the connection has been idle too long.
+    fn deadline(&self) -> Option<Instant> {
+        match self.allowance() {
+            Some(allowed) => Some(self.turn.deadline(allowed)),
+            None => self
+                .turn
+                .began
+                .checked_add(self.config.connections_max_idle?),
+        }
+    }
+
+    fn next_wake(&self, now: Instant) -> Instant {
+        let check = self.liveness.as_ref().and_then(Liveness::next_check);
+        let throttle = Some(self.throttled_until).filter(|&end| end > now);
+        let wakes = [self.deadline(), check, throttle].into_iter().flatten();
+        wakes.fold(now + NO_DEADLINE, Instant::min)
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.fail_requests(&Problem::Closed.into());
+    }
+}

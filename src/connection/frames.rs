@@ -1,0 +1,126 @@
+//! Cuts a byte stream into frames.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes, BytesMut};
+use tokio::io::AsyncRead;
+use tokio_util::io::poll_read_buf;
+
+use crate::diagnostics::Cause;
+
+const PREFIX: usize = 4;
+/// Room for a few small replies in one read.
+const SMALL_READ: usize = 4096;
+/// A frame may claim this much on the strength of its announced size alone.
+const FIRST_CLAIM: usize = 64 * 1024;
+/// Beyond that, it may claim this many times what has arrived. Less would mean more copying.
+const GROWTH: usize = 16;
+
+#[derive(Debug, Default)]
+pub(super) struct Frames {
+    buffer: BytesMut,
+}
+
+impl Frames {
+    /// The bytes that have arrived and are not yet part of a whole frame.
+    pub fn partial(&self) -> &[u8] {
+        &self.buffer
+    }
+
+    /// The size that the next frame announces.
+    pub fn announced(&self) -> Option<u32> {
+        self.buffer.first_chunk().copied().map(u32::from_be_bytes)
+    }
+
+    /// The next whole frame, without its prefix.
+    pub fn take(&mut self, limit: usize) -> Result<Option<Bytes>, Cause> {
+        let Some(announced) = self.announced() else {
+            return Ok(None);
+        };
+        let size = announced as usize;
+        if size > limit {
+            return Err(Cause::FrameTooLarge { announced, limit });
+        }
+        if self.buffer.len() - PREFIX < size {
+            return Ok(None);
+        }
+        self.buffer.advance(PREFIX);
+        let frame = self.buffer.split_to(size).freeze();
+        if size > FIRST_CLAIM {
+            // Lets go of the large allocation, so that it is freed with the frame.
+            self.buffer = BytesMut::from(&self.buffer[..]);
+        }
+        Ok(Some(frame))
+    }
+
+    /// Reads once, and says how many bytes came.
+    pub fn poll_fill(
+        &mut self,
+        cx: &mut Context<'_>,
+        socket: &mut (impl AsyncRead + Unpin),
+    ) -> Poll<Result<usize, Cause>> {
+        if self.buffer.len() == self.buffer.capacity() {
+            self.grow();
+        }
+        Poll::Ready(
+            match ready!(poll_read_buf(Pin::new(socket), cx, &mut self.buffer))? {
+                0 => Err(Cause::Closed),
+                count => Ok(count),
+            },
+        )
+    }
+
+    fn grow(&mut self) {
+        let arrived = self.buffer.len();
+        let whole = self
+            .announced()
+            .map_or(0, |size| (size as usize).saturating_add(PREFIX));
+        let earned = arrived.saturating_mul(GROWTH).max(FIRST_CLAIM);
+        let mut larger = BytesMut::with_capacity(whole.min(earned).max(arrived + SMALL_READ));
+        larger.extend_from_slice(&self.buffer);
+        self.buffer = larger;
+    }
+}
+
+/// The correlation id that starts a reply.
+pub(super) fn correlation_id(frame: &[u8]) -> Option<i32> {
+    frame.first_chunk().copied().map(i32::from_be_bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+
+    use super::*;
+
+    async fn read_all(frames: &mut Frames, mut bytes: &[u8]) {
+        while poll_fn(|cx| frames.poll_fill(cx, &mut bytes)).await.is_ok() {}
+    }
+
+    #[tokio::test]
+    async fn an_announced_size_claims_no_memory() {
+        let mut frames = Frames::default();
+        let mut bytes = 100_000_000_u32.to_be_bytes().to_vec();
+        bytes.resize(10_000, 0);
+        read_all(&mut frames, &bytes).await;
+        assert_eq!(frames.take(usize::MAX).unwrap(), None);
+        assert!(frames.buffer.capacity() <= GROWTH * bytes.len());
+    }
+
+    #[tokio::test]
+    async fn frames_come_out_whole_however_the_bytes_arrive() {
+        let bodies = [vec![1; 5], vec![], vec![2; 200_000], vec![3; 4096]];
+        let stream: Vec<u8> = (bodies.iter())
+            .flat_map(|body| [&(body.len() as u32).to_be_bytes()[..], body].concat())
+            .collect();
+        for step in [1, 3, 4097, stream.len()] {
+            let (mut frames, mut seen) = (Frames::default(), Vec::new());
+            for piece in stream.chunks(step) {
+                read_all(&mut frames, piece).await;
+                seen.extend(std::iter::from_fn(|| frames.take(200_000).unwrap()));
+            }
+            assert_eq!(seen, bodies);
+        }
+    }
+}

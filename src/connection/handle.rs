@@ -1,0 +1,134 @@
+//! The side of a connection that callers share.
+
+use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::StrBytes;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::Instant;
+
+use super::call::{ApiRequest, Call, Reply};
+use super::{Profile, Versions};
+use crate::diagnostics::{Error, FailoverReason, Peer, Problem, Result};
+use crate::wire;
+
+/// What the rest of the client can ask of the task that owns a connection.
+#[derive(Debug)]
+pub(crate) enum Order {
+    Replace(FailoverReason),
+    Abort(Error),
+}
+
+pub(super) enum Message {
+    Call(Call),
+    Order(Order),
+}
+
+#[derive(Debug)]
+pub(crate) struct Connection {
+    pub peer: Peer,
+    pub versions: Versions,
+    pub opened: Instant,
+    client_id: StrBytes,
+    /// Unbounded, but every call in it holds a permit of `room`.
+    mailbox: mpsc::UnboundedSender<Message>,
+    room: Arc<Semaphore>,
+    capacity: usize,
+    suspect: AtomicBool,
+    ending: OnceLock<Error>,
+}
+
+impl Connection {
+    pub(super) fn new(
+        peer: Peer,
+        versions: Versions,
+        client_id: StrBytes,
+        max_in_flight: usize,
+    ) -> (Arc<Self>, mpsc::UnboundedReceiver<Message>) {
+        let (mailbox, messages) = mpsc::unbounded_channel();
+        let capacity = max_in_flight.clamp(1, Semaphore::MAX_PERMITS);
+        let connection = Self {
+            peer,
+            versions,
+            opened: Instant::now(),
+            client_id,
+            mailbox,
+            room: Arc::new(Semaphore::new(capacity)),
+            capacity,
+            suspect: AtomicBool::new(false),
+            ending: OnceLock::new(),
+        };
+        (Arc::new(connection), messages)
+    }
+
+    /// The versions of `R` that both sides speak.
+    pub fn versions_of<R: ApiRequest>(&self) -> Result<RangeInclusive<i16>> {
+        self.versions.common(R::KEY).ok_or_else(|| {
+            let api = ApiKey::try_from(R::KEY).map_or(R::KEY.to_string(), |api| format!("{api:?}"));
+            Problem::NoVersion(self.peer.clone(), api).into()
+        })
+    }
+
+    /// Waits for room, then queues the request. Dropped before it returns, it sends nothing.
+    pub async fn submit<R: ApiRequest>(&self, request: &R, version: i16) -> Result<Reply<R>> {
+        let room = Arc::clone(&self.room)
+            .acquire_owned()
+            .await
+            .map_err(|_| self.why_closed())?;
+        // The driver numbers the frame when it writes it.
+        let frame =
+            wire::encode_request(request, version, 0, &self.client_id).map_err(Problem::Encode)?;
+        let (call, reply) = Call::new(frame, Profile::of(request), version, room);
+        self.mailbox
+            .send(Message::Call(call))
+            .map_err(|_| self.why_closed())?;
+        Ok(reply)
+    }
+
+    /// Asks for a move to a new connection, once one is ready.
+    pub fn replace(&self, reason: FailoverReason) {
+        self.order(Order::Replace(reason));
+    }
+
+    /// Ends the connection, and fails every request with `error`.
+    pub fn abort(&self, error: &Error) {
+        self.order(Order::Abort(error.clone()));
+        self.stop_accepting(error.clone());
+    }
+
+    /// Does nothing if the connection has ended, so a late order never hits its replacement.
+    fn order(&self, order: Order) {
+        let _ = self.mailbox.send(Message::Order(order));
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.room.is_closed()
+    }
+
+    pub fn is_suspect(&self) -> bool {
+        self.suspect.load(Ordering::Relaxed)
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.capacity - self.room.available_permits()
+    }
+
+    /// Turns new requests away with `error`. Those already queued go on.
+    pub fn stop_accepting(&self, error: Error) {
+        self.ending.get_or_init(|| error);
+        self.room.close();
+    }
+
+    pub(super) fn set_suspect(&self, suspect: bool) {
+        self.suspect.store(suspect, Ordering::Relaxed);
+    }
+
+    fn why_closed(&self) -> Error {
+        self.ending
+            .get()
+            .cloned()
+            .unwrap_or_else(|| Problem::Closed.into())
+    }
+}

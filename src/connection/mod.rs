@@ -1,0 +1,23 @@
+//! One pipelined connection, and its signs of life.
+//!
+//! A [`Link`] makes one exchange at a time, which is enough to set a connection up. It then splits
+//! into a [`Connection`], which callers share, and a [`Driver`], which one task polls.
+
+mod call;
+mod deadline;
+mod driver;
+mod frames;
+mod handle;
+mod link;
+mod liveness;
+mod pipeline;
+mod profile;
+mod versions;
+
+pub use call::{ApiRequest, Reply};
+pub(crate) use driver::{Driver, Signal};
+pub(crate) use handle::{Connection, Order};
+pub(crate) use link::Link;
+pub(crate) use liveness::Condition;
+pub(crate) use profile::{Profile, is_read_only, version_ceiling};
+pub(crate) use versions::Versions;

@@ -1,0 +1,196 @@
+//! Writes requests in order, and pairs each reply with its request.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::io::AsyncWrite;
+
+use super::call::Call;
+use super::frames::correlation_id;
+use super::{Link, Profile};
+use crate::diagnostics::{Cause, Error};
+use crate::net::Socket;
+use crate::wire::handshake;
+
+/// Where a request's frame has its correlation id.
+const ID_BYTES: std::ops::Range<usize> = 8..12;
+/// After this many reads the task yields, so that a flood cannot starve its timers.
+const READS_PER_POLL: usize = 128;
+
+/// What one round of reading and writing did.
+#[derive(Debug, Default)]
+pub(super) struct Activity {
+    pub read: usize,
+    pub written: usize,
+    /// A write that had to wait went through, so the peer is reading.
+    pub unblocked: bool,
+    /// The oldest request is done.
+    pub advanced: bool,
+    pub throttle: Duration,
+}
+
+pub(super) struct Pipeline {
+    link: Link,
+    unwritten: VecDeque<(i32, Call)>,
+    /// How much of the first of `unwritten` the socket has taken.
+    written: usize,
+    blocked: bool,
+    unanswered: VecDeque<(i32, Call)>,
+    latest_one_way: Option<i32>,
+}
+
+impl Pipeline {
+    pub fn new(link: Link) -> Self {
+        Self {
+            link,
+            unwritten: VecDeque::new(),
+            written: 0,
+            blocked: false,
+            unanswered: VecDeque::new(),
+            latest_one_way: None,
+        }
+    }
+
+    pub fn socket(&mut self) -> &mut Box<dyn Socket> {
+        &mut self.link.socket
+    }
+
+    pub fn push(&mut self, mut call: Call) {
+        let id = self.link.next_id();
+        call.frame[ID_BYTES].copy_from_slice(&id.to_be_bytes());
+        self.unwritten.push_back((id, call));
+    }
+
+    /// Queues the smallest request there is, for the sake of its TCP acknowledgement.
+    pub fn push_probe(&mut self) {
+        let frame = handshake::encode(0, 0, &self.link.client_id, None);
+        self.push(Call {
+            frame,
+            profile: Profile::default(),
+            caller: None,
+        });
+    }
+
+    /// The profile of the request whose turn it is.
+    pub fn oldest(&self) -> Option<Profile> {
+        let (_, call) = self.unanswered.front().or(self.unwritten.front())?;
+        Some(call.profile)
+    }
+
+    pub fn has_unwritten(&self) -> bool {
+        !self.unwritten.is_empty()
+    }
+
+    pub fn has_unanswered(&self) -> bool {
+        !self.unanswered.is_empty()
+    }
+
+    /// Whether closing now would cost nobody anything.
+    pub fn is_drained(&self) -> bool {
+        self.unwritten.is_empty() && !self.unanswered.iter().any(|(_, call)| call.is_awaited())
+    }
+
+    /// Reads until the socket has no more, and answers callers.
+    pub fn read(&mut self, cx: &mut Context<'_>, activity: &mut Activity) -> Result<(), Cause> {
+        for _ in 0..READS_PER_POLL {
+            match self.link.frames.poll_fill(cx, &mut self.link.socket)? {
+                Poll::Ready(count) => activity.read += count,
+                Poll::Pending => return Ok(()),
+            }
+            while let Some(frame) = self.link.frames.take(self.link.limits.frame_bytes)? {
+                self.dispatch(frame, activity)?;
+            }
+        }
+        cx.waker().wake_by_ref();
+        Ok(())
+    }
+
+    fn dispatch(&mut self, frame: Bytes, activity: &mut Activity) -> Result<(), Cause> {
+        let id = correlation_id(&frame).ok_or(Cause::OutOfTurn)?;
+        match self.unanswered.front_mut() {
+            Some((expected, call)) if *expected == id => {
+                if let Some(caller) = &mut call.caller {
+                    let throttle = caller
+                        .answer(frame, &self.link.limits)
+                        .map_err(Cause::Malformed)?;
+                    activity.throttle = activity.throttle.max(throttle);
+                }
+                self.unanswered.pop_front();
+                activity.advanced = true;
+                Ok(())
+            }
+            // Event Hubs replies even to acks=0.
+            _ if self
+                .latest_one_way
+                .is_some_and(|latest| latest.wrapping_sub(id) >= 0) =>
+            {
+                Ok(())
+            }
+            _ => Err(Cause::OutOfTurn),
+        }
+    }
+
+    /// Writes until the socket takes no more.
+    pub fn write(&mut self, cx: &mut Context<'_>, activity: &mut Activity) -> Result<(), Cause> {
+        let (was_blocked, before) = (self.blocked, activity.written);
+        self.blocked = self.poll_write_all(cx, activity)?.is_pending();
+        activity.unblocked |= was_blocked && (activity.written > before || !self.blocked);
+        Ok(())
+    }
+
+    fn poll_write_all(
+        &mut self,
+        cx: &mut Context<'_>,
+        activity: &mut Activity,
+    ) -> Poll<Result<(), Cause>> {
+        while let Some((_, call)) = self.unwritten.front() {
+            let mut socket = Pin::new(&mut self.link.socket);
+            while self.written < call.frame.len() {
+                let count = ready!(socket.as_mut().poll_write(cx, &call.frame[self.written..]))?;
+                if count == 0 {
+                    return Poll::Ready(Err(Cause::Closed));
+                }
+                self.written += count;
+                activity.written += count;
+            }
+            ready!(socket.poll_flush(cx))?;
+            self.finish_writing(activity);
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn finish_writing(&mut self, activity: &mut Activity) {
+        let Some((id, mut call)) = self.unwritten.pop_front() else {
+            return;
+        };
+        self.written = 0;
+        drop(mem::take(&mut call.frame));
+        if !call.profile.one_way {
+            return self.unanswered.push_back((id, call));
+        }
+        self.latest_one_way = Some(id);
+        activity.advanced |= self.unanswered.is_empty();
+        if let Some(caller) = &mut call.caller {
+            caller.written();
+        }
+    }
+
+    /// Fails every request. A broker never acts on part of a frame, so those count as not sent.
+    pub fn fail(&mut self, error: &Error) {
+        for (_, call) in self.unanswered.drain(..) {
+            call.fail(error.clone().after_sending());
+        }
+        for (_, call) in self.unwritten.drain(..) {
+            let whole = mem::take(&mut self.written) == call.frame.len();
+            call.fail(if whole {
+                error.clone().after_sending()
+            } else {
+                error.clone()
+            });
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! What the connection has to know about particular APIs.
+
+use std::any::Any;
+use std::time::Duration;
+
+use kafka_protocol::messages::{self, ApiKey, FetchRequest, JoinGroupRequest, ProduceRequest};
+
+/// A longer throttle is a mistake or an attack.
+const MAX_THROTTLE: Duration = Duration::from_secs(300);
+/// SyncGroup waits for the group's leader, and names no timeout. This is Java's rebalance timeout.
+const SYNC_WAIT: Duration = Duration::from_secs(300);
+
+/// Evaluates `$read` if `$message` is one of the listed types.
+macro_rules! read_any {
+    ($message:expr, |$it:ident| $read:expr, $($kind:ident),+ $(,)?) => {
+        None$(.or_else(|| $message.downcast_ref::<messages::$kind>().map(|$it| $read)))+
+    };
+}
+
+/// How a broker treats one request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Profile {
+    /// How long the request lets the broker take. It extends the deadline.
+    pub wait: Duration,
+    /// How long silence is normal, and so no ground for suspicion.
+    pub hold: Duration,
+    /// Whether the broker sends no reply.
+    pub one_way: bool,
+}
+
+impl Profile {
+    pub fn of(request: &dyn Any) -> Self {
+        let mut profile = Self::default();
+        if let Some(produce) = request.downcast_ref::<ProduceRequest>() {
+            profile.one_way = produce.acks == 0;
+            profile.wait = millis(if profile.one_way {
+                0
+            } else {
+                produce.timeout_ms
+            });
+        } else if let Some(poll) = read_any!(
+            request,
+            |it| it.max_wait_ms,
+            FetchRequest,
+            ShareFetchRequest
+        ) {
+            profile.hold = millis(poll);
+            profile.wait = profile.hold;
+        } else if let Some(join) = request.downcast_ref::<JoinGroupRequest>() {
+            profile.wait = millis(join.rebalance_timeout_ms.max(join.session_timeout_ms));
+        } else if request.is::<messages::SyncGroupRequest>() {
+            profile.wait = SYNC_WAIT;
+        } else {
+            let timeout = read_any!(
+                request,
+                |it| it.timeout_ms,
+                CreateTopicsRequest,
+                DeleteTopicsRequest,
+                CreatePartitionsRequest,
+                DeleteRecordsRequest,
+                ElectLeadersRequest,
+                AlterPartitionReassignmentsRequest,
+            );
+            profile.wait = millis(timeout.unwrap_or(0));
+        }
+        profile
+    }
+}
+
+/// How long the broker will ignore the connection after this response (KIP-219).
+///
+/// After any other response a throttle looks like a slow broker, which is also waited for.
+pub(super) fn throttle(response: &dyn Any) -> Duration {
+    let throttle = read_any!(
+        response,
+        |it| it.throttle_time_ms,
+        ProduceResponse,
+        FetchResponse,
+        MetadataResponse,
+        ListOffsetsResponse,
+        OffsetCommitResponse,
+        OffsetFetchResponse,
+        FindCoordinatorResponse,
+        JoinGroupResponse,
+        HeartbeatResponse,
+        SyncGroupResponse,
+        ConsumerGroupHeartbeatResponse,
+        InitProducerIdResponse,
+        CreateTopicsResponse,
+        CreatePartitionsResponse,
+        DeleteTopicsResponse,
+    );
+    millis(throttle.unwrap_or(0)).min(MAX_THROTTLE)
+}
+
+/// Whether the API changes nothing, so that a request can be repeated without knowing its fate.
+pub(crate) fn is_read_only(api_key: i16) -> bool {
+    use ApiKey::*;
+    matches!(
+        ApiKey::try_from(api_key),
+        Ok(ApiVersions
+            | Metadata
+            | Fetch
+            | ListOffsets
+            | OffsetFetch
+            | OffsetForLeaderEpoch
+            | FindCoordinator
+            | DescribeGroups
+            | ConsumerGroupDescribe
+            | ListGroups
+            | DescribeAcls
+            | DescribeConfigs
+            | DescribeLogDirs
+            | DescribeCluster
+            | DescribeProducers
+            | DescribeTransactions
+            | ListTransactions
+            | DescribeTopicPartitions
+            | ListPartitionReassignments)
+    )
+}
+
+/// The newest version that keeps the request's meaning.
+///
+/// Later versions have topic ids in place of names, and the encoder drops the names silently.
+pub(crate) fn version_ceiling(request: &dyn Any) -> i16 {
+    let ceiling = if let Some(produce) = request.downcast_ref::<ProduceRequest>() {
+        produce
+            .topic_data
+            .iter()
+            .any(|topic| topic.topic_id.is_nil())
+            .then_some(12)
+    } else if let Some(fetch) = request.downcast_ref::<FetchRequest>() {
+        fetch
+            .topics
+            .iter()
+            .any(|topic| topic.topic_id.is_nil())
+            .then_some(12)
+    } else if let Some(commit) = request.downcast_ref::<messages::OffsetCommitRequest>() {
+        commit
+            .topics
+            .iter()
+            .any(|topic| !topic.name.is_empty())
+            .then_some(9)
+    } else if let Some(fetch) = request.downcast_ref::<messages::OffsetFetchRequest>() {
+        let mut topics = fetch
+            .groups
+            .iter()
+            .flat_map(|group| group.topics.iter().flatten());
+        topics.all(|topic| !topic.name.is_empty()).then_some(9)
+    } else {
+        None
+    };
+    ceiling.unwrap_or(i16::MAX)
+}
+
+fn millis(value: i32) -> Duration {
+    Duration::from_millis(value.try_into().unwrap_or(0))
+}

@@ -1,0 +1,171 @@
+//! Why an attempt or a connection failed.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+
+use super::Outcome;
+use crate::Printable;
+use crate::dns::LookupError;
+use crate::security::{SecurityError, SecurityErrorKind};
+use crate::wire::{DecodeError, EncodeError};
+
+/// Why an attempt or a connection failed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Cause {
+    /// The name gave no address.
+    #[error("{0}")]
+    Lookup(LookupError),
+    /// The socket failed.
+    #[error("{}", Printable(.0))]
+    Io(Arc<io::Error>),
+    /// Nothing came back.
+    #[error("no answer")]
+    Silence,
+    /// The peer closed the connection.
+    #[error("the peer closed the connection")]
+    Closed,
+    /// The peer accepted the connection, and closed it without a word.
+    #[error(
+        "the peer closed without a word: a proxy with no backend, a TLS listener, or not Kafka (ZooKeeper does this)"
+    )]
+    ClosedAtOnce,
+    /// The peer's first bytes, given here, are no Kafka reply.
+    #[error("{}", describe_stranger(.0))]
+    NotKafka(Bytes),
+    /// A reply announced more bytes than are allowed.
+    #[error("a reply announces {announced} bytes, and the limit is {limit} (limit.frame.bytes)")]
+    #[non_exhaustive]
+    FrameTooLarge {
+        /// The size that the peer announced.
+        announced: u32,
+        /// The limit in force.
+        limit: usize,
+    },
+    /// A reply could not be read.
+    #[error("{0}")]
+    Malformed(DecodeError),
+    /// A request that sets up the connection could not be written.
+    #[error("{0}")]
+    Unwritable(EncodeError),
+    /// A reply answers no request that was waiting.
+    #[error("a reply arrived out of turn")]
+    OutOfTurn,
+    /// The broker and this client share no version of the named API.
+    #[error("the broker offers no version of {0} that this client speaks")]
+    Incompatible(&'static str),
+    /// The broker answered a step of connecting with this error.
+    #[error("the broker answered {0}")]
+    Broker(ResponseError),
+    /// The peer answered a plaintext request with TLS.
+    #[error("the port expects TLS: set security.protocol to SSL or SASL_SSL")]
+    TlsRequired,
+    /// The peer answered ApiVersions and then closed, as a SASL listener does.
+    #[error(
+        "the broker answered ApiVersions and then closed, so it probably expects SASL: check security.protocol"
+    )]
+    SaslRequired,
+    /// The listener takes no SASL.
+    #[error("the listener does not use SASL: check security.protocol")]
+    SaslUnexpected,
+    /// TLS failed, or SASL did on this side.
+    #[error("{0}")]
+    Security(SecurityError),
+    /// The broker refused the credentials or the mechanism.
+    #[error("the broker rejected SASL {mechanism}: {}", Printable(.reason))]
+    #[non_exhaustive]
+    Rejected {
+        /// The mechanism that was tried.
+        mechanism: &'static str,
+        /// The broker's reason.
+        reason: String,
+    },
+    /// The address belongs to another cluster.
+    #[error("it belongs to cluster {}, not {}", Printable(.found), Printable(.expected))]
+    #[non_exhaustive]
+    WrongCluster {
+        /// The id of the cluster that the client belongs to.
+        expected: String,
+        /// The id of the cluster that answered.
+        found: String,
+    },
+    /// The address belongs to another broker of the right cluster.
+    #[error("it is not broker {expected}, but another one of this cluster")]
+    #[non_exhaustive]
+    WrongBroker {
+        /// The id of the broker that was wanted.
+        expected: i32,
+    },
+}
+
+impl Cause {
+    pub(crate) fn outcome(&self) -> Outcome {
+        match self {
+            Self::Lookup(_) => Outcome::Unresolved,
+            Self::Io(error) => match error.kind() {
+                io::ErrorKind::ConnectionRefused => Outcome::Refused,
+                io::ErrorKind::TimedOut => Outcome::Timeout,
+                _ => Outcome::Unreachable,
+            },
+            Self::Silence => Outcome::Timeout,
+            Self::Closed | Self::ClosedAtOnce | Self::Broker(_) | Self::Unwritable(_) => {
+                Outcome::Closed
+            }
+            Self::NotKafka(_)
+            | Self::FrameTooLarge { .. }
+            | Self::Malformed(_)
+            | Self::OutOfTurn
+            | Self::Incompatible(_) => Outcome::NotKafka,
+            Self::SaslRequired | Self::SaslUnexpected | Self::Rejected { .. } => Outcome::Auth,
+            Self::Security(error) => match error.kind() {
+                SecurityErrorKind::Token | SecurityErrorKind::Rejected => Outcome::Auth,
+                _ => Outcome::Tls,
+            },
+            Self::TlsRequired => Outcome::Tls,
+            Self::WrongCluster { .. } | Self::WrongBroker { .. } => Outcome::WrongCluster,
+        }
+    }
+
+    /// Whether trying the same credentials at another address could only get an account locked.
+    pub(crate) fn is_rejection(&self) -> bool {
+        match self {
+            Self::Rejected { .. } | Self::SaslUnexpected => true,
+            Self::Security(error) => error.kind() == SecurityErrorKind::Rejected,
+            _ => false,
+        }
+    }
+}
+
+impl From<io::Error> for Cause {
+    fn from(error: io::Error) -> Self {
+        use io::ErrorKind::{
+            BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof, WriteZero,
+        };
+        if let Some(tls) = error
+            .get_ref()
+            .and_then(|inner| inner.downcast_ref::<SecurityError>())
+        {
+            return Self::Security(tls.clone());
+        }
+        match error.kind() {
+            BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof | WriteZero => {
+                Self::Closed
+            }
+            _ => Self::Io(Arc::new(error)),
+        }
+    }
+}
+
+fn describe_stranger(first_bytes: &[u8]) -> String {
+    let speaker = match first_bytes {
+        [b'H', b'T', b'T', b'P', ..] => "a web server",
+        [b'S', b'S', b'H', b'-', ..] => "an SSH server",
+        [0, 0, _, 4, 0, 0, 0, 0, ..] => "an HTTP/2 server",
+        [0, 0, 0, 36 | 37, 0, 0, 0, 0, ..] => "ZooKeeper",
+        _ => "something other than Kafka",
+    };
+    format!("{speaker} answered \"{}\"", first_bytes.escape_ascii())
+}

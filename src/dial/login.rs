@@ -1,0 +1,75 @@
+//! SASL, over a link.
+
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
+use kafka_protocol::protocol::{Request, StrBytes};
+
+use crate::connection::{Link, Versions};
+use crate::diagnostics::Cause;
+use crate::security::Sasl;
+
+const REASON_CHARS: usize = 300;
+/// Version 0 is followed by bare tokens, outside any request. Kafka 1.0 replaced it.
+const HANDSHAKE_VERSION: i16 = 1;
+
+/// Logs in, and gives the session's lifetime if it has one.
+pub(super) async fn log_in(
+    link: &mut Link,
+    versions: &Versions,
+    sasl: &Sasl,
+) -> Result<Option<Duration>, Cause> {
+    let mechanism = sasl.mechanism();
+    let rejected = |reason: &str| Cause::Rejected {
+        mechanism,
+        reason: reason.chars().take(REASON_CHARS).collect(),
+    };
+    let version = *versions
+        .common(SaslAuthenticateRequest::KEY)
+        .ok_or(Cause::Incompatible("SaslAuthenticate"))?
+        .end();
+
+    let offer =
+        SaslHandshakeRequest::default().with_mechanism(StrBytes::from_static_str(mechanism));
+    let answer = link.call(&offer, HANDSHAKE_VERSION).await?;
+    match ResponseError::try_from_code(answer.error_code) {
+        None => {}
+        Some(ResponseError::IllegalSaslState) => return Err(Cause::SaslUnexpected),
+        Some(ResponseError::UnsupportedSaslMechanism) => {
+            let offered: Vec<&str> = answer.mechanisms.iter().map(StrBytes::as_str).collect();
+            return Err(rejected(&format!(
+                "the listener takes only [{}]; check sasl.mechanism",
+                offered.join(", ")
+            )));
+        }
+        Some(error) => return Err(Cause::Broker(error)),
+    }
+
+    let (mut exchange, mut message) = sasl.start().await.map_err(Cause::Security)?;
+    loop {
+        let request = SaslAuthenticateRequest::default().with_auth_bytes(message);
+        let answer = link.call(&request, version).await?;
+        match ResponseError::try_from_code(answer.error_code) {
+            None => {}
+            Some(error @ ResponseError::SaslAuthenticationFailed) => {
+                return Err(rejected(
+                    answer
+                        .error_message
+                        .as_deref()
+                        .unwrap_or(&error.to_string()),
+                ));
+            }
+            Some(error) => return Err(Cause::Broker(error)),
+        }
+        match exchange.step(&answer.auth_bytes).map_err(Cause::Security)? {
+            Some(next) => message = next,
+            None => {
+                let lifetime = u64::try_from(answer.session_lifetime_ms)
+                    .ok()
+                    .filter(|&ms| ms > 0);
+                return Ok(lifetime.map(Duration::from_millis));
+            }
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Turns a destination into candidates, as `client.dns.lookup` directs.
+
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+
+use futures_util::future::join_all;
+
+use super::{Destination, Dialer};
+use crate::config::{DnsLookup, Endpoint};
+use crate::diagnostics::{Origin, Peer};
+use crate::dns::{Addresses, Family, Freshness, LookupError};
+
+/// The two lookups of a name. They run side by side, so neither holds up the other's answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Question {
+    /// The A records, or else the AAAA records. If this fails, the name has failed.
+    Main,
+    /// AAAA records to go between the A records.
+    Extra,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Candidate {
+    pub peer: Peer,
+    /// Its place among the addresses of its name.
+    pub position: usize,
+    /// Whether DNS has stopped listing it.
+    pub lingering: bool,
+}
+
+impl Dialer {
+    pub(super) fn questions(&self, destination: &Destination) -> &'static [Question] {
+        let one_answer = self.config.client_dns_lookup == DnsLookup::Default
+            || self.takes_canonical_names(destination);
+        if one_answer {
+            &[Question::Main]
+        } else {
+            &[Question::Main, Question::Extra]
+        }
+    }
+
+    pub(super) async fn candidates(
+        &self,
+        destination: &Destination,
+        question: Question,
+        freshness: Freshness,
+    ) -> Result<Vec<Candidate>, LookupError> {
+        let host = &destination.endpoint.host;
+        if let Some(address) = scoped_literal(&destination.endpoint) {
+            return Ok(vec![Candidate {
+                peer: destination.at(address),
+                position: 0,
+                lingering: false,
+            }]);
+        }
+        if self.takes_canonical_names(destination) {
+            return self.canonical_candidates(destination).await;
+        }
+        let Addresses {
+            mut listed,
+            mut lingering,
+        } = match question {
+            Question::Main => self.directory.lookup_preferred(host, freshness).await?,
+            Question::Extra => self.directory.lookup(host, Family::V6, freshness).await?,
+        };
+        if self.config.client_dns_lookup == DnsLookup::Default {
+            listed.append(&mut lingering);
+            listed.truncate(1);
+        }
+        let candidate = |(index, &ip): (usize, &IpAddr)| Candidate {
+            peer: destination.at(SocketAddr::new(ip, destination.endpoint.port)),
+            position: 2 * index + usize::from(ip.is_ipv6()),
+            lingering: index >= listed.len(),
+        };
+        Ok(listed
+            .iter()
+            .chain(&lingering)
+            .enumerate()
+            .map(candidate)
+            .collect())
+    }
+
+    /// The candidates of both families, or as many as arrive with the main answer.
+    pub async fn known_candidates(
+        &self,
+        destination: &Destination,
+        freshness: Freshness,
+    ) -> Vec<Candidate> {
+        let mut extra = Vec::new();
+        let ask_extra = async {
+            if self.questions(destination).contains(&Question::Extra) {
+                extra = self
+                    .candidates(destination, Question::Extra, Freshness::Cached)
+                    .await
+                    .unwrap_or_default();
+            }
+            std::future::pending().await
+        };
+        let main = tokio::select! {
+            biased;
+            never = ask_extra => never,
+            main = self.candidates(destination, Question::Main, freshness) => main,
+        };
+        let mut all = main.unwrap_or_default();
+        if all.iter().all(|candidate| candidate.peer.address.is_ipv4()) {
+            all.append(&mut extra);
+        }
+        all
+    }
+
+    /// Whether DNS answers for the peer's name, and has left its address out for good.
+    pub async fn is_withdrawn(&self, peer: &Peer) -> bool {
+        if self.takes_canonical_names(&Destination::of(peer))
+            || scoped_literal(&peer.endpoint).is_some()
+        {
+            return false;
+        }
+        let (host, ip) = (&peer.endpoint.host, peer.address.ip());
+        let answer = self
+            .directory
+            .lookup(host, Family::of(ip), Freshness::Cached)
+            .await;
+        answer.is_ok_and(|addresses| !addresses.contains(ip))
+    }
+
+    fn takes_canonical_names(&self, destination: &Destination) -> bool {
+        self.config.client_dns_lookup == DnsLookup::ResolveCanonicalBootstrapServersOnly
+            && destination.origin == Origin::Bootstrap
+    }
+
+    async fn canonical_candidates(
+        &self,
+        destination: &Destination,
+    ) -> Result<Vec<Candidate>, LookupError> {
+        let Endpoint { host, port } = &destination.endpoint;
+        let addresses = self.directory.lookup_all(host).await?;
+        let named = addresses
+            .into_iter()
+            .enumerate()
+            .map(|(position, ip)| async move {
+                let endpoint = Endpoint::new(self.directory.canonical_name(ip).await, *port);
+                let peer = Peer {
+                    endpoint,
+                    origin: Origin::Bootstrap,
+                    address: SocketAddr::new(ip, *port),
+                };
+                Candidate {
+                    peer,
+                    position,
+                    lingering: false,
+                }
+            });
+        Ok(join_all(named).await)
+    }
+}
+
+/// An IPv6 address with a zone, such as `fe80::1%eth0`.
+fn scoped_literal(endpoint: &Endpoint) -> Option<SocketAddr> {
+    let (address, _zone) = endpoint.host.split_once('%')?;
+    address.parse::<std::net::Ipv6Addr>().ok()?;
+    // On a numeric host this only maps the interface's name to its index.
+    (endpoint.host.as_str(), endpoint.port)
+        .to_socket_addrs()
+        .ok()?
+        .next()
+}

@@ -1,0 +1,86 @@
+//! From names to one ready connection, and the health of each address.
+//!
+//! A [`Race`] takes candidates from a `Schedule`, and runs each through the stages of a [`Dialer`].
+
+mod backoff;
+mod examine;
+mod health;
+mod identity;
+mod login;
+mod lookup;
+mod race;
+mod runners;
+mod schedule;
+mod stages;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+pub(crate) use backoff::Backoff;
+pub use health::AddressState;
+pub(crate) use health::Health;
+pub(crate) use identity::Identity;
+pub(crate) use race::Race;
+pub(crate) use stages::Ready;
+
+use crate::config::{Config, Endpoint};
+use crate::diagnostics::{Observer, Origin, Peer};
+use crate::dns::Directory;
+use crate::net::Connector;
+use crate::security::Security;
+
+/// The stagger for side dials when `dial.stagger.ms` is off.
+const FALLBACK_STAGGER: Duration = Duration::from_millis(100);
+/// A slow link lengthens the stagger no further than this.
+const LONGEST_STAGGER: Duration = Duration::from_secs(2);
+
+/// What every dial of a client shares.
+pub(crate) struct Dialer {
+    pub config: Arc<Config>,
+    pub directory: Arc<Directory>,
+    pub connector: Arc<dyn Connector>,
+    pub security: Security,
+    pub observer: Arc<Observer>,
+    pub health: Mutex<Health>,
+    pub identity: Mutex<Identity>,
+    pub random: Mutex<fastrand::Rng>,
+}
+
+impl Dialer {
+    pub fn random(&self) -> u64 {
+        self.random.lock().u64(..)
+    }
+
+    /// How long an attempt over a link with this round trip may make no progress.
+    pub fn stagger(&self, round_trip: Duration) -> Duration {
+        let configured = self.config.dial_stagger.unwrap_or(FALLBACK_STAGGER);
+        configured.max((3 * round_trip).min(LONGEST_STAGGER))
+    }
+}
+
+/// A name to reach.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Destination {
+    pub endpoint: Endpoint,
+    pub origin: Origin,
+}
+
+impl Destination {
+    pub fn of(peer: &Peer) -> Self {
+        Self {
+            endpoint: peer.endpoint.clone(),
+            origin: peer.origin,
+        }
+    }
+
+    pub fn at(&self, address: SocketAddr) -> Peer {
+        Peer {
+            endpoint: self.endpoint.clone(),
+            origin: self.origin,
+            address,
+        }
+    }
+}

@@ -1,0 +1,301 @@
+//! The steps from an address to a ready connection, one function each.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{ApiKey, MetadataRequest, MetadataResponse};
+use kafka_protocol::protocol::Request;
+use tokio::time::Instant;
+
+use super::{Dialer, login};
+use crate::config::RecoveryStrategy;
+use crate::connection::{Driver, Link, Versions};
+use crate::diagnostics::{Attempt, Cause, Origin, Peer, Stage};
+use crate::net::Socket;
+
+/// The oldest version that names the client's software, and one that Kafka 2.4 takes.
+const GREETING_VERSION: i16 = 3;
+/// The first version of ApiVersions that checks the cluster and the node (KIP-1242).
+const IDENTITY_VERSION: i16 = 5;
+/// Keeps arithmetic on a lifetime that a broker chose from overflowing.
+const LONGEST_SESSION: Duration = Duration::from_secs(30 * 86_400);
+
+/// An attempt between two stages.
+pub(crate) enum Progress {
+    Start,
+    Connected(Box<dyn Socket>, Facts),
+    Secured(Box<Session>),
+    Greeted(Box<Session>),
+    LoggedIn(Box<Session>),
+    Verified(Box<Session>),
+}
+
+/// A socket that is ready for Kafka's protocol.
+pub(crate) struct Session {
+    link: Link,
+    versions: Versions,
+    pub facts: Facts,
+}
+
+/// What the stages have learned.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Facts {
+    pub round_trip: Duration,
+    pub certificate_expiry: Option<SystemTime>,
+    /// When the login began, and how long it lasts.
+    pub login: Option<(Instant, Duration)>,
+    /// Whether the peer confirmed that it is the broker that was wanted.
+    pub node_confirmed: bool,
+}
+
+/// A connection that has passed every stage.
+pub(crate) struct Ready {
+    pub peer: Peer,
+    pub attempts: Vec<Attempt>,
+    pub session: Box<Session>,
+}
+
+impl Ready {
+    pub fn into_driver(self, dialer: &Dialer) -> Driver {
+        let Session {
+            link,
+            versions,
+            facts,
+        } = *self.session;
+        Driver::new(
+            link,
+            self.peer,
+            versions,
+            facts.round_trip,
+            Arc::clone(&dialer.config),
+        )
+    }
+}
+
+impl Progress {
+    /// The stage that comes next; `None` once the connection is ready.
+    pub fn next_stage(&self) -> Option<Stage> {
+        match self {
+            Self::Start => Some(Stage::Tcp),
+            Self::Connected(..) => Some(Stage::Tls),
+            Self::Secured(_) => Some(Stage::Handshake),
+            Self::Greeted(_) => Some(Stage::Auth),
+            Self::LoggedIn(_) => Some(Stage::Metadata),
+            Self::Verified(_) => None,
+        }
+    }
+
+    pub fn facts(&self) -> Option<&Facts> {
+        match self {
+            Self::Start => None,
+            Self::Connected(_, facts) => Some(facts),
+            Self::Secured(it) | Self::Greeted(it) | Self::LoggedIn(it) | Self::Verified(it) => {
+                Some(&it.facts)
+            }
+        }
+    }
+
+    /// Whether the peer has shown that it is a Kafka broker.
+    pub fn has_answered(&self) -> bool {
+        self.next_stage()
+            .is_none_or(|stage| stage > Stage::Handshake)
+    }
+}
+
+impl Dialer {
+    /// Runs the next stage, and passes over those that the settings leave out.
+    pub async fn advance(&self, peer: &Peer, progress: Progress) -> Result<Progress, Cause> {
+        match progress {
+            Progress::Start => self.connect(peer).await,
+            Progress::Connected(socket, facts) => self.secure(peer, socket, facts).await,
+            Progress::Secured(session) => self.greet(session).await,
+            Progress::Greeted(session) => self.log_in(session).await,
+            Progress::LoggedIn(session) => self.verify(peer, session).await,
+            done @ Progress::Verified(_) => Ok(done),
+        }
+    }
+
+    /// Runs the stages up to the first answer. It has no deadline of its own.
+    pub async fn reach(&self, peer: &Peer) -> Result<Progress, Cause> {
+        let mut progress = Progress::Start;
+        while !progress.has_answered() {
+            progress = self.advance(peer, progress).await?;
+        }
+        Ok(progress)
+    }
+
+    /// Runs the remaining stages. It has no deadline of its own.
+    pub async fn finish(&self, peer: &Peer, mut progress: Progress) -> Result<Box<Session>, Cause> {
+        loop {
+            match self.advance(peer, progress).await? {
+                Progress::Verified(session) => return Ok(session),
+                further => progress = further,
+            }
+        }
+    }
+
+    async fn connect(&self, peer: &Peer) -> Result<Progress, Cause> {
+        let began = Instant::now();
+        let socket = self.connector.connect(peer.address).await?;
+        let round_trip = socket
+            .tcp_state()
+            .map_or(began.elapsed(), |tcp| tcp.round_trip);
+        let facts = Facts {
+            round_trip,
+            ..Facts::default()
+        };
+        Ok(if self.security.uses_tls() {
+            Progress::Connected(socket, facts)
+        } else {
+            self.begin_session(socket, facts)
+        })
+    }
+
+    async fn secure(
+        &self,
+        peer: &Peer,
+        socket: Box<dyn Socket>,
+        facts: Facts,
+    ) -> Result<Progress, Cause> {
+        let secured = self
+            .security
+            .secure(&peer.endpoint.host, socket)
+            .await
+            .map_err(Cause::Security)?;
+        Ok(self.begin_session(
+            secured.socket,
+            Facts {
+                certificate_expiry: secured.certificate_expiry,
+                ..facts
+            },
+        ))
+    }
+
+    fn begin_session(&self, socket: Box<dyn Socket>, facts: Facts) -> Progress {
+        let link = Link::new(socket, &self.config);
+        Progress::Secured(Box::new(Session {
+            link,
+            versions: Versions::default(),
+            facts,
+        }))
+    }
+
+    async fn greet(&self, mut session: Box<Session>) -> Result<Progress, Cause> {
+        let mut version = GREETING_VERSION;
+        loop {
+            let answer = session.link.api_versions(version, None).await?;
+            session.versions = Versions::from(&answer);
+            match ResponseError::try_from_code(answer.error_code) {
+                None if self.security.sasl().is_some() => return Ok(Progress::Greeted(session)),
+                None => return Ok(Progress::LoggedIn(session)),
+                Some(ResponseError::UnsupportedVersion) if version > 0 => {
+                    let offered = session.versions.newest_offered(ApiKey::ApiVersions);
+                    version = offered
+                        .filter(|offered| (0..version).contains(offered))
+                        .unwrap_or(0);
+                }
+                Some(error) => return Err(Cause::Broker(error)),
+            }
+        }
+    }
+
+    async fn log_in(&self, mut session: Box<Session>) -> Result<Progress, Cause> {
+        if let Some(sasl) = self.security.sasl() {
+            let began = Instant::now();
+            let lifetime = login::log_in(&mut session.link, &session.versions, sasl).await?;
+            session.facts.login = lifetime.map(|lifetime| (began, lifetime.min(LONGEST_SESSION)));
+        }
+        Ok(Progress::LoggedIn(session))
+    }
+
+    /// Checks that the address still belongs to the right cluster and broker.
+    async fn verify(&self, peer: &Peer, mut session: Box<Session>) -> Result<Progress, Cause> {
+        if !self.identity.lock().is_enforced() {
+            return Ok(Progress::Verified(session));
+        }
+        let cluster = self.identity.lock().cluster().map(str::to_owned);
+        match self
+            .confirm_node(peer, cluster.as_deref(), &mut session)
+            .await
+        {
+            Ok(true) => session.facts.node_confirmed = true,
+            Ok(false) => self.check_cluster(peer, &mut session).await?,
+            Err(denial @ Cause::WrongBroker { .. }) => {
+                // The denial doesn't say which id is wrong, and Metadata does.
+                let found = self.check_cluster(peer, &mut session).await.err();
+                return Err(found
+                    .filter(|it| matches!(it, Cause::WrongCluster { .. }))
+                    .unwrap_or(denial));
+            }
+            Err(cause) => return Err(cause),
+        }
+        Ok(Progress::Verified(session))
+    }
+
+    /// Asks the peer whether it is the broker that was wanted. `false` if it cannot be asked.
+    pub(super) async fn confirm_node(
+        &self,
+        peer: &Peer,
+        cluster: Option<&str>,
+        session: &mut Session,
+    ) -> Result<bool, Cause> {
+        let offered =
+            session.versions.newest_offered(ApiKey::ApiVersions) >= Some(IDENTITY_VERSION);
+        let (Origin::Broker(node), Some(cluster), true) = (peer.origin, cluster, offered) else {
+            return Ok(false);
+        };
+        let answer = session
+            .link
+            .api_versions(IDENTITY_VERSION, Some((cluster, node)))
+            .await;
+        match ResponseError::try_from_code(
+            answer.map_err(|cause| self.suspect_sasl(cause))?.error_code,
+        ) {
+            None => Ok(true),
+            Some(ResponseError::UnsupportedVersion) => Ok(false),
+            Some(ResponseError::RebootstrapRequired) => Err(Cause::WrongBroker { expected: node }),
+            Some(error) => Err(Cause::Broker(error)),
+        }
+    }
+
+    async fn check_cluster(&self, peer: &Peer, session: &mut Session) -> Result<(), Cause> {
+        let answer = self.describe_cluster(session).await?;
+        let (found, mut identity) = (answer.cluster_id.as_deref(), self.identity.lock());
+        let Some(error) = ResponseError::try_from_code(answer.error_code) else {
+            return identity.admit(found, peer.origin);
+        };
+        let ours = found.is_none() || found == identity.cluster();
+        let recovers = self.config.metadata_recovery_strategy == RecoveryStrategy::Rebootstrap;
+        if error == ResponseError::RebootstrapRequired && ours && recovers {
+            identity.release();
+        }
+        Err(Cause::Broker(error))
+    }
+
+    pub(super) async fn describe_cluster(
+        &self,
+        session: &mut Session,
+    ) -> Result<MetadataResponse, Cause> {
+        // In version 0 an empty list asks for every topic.
+        let versions = session
+            .versions
+            .common(MetadataRequest::KEY)
+            .filter(|common| *common.end() > 0);
+        let version = *versions.ok_or(Cause::Incompatible("Metadata"))?.end();
+        let request = MetadataRequest::default().with_topics(Some(Vec::new()));
+        session
+            .link
+            .call(&request, version)
+            .await
+            .map_err(|cause| self.suspect_sasl(cause))
+    }
+
+    /// A SASL listener answers ApiVersions, and hangs up on whatever follows.
+    fn suspect_sasl(&self, cause: Cause) -> Cause {
+        match cause {
+            Cause::Closed if self.security.sasl().is_none() => Cause::SaslRequired,
+            other => other,
+        }
+    }
+}
