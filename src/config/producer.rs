@@ -20,7 +20,7 @@ pub struct ProducerConfig {
     pub batch_size: usize,
     /// How many bytes of undelivered records are held.
     pub buffer_memory: usize,
-    /// How long a send waits for metadata and for room in the buffer.
+    /// How long a send waits for room in the buffer, and a record for a missing topic.
     pub max_block: Duration,
     /// The size in bytes of the largest request, and so of the largest record.
     pub max_request_size: usize,

@@ -4,10 +4,12 @@ mod completions;
 mod config;
 mod doctor;
 mod failure;
+mod interrupts;
 mod logging;
 mod options;
 mod output;
 mod probe;
+mod produce;
 
 use std::process::ExitCode;
 
@@ -41,6 +43,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Probe(probe::Args),
+    Produce(produce::Args),
     Doctor(doctor::Args),
     Config(config::Args),
     Completions(completions::Args),
@@ -50,6 +53,7 @@ impl Command {
     async fn run(self, options: &Options) -> Result<(), Failure> {
         match self {
             Self::Probe(args) => probe::run(args, options).await,
+            Self::Produce(args) => produce::run(args, options).await,
             Self::Doctor(args) => doctor::run(args, options).await,
             Self::Config(args) => config::run(args, options),
             Self::Completions(args) => completions::run(args, grammar()),

@@ -182,7 +182,7 @@ table! {
         "batch.size" => producer.batch_size: Number::at_least(0);
         /// How many bytes of undelivered records are held.
         "buffer.memory" => producer.buffer_memory: Number::between(1, MAX_BUFFER);
-        /// How long a send waits for metadata and for room in the buffer.
+        /// How long a send waits for room in the buffer, and a record for a missing topic.
         "max.block.ms" => producer.max_block: Millis(0);
         /// The size in bytes of the largest request, and so of the largest record.
         "max.request.size" | "message.max.bytes" => producer.max_request_size: Number::at_least(1);

@@ -1,0 +1,245 @@
+//! `redial produce`: a record for each line of stdin.
+
+mod input;
+mod tally;
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io::{self, IsTerminal};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use clap::builder::NonEmptyStringValueParser;
+use futures_util::FutureExt;
+use memchr::{memchr, memmem};
+use redial::Client;
+use redial::producer::{Delivery, ProduceError, ProduceErrorKind, Producer, Record};
+use tokio::sync::mpsc::Receiver;
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
+
+use self::input::Chunk;
+use self::tally::Tally;
+use crate::interrupts::Interrupts;
+use crate::{Failure, Options, output};
+
+/// The most lines that wait for a result. Each takes memory that `buffer.memory` doesn't count.
+const MAX_WAITING: usize = 1 << 18;
+/// The most results that are taken before the report is written.
+const MAX_RESULTS_AT_ONCE: usize = 8192;
+const PROGRESS_PERIOD: Duration = Duration::from_millis(200);
+
+/// Send each line of stdin as a record
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  echo hello | redial produce -b localhost -t greetings
+  redial produce -F client.properties -t orders -K : --report < orders.txt
+  redial produce -b localhost -t logs -X compression.type=lz4 < app.log")]
+pub struct Args {
+    /// The topic to write to
+    #[arg(short, long)]
+    topic: String,
+
+    /// Write to this partition, whatever the key
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
+    partition: Option<i32>,
+
+    /// Take what comes before the first SEP as the key; \t stands for a tab
+    #[arg(short = 'K', long, value_name = "SEP", value_parser = NonEmptyStringValueParser::new())]
+    key_separator: Option<String>,
+
+    /// Print each record's result as a line of JSON, in input order
+    #[arg(long)]
+    report: bool,
+}
+
+pub async fn run(args: Args, options: &Options) -> Result<(), Failure> {
+    let client = Client::new(options.config()?)?;
+    let mut interrupts = Interrupts::new()?;
+    let mut pump = Pump::new(&client, args);
+    if io::stdin().is_terminal() {
+        output::note("Each line is a record. Ctrl-D ends.");
+    }
+    let mut result = pump.run_until(interrupts.next()).await;
+    if result.is_none() {
+        pump.stop_reading();
+        result = pump.run_until(interrupts.next()).await;
+    }
+    if result.is_some() {
+        pump.producer.close().await;
+    }
+    let conclusion = pump.tally.conclude(pump.waiting.len());
+    match (result, conclusion) {
+        (Some(Err(failure)), Err(Failure::Failed(count))) => {
+            output::error(count);
+            Err(failure)
+        }
+        (Some(Err(failure)), _) => Err(failure),
+        (_, conclusion) => conclusion,
+    }
+}
+
+/// A line that the report has not reached yet.
+enum Waiting {
+    Queued(Delivery),
+    Refused(ProduceError),
+    TooLong,
+}
+
+/// Moves lines from stdin to the producer, and their results to the tally.
+struct Pump {
+    args: Args,
+    separator: Option<memmem::Finder<'static>>,
+    /// The setting that limits a line, and its value.
+    line_limit: (&'static str, usize),
+    producer: Producer,
+    input: Option<Receiver<io::Result<Chunk>>>,
+    failure: Option<Failure>,
+    /// The last chunk, and where its first line starts that is not queued yet.
+    lines: (Vec<u8>, usize),
+    waiting: VecDeque<Waiting>,
+    tally: Tally,
+}
+
+impl Pump {
+    fn new(client: &Client, args: Args) -> Self {
+        let config = &client.config().producer;
+        let line_limit = std::cmp::min_by_key(
+            ("max.request.size", config.max_request_size),
+            ("buffer.memory", config.buffer_memory),
+            |(_, limit)| *limit,
+        );
+        let finder = |text: &String| memmem::Finder::new(&text.replace("\\t", "\t")).into_owned();
+        Self {
+            separator: args.key_separator.as_ref().map(finder),
+            line_limit,
+            producer: Producer::new(client),
+            input: Some(input::read_stdin(line_limit.1)),
+            failure: None,
+            lines: (Vec::new(), 0),
+            waiting: VecDeque::new(),
+            tally: Tally::new(args.report),
+            args,
+        }
+    }
+
+    /// Gives `None` if `interrupt` comes before every line has its result.
+    async fn run_until(&mut self, interrupt: impl Future) -> Option<Result<(), Failure>> {
+        let mut interrupt = std::pin::pin!(interrupt);
+        let mut progress = interval_at(Instant::now() + PROGRESS_PERIOD, PROGRESS_PERIOD);
+        progress.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        while self.input.is_some() || !self.waiting.is_empty() {
+            tokio::select! {
+                biased;
+                _ = &mut interrupt => return None,
+                _ = progress.tick(), if self.tally.shows_progress() => {
+                    self.tally.show_progress(self.waiting.len());
+                }
+                () = poll_fn(|cx| self.poll(cx)) => {}
+            }
+            self.queue_lines();
+            self.tally.flush_report().await;
+            // The producer shares this thread.
+            tokio::task::yield_now().await;
+        }
+        Some(self.failure.take().map_or(Ok(()), Err))
+    }
+
+    /// Lines that have been read are still sent.
+    fn stop_reading(&mut self) {
+        if let Some(input) = &mut self.input {
+            input.close();
+        }
+        self.tally.erase_progress();
+        output::note("Finishing the queued records. Interrupt again to abandon them.");
+    }
+
+    fn end_input(&mut self, failure: Option<Failure>) {
+        (self.input, self.lines, self.failure) = (None, (Vec::new(), 0), failure);
+        // Starting a flush is enough: the results are awaited one by one.
+        self.producer.flush().now_or_never();
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        match (self.poll_results(cx), self.poll_input(cx)) {
+            (Poll::Pending, Poll::Pending) => Poll::Pending,
+            _ => Poll::Ready(()),
+        }
+    }
+
+    fn poll_results(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        for taken in 0..MAX_RESULTS_AT_ONCE {
+            let stop = if taken == 0 {
+                Poll::Pending
+            } else {
+                Poll::Ready(())
+            };
+            match self.waiting.front_mut() {
+                None => return stop,
+                Some(Waiting::Queued(delivery)) => match delivery.poll_unpin(cx) {
+                    Poll::Ready(result) => self.tally.add(result),
+                    Poll::Pending => return stop,
+                },
+                Some(Waiting::Refused(error)) => self.tally.add(Err(error.clone())),
+                Some(Waiting::TooLong) => {
+                    self.tally
+                        .add_overlong_line(self.line_limit.0, self.line_limit.1);
+                }
+            }
+            self.waiting.pop_front();
+        }
+        Poll::Ready(())
+    }
+
+    fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let has_room = self.lines.1 == self.lines.0.len() && self.waiting.len() < MAX_WAITING;
+        let Some(input) = self.input.as_mut().filter(|_| has_room) else {
+            return Poll::Pending;
+        };
+        match ready!(input.poll_recv(cx)) {
+            Some(Ok(Chunk::Lines(lines))) => self.lines = (lines, 0),
+            Some(Ok(Chunk::TooLong)) => self.waiting.push_back(Waiting::TooLong),
+            Some(Err(error)) => {
+                self.end_input(Some(Failure::failed(format!("can't read stdin: {error}"))));
+            }
+            None => self.end_input(None),
+        }
+        Poll::Ready(())
+    }
+
+    /// Stdin can wait for as long as it takes, so a full buffer fails no line.
+    fn queue_lines(&mut self) {
+        while self.waiting.len() < MAX_WAITING {
+            let rest = &self.lines.0[self.lines.1..];
+            let Some(length) = memchr(b'\n', rest) else {
+                return;
+            };
+            let line = match self.producer.try_send(self.record(&rest[..length])) {
+                Ok(delivery) => Waiting::Queued(delivery),
+                Err(error) => match error.kind() {
+                    ProduceErrorKind::BufferFull => return,
+                    ProduceErrorKind::Invalid => {
+                        return self.end_input(Some(Failure::usage(error)));
+                    }
+                    _ => Waiting::Refused(error),
+                },
+            };
+            self.waiting.push_back(line);
+            self.lines.1 += length + 1;
+        }
+    }
+
+    fn record<'a>(&'a self, line: &'a [u8]) -> Record<'a> {
+        let mut record = Record::to(&self.args.topic).value(line);
+        if let Some(separator) = &self.separator
+            && let Some(start) = separator.find(line)
+        {
+            record = record
+                .key(&line[..start])
+                .value(&line[start + separator.needle().len()..]);
+        }
+        self.args
+            .partition
+            .map_or(record, |partition| record.partition(partition))
+    }
+}

@@ -1,0 +1,246 @@
+//! A batch on its way: open for records at first, then sealed for the wire.
+
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use tokio::time::Instant;
+
+use super::delivery::{Delivery, Forwarding, Outcome, Promise};
+use super::error::{Cause, ProduceError};
+use super::ledger::{Cohort, Lease};
+use super::record::{Header, Record};
+use super::sequencer::{Counted, Stamp};
+use crate::config::{Compression, Limits};
+use crate::wire::records::{Batch, BatchBuilder, BatchError, BatchHeader, Records};
+
+/// What a batch costs besides its buffer: its place in a queue, its result, the allocator's share.
+pub(super) const OVERHEAD: usize = 512;
+
+/// When a batch got its first record. Records that move to another batch take this along.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Origin {
+    pub at: Instant,
+    pub cohort: Cohort,
+    unix_micros: i64,
+}
+
+impl Origin {
+    pub fn new(at: Instant, cohort: Cohort) -> Self {
+        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self {
+            at,
+            cohort,
+            unix_micros: since_epoch.as_micros() as i64,
+        }
+    }
+
+    /// Counting from the origin saves each record a second reading of the clock.
+    fn timestamp(&self, now: Instant) -> i64 {
+        (self.unix_micros + now.duration_since(self.at).as_micros() as i64) / 1000
+    }
+}
+
+/// What a batch owes its callers, whatever form its records are in.
+pub(super) struct Ticket {
+    pub origin: Origin,
+    promise: Promise,
+    lease: Lease,
+}
+
+impl Ticket {
+    /// The result comes before the release, so that it is there when a flush returns.
+    pub fn settle(self, outcome: Outcome) {
+        self.promise.keep(outcome);
+    }
+
+    pub fn fail(self, cause: Cause, maybe_written: bool) {
+        self.settle(Outcome::Failed(ProduceError::new(cause, maybe_written)));
+    }
+}
+
+pub(super) struct OpenBatch {
+    pub ticket: Ticket,
+    /// Set once a record has been turned away.
+    pub is_full: bool,
+    /// The partition that its records asked for, if it waits for metadata.
+    pub requested: Option<i32>,
+    builder: BatchBuilder,
+}
+
+impl OpenBatch {
+    /// `lease` must cover `capacity` and the [`OVERHEAD`].
+    pub fn new(origin: Origin, lease: Lease, capacity: usize) -> Self {
+        Self {
+            ticket: Ticket {
+                origin,
+                promise: Promise::default(),
+                lease,
+            },
+            is_full: false,
+            requested: None,
+            builder: BatchBuilder::with_capacity(capacity),
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        self.builder.size()
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.builder.capacity()
+    }
+
+    pub fn size_with(&self, record: &Record<'_>, now: Instant) -> usize {
+        let timestamp = self.timestamp(record, now);
+        self.builder
+            .size_with(timestamp, record.key, record.value, record.wire_headers())
+    }
+
+    /// Adds the record, unless that would take the batch past `max_size`.
+    #[inline]
+    pub fn push(&mut self, record: &Record<'_>, now: Instant, max_size: usize) -> Option<Delivery> {
+        let index = self.builder.len() as u32;
+        let timestamp = self.timestamp(record, now);
+        let headers = record.wire_headers();
+        let added = self
+            .builder
+            .try_push(max_size, timestamp, record.key, record.value, headers);
+        added.then(|| self.ticket.promise.delivery(index))
+    }
+
+    pub fn grow_to(&mut self, capacity: usize) {
+        self.builder.grow_to(capacity);
+        self.update_lease();
+    }
+
+    fn update_lease(&mut self) {
+        self.ticket.lease.resize(self.capacity() + OVERHEAD);
+    }
+
+    /// If the codec fails, so do the records.
+    pub fn seal(self, compression: Compression, stamp: Option<Stamp>) -> Option<SealedBatch> {
+        let Self {
+            mut ticket,
+            builder,
+            ..
+        } = self;
+        let plain_size = builder.size();
+        match builder.finish_with(compression, |header| write_stamp(header, stamp)) {
+            Ok(batch) => {
+                if batch.bytes().len() < plain_size {
+                    ticket.lease.resize(batch.bytes().len() + OVERHEAD);
+                }
+                Some(SealedBatch {
+                    ticket,
+                    failures: 0,
+                    plain_size,
+                    batch,
+                })
+            }
+            Err(error) => {
+                ticket.fail(Cause::Codec(error), false);
+                None
+            }
+        }
+    }
+
+    #[inline]
+    fn timestamp(&self, record: &Record<'_>, now: Instant) -> i64 {
+        record
+            .timestamp
+            .unwrap_or_else(|| self.ticket.origin.timestamp(now))
+    }
+}
+
+pub(super) struct SealedBatch {
+    pub ticket: Ticket,
+    /// The attempts that count against `retries`.
+    pub failures: u32,
+    /// The size before compression.
+    pub plain_size: usize,
+    batch: Batch,
+}
+
+impl Counted for SealedBatch {
+    fn records(&self) -> u32 {
+        self.batch.header().record_count as u32
+    }
+}
+
+impl SealedBatch {
+    pub fn size(&self) -> usize {
+        self.batch.bytes().len()
+    }
+
+    pub fn stamped(&mut self, stamp: Option<Stamp>) -> Bytes {
+        self.batch.edit(|header| write_stamp(header, stamp));
+        self.batch.bytes().clone()
+    }
+
+    /// Hands each record to `place`, and has its delivery follow it there.
+    pub fn scatter(self, mut place: impl FnMut(u32, Record<'_>) -> Result<Delivery, ProduceError>) {
+        let records = match self.read() {
+            Ok(records) => records,
+            Err(error) => return self.ticket.fail(Cause::Codec(error), true),
+        };
+        let is_awaited = self.ticket.promise.is_awaited();
+        let mut forwarding = Forwarding::default();
+        let mut headers = Vec::new();
+        for (index, stored) in (0..).zip(&records) {
+            headers.clear();
+            headers.extend(stored.headers().map(|(name, value)| Header { name, value }));
+            let record = Record {
+                key: stored.key,
+                value: stored.value,
+                ..Record::to("")
+            };
+            let destination = place(index, record.timestamp(stored.timestamp).headers(&headers));
+            if is_awaited {
+                forwarding.push(destination.unwrap_or_else(Delivery::failed));
+            }
+        }
+        self.ticket.settle(Outcome::Moved(forwarding));
+    }
+
+    /// Rebuilds the records as `N` batches at most. `sort` names each one's piece, or fails it.
+    pub fn divide<const N: usize>(
+        self,
+        compression: Compression,
+        mut sort: impl FnMut(u32) -> Result<usize, ProduceError>,
+    ) -> Vec<Self> {
+        let (origin, failures) = (self.ticket.origin, self.failures);
+        let mut pieces: [_; N] =
+            std::array::from_fn(|_| OpenBatch::new(origin, self.ticket.lease.sibling(OVERHEAD), 0));
+        self.scatter(|index, record| {
+            let delivery = pieces[sort(index)?].push(&record, origin.at, usize::MAX);
+            Ok(delivery.expect("part of a batch fits a batch"))
+        });
+        let seal = |mut piece: OpenBatch| {
+            piece.update_lease();
+            Some(Self {
+                failures,
+                ..piece.seal(compression, None)?
+            })
+        };
+        pieces
+            .into_iter()
+            .filter(|piece| !piece.builder.is_empty())
+            .filter_map(seal)
+            .collect()
+    }
+
+    fn read(&self) -> Result<Records, BatchError> {
+        self.batch.records(&Limits {
+            decompressed_bytes: self.plain_size,
+            ..Limits::default()
+        })
+    }
+}
+
+fn write_stamp(header: &mut BatchHeader, stamp: Option<Stamp>) {
+    if let Some(Stamp { identity, sequence }) = stamp {
+        header.producer_id = identity.id;
+        header.producer_epoch = identity.epoch;
+        header.base_sequence = sequence;
+    }
+}

@@ -1,0 +1,289 @@
+//! The records that are queued and not yet sent. Callers add to it, and the driver takes from it.
+
+mod queue;
+mod topic;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, mem};
+
+use tokio::time::Instant;
+
+pub(super) use self::queue::Queue;
+use self::queue::{Claim, NoRoom, Terms};
+use self::topic::Topic;
+use super::batch::{OVERHEAD, OpenBatch};
+use super::delivery::Delivery;
+use super::error::Cause;
+use super::ledger::{Cohort, Ledger};
+use super::record::Record;
+use crate::Printable;
+use crate::cluster::Metadata;
+use crate::config::ProducerConfig;
+
+/// Kafka's limit.
+const MAX_TOPIC_LENGTH: usize = 249;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct PartitionId {
+    pub topic: Arc<str>,
+    pub index: i32,
+}
+
+impl fmt::Display for PartitionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "topic {}, partition {}", self.topic, self.index)
+    }
+}
+
+pub(super) struct Buffer {
+    config: ProducerConfig,
+    ledger: Arc<Ledger>,
+    max_span: Duration,
+    topics: BTreeMap<Arc<str>, Topic>,
+    /// The topics that have started a batch since the driver last looked.
+    stirred: BTreeSet<Arc<str>>,
+    cohort: Cohort,
+    /// How many callers wait for memory.
+    pub waiting: usize,
+    pub is_closed: bool,
+    rng: fastrand::Rng,
+}
+
+/// What the driver has not seen yet.
+#[derive(Default)]
+pub(super) struct News {
+    pub partitions: Vec<PartitionId>,
+    /// Topics with records that wait for metadata.
+    pub unplaced: Vec<Arc<str>>,
+}
+
+/// When a batch stops waiting for more records.
+#[derive(Clone, Copy)]
+pub(super) struct Linger {
+    duration: Duration,
+    /// Batches of earlier cohorts don't wait at all.
+    first_cohort: Cohort,
+}
+
+impl Linger {
+    pub fn end(&self, batch: &OpenBatch) -> Instant {
+        let origin = &batch.ticket.origin;
+        let is_urgent = batch.is_full || origin.cohort < self.first_cohort;
+        if is_urgent {
+            origin.at
+        } else {
+            origin.at + self.duration
+        }
+    }
+}
+
+impl Buffer {
+    pub fn new(config: ProducerConfig, ledger: Arc<Ledger>, seed: u64) -> Self {
+        Self {
+            max_span: config.linger.max(config.delivery_timeout / 100),
+            config,
+            ledger,
+            topics: BTreeMap::new(),
+            stirred: BTreeSet::new(),
+            cohort: 0,
+            waiting: 0,
+            is_closed: false,
+            rng: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    /// Gives `None` if there is no room. `has_turn` is for the first of the callers that wait.
+    #[inline]
+    pub fn append(
+        &mut self,
+        record: &Record<'_>,
+        now: Instant,
+        has_turn: bool,
+    ) -> Result<Option<Delivery>, Cause> {
+        self.check(record)?;
+        let topic = match self.topics.get_mut(record.topic) {
+            Some(topic) => topic,
+            None => {
+                let topic = self.new_topic(record.topic)?;
+                self.topics.entry(Arc::clone(&topic.name)).or_insert(topic)
+            }
+        };
+        let terms = Terms {
+            ledger: &self.ledger,
+            claim: if has_turn || self.waiting == 0 {
+                Claim::Free
+            } else {
+                Claim::Behind
+            },
+            at: now,
+            cohort: self.cohort,
+            max_span: self.max_span,
+            max_size: topic.max_size,
+        };
+        let delivery = match topic.append(record, &terms) {
+            Ok(delivery) => delivery,
+            Err(NoRoom) => return Ok(None),
+        };
+        if delivery.is_first() {
+            topic.is_used = true;
+            self.stirred.insert(Arc::clone(&topic.name));
+        }
+        Ok(Some(delivery))
+    }
+
+    /// Makes every batch so far due, and returns the last cohort that they belong to.
+    pub fn flush(&mut self) -> Cohort {
+        self.cohort += 1;
+        self.cohort - 1
+    }
+
+    pub fn linger(&self) -> Linger {
+        let in_a_hurry = self.waiting > 0 || self.is_closed;
+        let first_cohort = if in_a_hurry { Cohort::MAX } else { self.cohort };
+        Linger {
+            duration: self.config.linger,
+            first_cohort,
+        }
+    }
+
+    pub fn take_news(&mut self) -> News {
+        let mut news = News::default();
+        for name in mem::take(&mut self.stirred) {
+            let Some(topic) = self.topics.get_mut(&name) else {
+                continue;
+            };
+            let id = |index| PartitionId {
+                topic: Arc::clone(&name),
+                index,
+            };
+            news.partitions.extend(topic.woken.drain(..).map(id));
+            if topic.unplaced.oldest().is_some() {
+                news.unplaced.push(name);
+            }
+        }
+        news
+    }
+
+    pub fn queue(&mut self, id: &PartitionId) -> Option<&mut Queue> {
+        self.topics
+            .get_mut(&id.topic)?
+            .queues
+            .get_mut(id.index as usize)
+    }
+
+    /// The records of `topic` that wait for metadata, and how many partitions it is known to have.
+    pub fn unplaced(&mut self, topic: &str) -> Option<(&mut Queue, usize)> {
+        let topic = self.topics.get_mut(topic)?;
+        let count = topic.count();
+        Some((&mut topic.unplaced, count))
+    }
+
+    /// Learns the partitions of every topic, or of `only` one.
+    pub fn learn(&mut self, metadata: &Metadata, only: Option<&str>, now: Instant) {
+        use std::ops::Bound::{Included, Unbounded};
+        let bound = only.map_or(Unbounded, Included);
+        for (name, topic) in self.topics.range_mut::<str, _>((bound, bound)) {
+            let Some(known) = metadata.topic(name).filter(|it| !it.partitions.is_empty()) else {
+                continue;
+            };
+            let terms = Terms {
+                ledger: &self.ledger,
+                claim: Claim::Free,
+                at: now,
+                cohort: self.cohort,
+                max_span: self.max_span,
+                max_size: topic.max_size,
+            };
+            topic.learn(&known.partitions, &terms);
+            if !topic.woken.is_empty() {
+                self.stirred.insert(Arc::clone(name));
+            }
+        }
+    }
+
+    /// Keeps later batches of `topic` within `size`.
+    pub fn limit_batches(&mut self, topic: &str, size: usize) {
+        if let Some(topic) = self.topics.get_mut(topic) {
+            topic.max_size = topic.max_size.min(size);
+        }
+    }
+
+    /// Removes the topics that have had no record since the last call, and are not `busy`.
+    pub fn remove_idle_topics(&mut self, busy: impl Fn(&Arc<str>) -> bool) -> BTreeSet<Arc<str>> {
+        let mut removed = BTreeSet::new();
+        self.topics.retain(|name, topic| {
+            let keep = mem::take(&mut topic.is_used) || self.stirred.contains(name) || busy(name);
+            if !keep {
+                removed.insert(Arc::clone(name));
+            }
+            keep
+        });
+        removed
+    }
+
+    /// Fails every record, and every later one.
+    pub fn abandon(&mut self) {
+        self.is_closed = true;
+        for mut topic in mem::take(&mut self.topics).into_values() {
+            for queue in topic.queues.iter_mut().chain([&mut topic.unplaced]) {
+                queue.fail_while(|_| Some(Cause::Closed));
+            }
+        }
+    }
+
+    #[inline]
+    fn check(&self, record: &Record<'_>) -> Result<(), Cause> {
+        let ProducerConfig {
+            max_request_size,
+            buffer_memory,
+            ..
+        } = self.config;
+        let size = record.size_alone();
+        if self.is_closed {
+            Err(Cause::Closed)
+        } else if size > max_request_size {
+            Err(Cause::TooLarge {
+                size,
+                setting: "max.request.size",
+                limit: max_request_size,
+            })
+        } else if size + OVERHEAD > buffer_memory {
+            let size = size + OVERHEAD;
+            Err(Cause::TooLarge {
+                size,
+                setting: "buffer.memory",
+                limit: buffer_memory,
+            })
+        } else if let Some(partition @ ..0) = record.partition {
+            Err(Cause::Invalid(format!("partition {partition} is negative")))
+        } else if let Some(timestamp @ ..0) = record.timestamp {
+            Err(Cause::Invalid(format!("timestamp {timestamp} is negative")))
+        } else {
+            Ok(())
+        }
+    }
+
+    #[cold]
+    fn new_topic(&mut self, name: &str) -> Result<Topic, Cause> {
+        let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+        if matches!(name, "" | "." | "..")
+            || name.len() > MAX_TOPIC_LENGTH
+            || !name.bytes().all(is_legal)
+        {
+            return Err(Cause::Invalid(format!(
+                "\"{:.300}\" is not a topic's name, which has 1 to {MAX_TOPIC_LENGTH} letters, \
+                 digits, dots, underscores and hyphens",
+                Printable(name)
+            )));
+        }
+        let max_size = self.config.batch_size.min(self.config.max_request_size);
+        Ok(Topic::new(
+            name.into(),
+            max_size,
+            self.config.partitioner,
+            self.rng.u64(..),
+        ))
+    }
+}

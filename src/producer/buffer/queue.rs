@@ -1,0 +1,163 @@
+//! The unsent batches of one partition.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::producer::batch::{OVERHEAD, OpenBatch, Origin};
+use crate::producer::delivery::Delivery;
+use crate::producer::error::Cause;
+use crate::producer::ledger::{Cohort, Ledger};
+use crate::producer::record::Record;
+
+/// A record's right to memory.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::producer) enum Claim {
+    /// Others wait ahead of it, so it gets only what a batch already holds.
+    Behind,
+    Free,
+    /// It is moving out of a batch with this origin, and so is paid for.
+    Moving(Origin),
+}
+
+/// The conditions under which a record is added.
+#[derive(Clone, Copy)]
+pub(super) struct Terms<'a> {
+    pub ledger: &'a Arc<Ledger>,
+    pub claim: Claim,
+    pub at: Instant,
+    pub cohort: Cohort,
+    /// How long a batch takes records. They share its deadline, so late ones would be cheated.
+    pub max_span: Duration,
+    pub max_size: usize,
+}
+
+impl Terms<'_> {
+    fn allowance(&self) -> usize {
+        match self.claim {
+            Claim::Behind => 0,
+            Claim::Free => self.ledger.available(),
+            Claim::Moving(_) => usize::MAX,
+        }
+    }
+}
+
+/// `buffer.memory` is used up.
+#[derive(Debug)]
+pub(super) struct NoRoom;
+
+#[derive(Default)]
+pub(in crate::producer) struct Queue {
+    batches: VecDeque<OpenBatch>,
+    /// The size of the last batch to leave, as a guess at the next.
+    last_size: usize,
+}
+
+impl Queue {
+    pub fn oldest(&self) -> Option<&OpenBatch> {
+        self.batches.front()
+    }
+
+    pub fn pop_if(&mut self, condition: impl FnOnce(&OpenBatch) -> bool) -> Option<OpenBatch> {
+        self.last_size = self.oldest().filter(|batch| condition(batch))?.size();
+        self.batches.pop_front()
+    }
+
+    pub fn fail_while(&mut self, mut verdict: impl FnMut(&OpenBatch) -> Option<Cause>) {
+        while let Some(cause) = self.oldest().and_then(&mut verdict) {
+            if let Some(batch) = self.batches.pop_front() {
+                batch.ticket.fail(cause, false);
+            }
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.batches.len()
+    }
+
+    pub(super) fn push_back(&mut self, batch: OpenBatch) {
+        self.batches.push_back(batch);
+    }
+
+    /// Adds the record to the newest batch, or else to a new one.
+    #[inline]
+    pub(super) fn append(
+        &mut self,
+        record: &Record<'_>,
+        terms: &Terms<'_>,
+    ) -> Result<Delivery, NoRoom> {
+        self.extend(record, terms)?
+            .map_or_else(|| self.open(record, terms), Ok)
+    }
+
+    /// As [`Self::append`], but a batch holds only records that ask for the same partition.
+    pub(super) fn append_unplaced(
+        &mut self,
+        record: &Record<'_>,
+        terms: &Terms<'_>,
+    ) -> Result<Delivery, NoRoom> {
+        if let Some(newest) = self.batches.back_mut() {
+            newest.is_full |= newest.requested != record.partition;
+        }
+        let delivery = self.append(record, terms)?;
+        if let Some(newest) = self.batches.back_mut() {
+            newest.requested = record.partition;
+        }
+        Ok(delivery)
+    }
+
+    /// Adds the record to the newest batch, if there is one that takes it.
+    #[inline]
+    pub(super) fn extend(
+        &mut self,
+        record: &Record<'_>,
+        terms: &Terms<'_>,
+    ) -> Result<Option<Delivery>, NoRoom> {
+        let Some(batch) = self.batches.back_mut().filter(|batch| !batch.is_full) else {
+            return Ok(None);
+        };
+        let origin = &batch.ticket.origin;
+        if origin.cohort <= terms.cohort && terms.at <= origin.at + terms.max_span {
+            let max_size = batch.capacity().min(terms.max_size);
+            if let Some(delivery) = batch.push(record, terms.at, max_size) {
+                return Ok(Some(delivery));
+            }
+            let needed = batch.size_with(record, terms.at);
+            if needed <= terms.max_size {
+                let affordable = batch.capacity().saturating_add(terms.allowance());
+                let wanted = (batch.capacity() * 2).min(terms.max_size);
+                batch.grow_to(capacity(needed, wanted, affordable)?);
+                return Ok(batch.push(record, terms.at, terms.max_size));
+            }
+        }
+        batch.is_full = true;
+        Ok(None)
+    }
+
+    /// A record that is larger than `batch.size` gets a batch to itself.
+    fn open(&mut self, record: &Record<'_>, terms: &Terms<'_>) -> Result<Delivery, NoRoom> {
+        let guess = self.batches.back().map_or(self.last_size, OpenBatch::size);
+        let wanted = (guess + guess / 8).min(terms.max_size);
+        let affordable = terms.allowance().saturating_sub(OVERHEAD);
+        let capacity = capacity(record.size_alone(), wanted, affordable)?;
+        let origin = match terms.claim {
+            Claim::Moving(origin) => origin,
+            Claim::Behind | Claim::Free => Origin::new(terms.at, terms.cohort),
+        };
+        let lease = terms.ledger.lease(origin.cohort, capacity + OVERHEAD);
+        let mut batch = OpenBatch::new(origin, lease, capacity);
+        let delivery = batch.push(record, terms.at, capacity).ok_or(NoRoom)?;
+        batch.is_full = batch.size() >= terms.max_size;
+        self.batches.push_back(batch);
+        Ok(delivery)
+    }
+}
+
+fn capacity(needed: usize, wanted: usize, affordable: usize) -> Result<usize, NoRoom> {
+    if needed > affordable {
+        return Err(NoRoom);
+    }
+    Ok(wanted.clamp(needed, affordable))
+}

@@ -1,0 +1,187 @@
+//! Takes in replies, connections, metadata and producer ids.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use tokio::time::Instant;
+
+use super::Driver;
+use super::link::{LinkEvent, Manifest};
+use super::survey::{leader, missing_partition};
+use crate::cluster::Metadata;
+use crate::config::{Acks, Endpoint};
+use crate::producer::buffer::PartitionId;
+use crate::producer::error::Cause;
+use crate::producer::partition::Partition;
+use crate::producer::verdict::Verdict;
+use crate::protocol::messages::ProduceResponse;
+use crate::protocol::messages::produce_response::PartitionProduceResponse;
+use crate::{Client, Result};
+
+impl Driver {
+    /// Handles all that is ready, and is ready itself if there was anything.
+    pub(super) fn poll_events(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut events = Vec::new();
+        for (&broker, link) in &mut self.links {
+            while let Poll::Ready(event) = link.poll(cx) {
+                events.push((broker, event));
+            }
+        }
+        let mut progress = !events.is_empty();
+        for (broker, event) in events {
+            self.on_link_event(broker, event);
+        }
+        while let Poll::Ready((topic, trouble)) = self.lookups.poll(cx) {
+            self.on_lookup(&topic, trouble, Instant::now());
+            progress = true;
+        }
+        if let Poll::Ready(result) = self.registration.poll(cx) {
+            if let Err(cause) = result {
+                let identity = self.registration.identity();
+                self.fail_if_final(&cause, |_, _, partition| !partition.can_number(identity));
+            }
+            progress = true;
+        }
+        if progress {
+            Poll::Ready(())
+        } else {
+            Poll::Pending
+        }
+    }
+
+    fn on_link_event(&mut self, broker: i32, event: LinkEvent) {
+        match event {
+            LinkEvent::Ready => {}
+            LinkEvent::Unreachable(error) => {
+                self.fail_if_final(&Cause::Client(error), |metadata, id, _| {
+                    leader(metadata, id).is_some_and(|leader| leader.broker == broker)
+                });
+            }
+            LinkEvent::Answered(manifest, result) => {
+                self.on_answer(broker, &manifest, &result, Instant::now());
+            }
+        }
+    }
+
+    fn on_answer(
+        &mut self,
+        broker: i32,
+        manifest: &Manifest,
+        result: &Result<ProduceResponse>,
+        now: Instant,
+    ) {
+        let wants_reply = self.client.config().producer.acks != Acks::None;
+        match result {
+            Ok(response) => self.on_response(broker, manifest, response, now),
+            Err(_) if !wants_reply => self.client.request_refresh(),
+            Err(_) => {}
+        }
+        for id in &manifest.partitions {
+            let Some(partition) = self.active.get_mut(id) else {
+                continue;
+            };
+            match result {
+                Ok(_) if wants_reply => partition.on_omission(manifest.request, now),
+                Ok(_) => partition.acknowledge(manifest.request, None, now),
+                Err(error) => partition.on_error(manifest.request, error, now),
+            }
+        }
+    }
+
+    fn on_response(
+        &mut self,
+        broker: i32,
+        manifest: &Manifest,
+        response: &ProduceResponse,
+        now: Instant,
+    ) {
+        let mut is_misrouted = false;
+        for topic in &response.responses {
+            for reply in &topic.partition_responses {
+                let Some(id) = manifest.find(&topic.name, reply.index) else {
+                    continue;
+                };
+                let Some(partition) = self.active.get_mut(id) else {
+                    continue;
+                };
+                if Verdict::of(reply) == Verdict::Misrouted && partition.is_oldest(manifest.request)
+                {
+                    is_misrouted = true;
+                    pass_on_hint(&self.client, id, reply, response);
+                }
+                if let Some(size) = partition.on_reply(manifest.request, reply, now) {
+                    self.shared.buffer.lock().limit_batches(&id.topic, size);
+                }
+            }
+        }
+        if is_misrouted {
+            self.client.report_misrouted(broker);
+        }
+    }
+
+    fn on_lookup(&mut self, topic: &Arc<str>, trouble: Option<Cause>, now: Instant) {
+        self.catch_up_with_metadata(now);
+        if let Some(cause) = &trouble {
+            self.fail_if_final(cause, |metadata, id, _| {
+                id.topic == *topic && leader(metadata, id).is_none()
+            });
+        }
+        let mut buffer = self.shared.buffer.lock();
+        buffer.learn(&self.metadata, Some(topic), now);
+        let Some((unplaced, count)) = buffer.unplaced(topic) else {
+            return;
+        };
+        // A topic or partition that was just created takes a while to show.
+        let patience = self.client.config().producer.max_block;
+        unplaced.fail_while(|batch| {
+            let has_waited = now.duration_since(batch.ticket.origin.at) >= patience;
+            match &trouble {
+                Some(cause @ Cause::UnknownTopic(_)) => has_waited.then(|| cause.clone()),
+                Some(cause) => (!cause.is_retriable()).then(|| cause.clone()),
+                None => missing_partition(topic, batch.requested, count).filter(|_| has_waited),
+            }
+        });
+    }
+
+    /// If waiting won't cure `cause`, fails every batch of the partitions that it `blocks`.
+    fn fail_if_final(
+        &mut self,
+        cause: &Cause,
+        blocks: impl Fn(&Metadata, &PartitionId, &Partition) -> bool,
+    ) {
+        if cause.is_retriable() {
+            return;
+        }
+        let mut buffer = self.shared.buffer.lock();
+        for (id, partition) in &mut self.active {
+            if blocks(&self.metadata, id, partition) {
+                partition.fail_while(|_, _| Some(cause.clone()));
+                if let Some(queue) = buffer.queue(id) {
+                    queue.fail_while(|_| Some(cause.clone()));
+                }
+            }
+        }
+    }
+}
+
+/// A broker may name the new leader (KIP-951), which saves waiting for metadata.
+fn pass_on_hint(
+    client: &Client,
+    id: &PartitionId,
+    reply: &PartitionProduceResponse,
+    response: &ProduceResponse,
+) {
+    let (leader, epoch) = (
+        reply.current_leader.leader_id,
+        reply.current_leader.leader_epoch,
+    );
+    if leader.0 < 0 {
+        return;
+    }
+    let node = response
+        .node_endpoints
+        .iter()
+        .find(|node| node.node_id == leader);
+    let endpoint = node.and_then(|it| Some(Endpoint::new(&*it.host, it.port.try_into().ok()?)));
+    client.hint_leader(&id.topic, id.index, leader.0, epoch, endpoint);
+}

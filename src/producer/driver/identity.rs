@@ -1,0 +1,102 @@
+//! Obtains a producer id when one is needed.
+
+use std::task::{Context, Poll, ready};
+
+use futures_util::FutureExt;
+use tokio::time::Instant;
+
+use super::not_before;
+use crate::producer::backoff::Backoff;
+use crate::producer::error::Cause;
+use crate::producer::sequencer::Identity;
+use crate::protocol::ResponseError;
+use crate::protocol::messages::InitProducerIdRequest;
+use crate::{BoxFuture, Client, ErrorKind, Target};
+
+pub(super) struct Registration {
+    /// For partitions that start numbering. The others keep the id that they started with.
+    identity: Option<Identity>,
+    request: Option<BoxFuture<'static, Result<Identity, Cause>>>,
+    backoff: Backoff,
+    started: Instant,
+    refusals: u32,
+    trouble: Option<Cause>,
+}
+
+impl Registration {
+    pub fn new(client: &Client) -> Self {
+        Self {
+            identity: None,
+            request: None,
+            backoff: Backoff::new(client.config(), client.random()),
+            started: Instant::now(),
+            refusals: 0,
+            trouble: None,
+        }
+    }
+
+    pub fn identity(&self) -> Option<Identity> {
+        self.identity
+    }
+
+    pub fn trouble(&self) -> Option<&Cause> {
+        self.trouble.as_ref()
+    }
+
+    /// Asks for a new id, unless a request is under way.
+    pub fn renew(&mut self, client: &Client, now: Instant) {
+        if self.request.is_some() {
+            return;
+        }
+        self.started = match self.trouble {
+            None => now,
+            Some(_) => now.max(self.started + self.backoff.pause(self.refusals.saturating_sub(1))),
+        };
+        self.request = Some(request(client.clone(), self.started).boxed());
+    }
+
+    pub fn cancel(&mut self) {
+        self.request = None;
+    }
+
+    pub fn forget(&mut self) {
+        (self.identity, self.request) = (None, None);
+    }
+
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Cause>> {
+        let Some(request) = &mut self.request else {
+            return Poll::Pending;
+        };
+        let result = ready!(request.poll_unpin(cx));
+        self.request = None;
+        self.trouble = result.as_ref().err().cloned();
+        match &result {
+            Ok(identity) => (self.identity, self.refusals) = (Some(*identity), 0),
+            // The client paces its own dialling.
+            Err(Cause::Client(_)) => {}
+            Err(_) => self.refusals = self.refusals.saturating_add(1),
+        }
+        Poll::Ready(result.map(drop))
+    }
+}
+
+async fn request(client: Client, start: Instant) -> Result<Identity, Cause> {
+    not_before(start).await;
+    let request = InitProducerIdRequest::default()
+        .with_transactional_id(None)
+        .with_transaction_timeout_ms(i32::MAX);
+    let reply = client
+        .send(Target::Any, request)
+        .await
+        .map_err(|error| match error.kind() {
+            ErrorKind::Unsupported => Cause::NoIdempotence(error),
+            _ => Cause::Client(error),
+        })?;
+    match ResponseError::try_from_code(reply.error_code) {
+        Some(code) => Err(Cause::broker("asking for a producer id", code)),
+        None => Ok(Identity {
+            id: reply.producer_id.0,
+            epoch: reply.producer_epoch,
+        }),
+    }
+}

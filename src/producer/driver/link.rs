@@ -1,0 +1,174 @@
+//! The producer's one connection to a broker, and the requests on it.
+
+use std::collections::VecDeque;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::time::Instant;
+
+use super::not_before;
+use crate::cluster::{Channel, Reply};
+use crate::producer::buffer::PartitionId;
+use crate::producer::sequencer::RequestId;
+use crate::protocol::messages::{ProduceRequest, ProduceResponse};
+use crate::{BoxFuture, Client, Error, Result, Target};
+
+/// Later versions name topics by id.
+const LAST_VERSION: i16 = 12;
+
+/// Which partitions a request carries a batch of, in order.
+pub(super) struct Manifest {
+    pub request: RequestId,
+    pub partitions: Vec<PartitionId>,
+}
+
+impl Manifest {
+    pub fn find(&self, topic: &str, index: i32) -> Option<&PartitionId> {
+        let found = self
+            .partitions
+            .binary_search_by(|id| (&*id.topic, id.index).cmp(&(topic, index)));
+        found.ok().map(|position| &self.partitions[position])
+    }
+}
+
+pub(super) enum LinkEvent {
+    /// It may take a request now.
+    Ready,
+    Unreachable(Error),
+    /// These come in the order of their requests.
+    Answered(Manifest, Result<ProduceResponse>),
+}
+
+#[derive(Default)]
+pub(super) struct Link {
+    state: State,
+    exchanges: VecDeque<(Manifest, Exchange)>,
+    /// The last failure to connect, and when that attempt started.
+    failure: Option<(Error, Instant)>,
+}
+
+#[derive(Default)]
+enum State {
+    #[default]
+    Down,
+    Connecting(Instant, BoxFuture<'static, Result<Channel<ProduceRequest>>>),
+    Up(Channel<ProduceRequest>),
+}
+
+enum Exchange {
+    Submitting(BoxFuture<'static, Result<Reply<ProduceRequest>>>),
+    Submitted(Result<Reply<ProduceRequest>>),
+}
+
+impl Link {
+    pub fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref().map(|(error, _)| error)
+    }
+
+    /// Whether it is worth keeping although no batch waits for it.
+    pub fn is_in_use(&self) -> bool {
+        self.is_up() || !self.exchanges.is_empty()
+    }
+
+    pub fn has_room(&self, max_in_flight: usize) -> bool {
+        let is_submitting = matches!(self.exchanges.back(), Some((_, Exchange::Submitting(_))));
+        self.is_up() && !is_submitting && self.exchanges.len() < max_in_flight
+    }
+
+    /// Returns true, once, if the connection has closed.
+    pub fn notice_closure(&mut self) -> bool {
+        let has_closed = matches!(&self.state, State::Up(channel) if !channel.is_open());
+        if has_closed {
+            self.state = State::Down;
+        }
+        has_closed
+    }
+
+    /// A new connection waits for the old one's replies, or its requests could overtake them.
+    pub fn connect(&mut self, client: &Client, broker: i32, pause: Duration, now: Instant) {
+        if !matches!(self.state, State::Down) || !self.exchanges.is_empty() {
+            return;
+        }
+        let start = self
+            .failure
+            .as_ref()
+            .map_or(now, |(_, started)| now.max(*started + pause));
+        let client = client.clone();
+        let connect = async move {
+            not_before(start).await;
+            client.channel(Target::Broker(broker)).await
+        };
+        self.state = State::Connecting(start, connect.boxed());
+    }
+
+    pub fn stop_connecting(&mut self) {
+        if matches!(self.state, State::Connecting(..)) {
+            (self.state, self.failure) = (State::Down, None);
+        }
+    }
+
+    /// Call only after [`Self::has_room`].
+    pub fn submit(&mut self, manifest: Manifest, request: ProduceRequest) {
+        let State::Up(channel) = &self.state else {
+            unreachable!("a link with room is up")
+        };
+        let channel = channel.clone();
+        let version = LAST_VERSION.min(*channel.versions().end());
+        let submit = async move { channel.submit(&request, version).await };
+        self.exchanges
+            .push_back((manifest, Exchange::Submitting(submit.boxed())));
+    }
+
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<LinkEvent> {
+        if let State::Connecting(started, connect) = &mut self.state {
+            let (started, result) = (*started, ready!(connect.poll_unpin(cx)));
+            return Poll::Ready(self.on_connected(result, started));
+        }
+        if let Some((_, newest)) = self.exchanges.back_mut()
+            && let Exchange::Submitting(submit) = newest
+            && let Poll::Ready(result) = submit.poll_unpin(cx)
+        {
+            if result.is_err() {
+                self.state = State::Down;
+            }
+            *newest = Exchange::Submitted(result);
+            return Poll::Ready(LinkEvent::Ready);
+        }
+        self.poll_oldest(cx)
+    }
+
+    fn poll_oldest(&mut self, cx: &mut Context<'_>) -> Poll<LinkEvent> {
+        let result = match self.exchanges.front_mut() {
+            Some((_, Exchange::Submitted(Ok(reply)))) => ready!(reply.poll_unpin(cx)),
+            Some((_, Exchange::Submitted(Err(error)))) => Err(error.clone()),
+            Some((_, Exchange::Submitting(_))) | None => return Poll::Pending,
+        };
+        if result.is_err() {
+            self.state = State::Down;
+        }
+        let answered = |(manifest, _)| Poll::Ready(LinkEvent::Answered(manifest, result));
+        self.exchanges.pop_front().map_or(Poll::Pending, answered)
+    }
+
+    fn on_connected(
+        &mut self,
+        result: Result<Channel<ProduceRequest>>,
+        started: Instant,
+    ) -> LinkEvent {
+        match result {
+            Ok(channel) => {
+                (self.state, self.failure) = (State::Up(channel), None);
+                LinkEvent::Ready
+            }
+            Err(error) => {
+                (self.state, self.failure) = (State::Down, Some((error.clone(), started)));
+                LinkEvent::Unreachable(error)
+            }
+        }
+    }
+
+    fn is_up(&self) -> bool {
+        matches!(self.state, State::Up(_))
+    }
+}

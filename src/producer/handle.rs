@@ -1,0 +1,183 @@
+//! The caller's side of the producer.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::buffer::Buffer;
+use super::driver::Driver;
+use super::error::Cause;
+use super::ledger::{Cohort, Ledger};
+use super::{Delivery, ProduceError, Record};
+use crate::Client;
+
+/// Batches records, and sends each batch to its partition's leader until it has a result.
+///
+/// Clones are cheap, and share one buffer. When the last is dropped, queued records are still sent
+/// for as long as the runtime lives; [`close`](Self::close) waits for them.
+#[derive(Clone)]
+pub struct Producer(Arc<Handle>);
+
+struct Handle {
+    client: Client,
+    shared: Arc<Shared>,
+    /// Lines up the callers that wait for memory, so that a large record gets its turn.
+    turnstile: tokio::sync::Mutex<()>,
+}
+
+/// What callers and the driver share.
+pub(super) struct Shared {
+    pub buffer: Mutex<Buffer>,
+    pub ledger: Arc<Ledger>,
+    pub wake_driver: Notify,
+    pub driver_ended: CancellationToken,
+}
+
+impl Producer {
+    /// Starts a producer with the client's settings. It connects when it has a record to send.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn new(client: &Client) -> Self {
+        let config = client.config().producer.clone();
+        let ledger = Ledger::new(config.buffer_memory);
+        let shared = Arc::new(Shared {
+            buffer: Mutex::new(Buffer::new(config, Arc::clone(&ledger), client.random())),
+            ledger,
+            wake_driver: Notify::new(),
+            driver_ended: CancellationToken::new(),
+        });
+        tokio::spawn(Driver::new(client, Arc::clone(&shared)).run());
+        Self(Arc::new(Handle {
+            client: client.clone(),
+            shared,
+            turnstile: Default::default(),
+        }))
+    }
+
+    /// Queues a record, and returns a future for its result.
+    ///
+    /// This waits only if `buffer.memory` is full, and then for `max.block.ms` at most. Records of
+    /// one partition are written in the order that they were queued.
+    ///
+    /// If it fails, or is dropped before it completes, the record was not queued.
+    pub async fn send(&self, record: Record<'_>) -> Result<Delivery, ProduceError> {
+        // Without this, a loop of sends would keep the driver off a single thread.
+        tokio::task::coop::consume_budget().await;
+        match self.append(&record, false)? {
+            Some(delivery) => Ok(delivery),
+            None => Box::pin(self.wait_and_append(&record)).await,
+        }
+    }
+
+    /// As [`send`](Self::send), but fails at once if the buffer is full. Any thread may call it.
+    pub fn try_send(&self, record: Record<'_>) -> Result<Delivery, ProduceError> {
+        self.append(&record, false)?.ok_or_else(|| {
+            // The caller won't wait, so the buffer shouldn't either.
+            self.hurry();
+            self.buffer_full(Duration::ZERO)
+        })
+    }
+
+    /// Sends the queued records without lingering, and waits until each has its result.
+    ///
+    /// That takes `delivery.timeout.ms` at most. Failures are reported by each [`Delivery`].
+    /// Dropping the future ends only the wait.
+    pub async fn flush(&self) {
+        let cohort = self.hurry();
+        self.0.shared.ledger.settled(cohort).await;
+    }
+
+    /// Refuses further records, flushes, and closes the producer's connections. The client stays
+    /// open. Dropping the future ends only the wait.
+    pub async fn close(&self) {
+        self.0.shared.close();
+        self.0.shared.driver_ended.cancelled().await;
+    }
+
+    fn append(
+        &self,
+        record: &Record<'_>,
+        has_turn: bool,
+    ) -> Result<Option<Delivery>, ProduceError> {
+        let (shared, now) = (&self.0.shared, Instant::now());
+        let appended = shared.buffer.lock().append(record, now, has_turn);
+        let delivery = appended.map_err(|cause| ProduceError::new(cause, false))?;
+        if delivery.as_ref().is_some_and(Delivery::is_first) {
+            shared.wake_driver.notify_one();
+        }
+        Ok(delivery)
+    }
+
+    async fn wait_and_append(&self, record: &Record<'_>) -> Result<Delivery, ProduceError> {
+        let _waiting = Waiting::start(&self.0.shared);
+        let append = async {
+            let _turn = self.0.turnstile.lock().await;
+            loop {
+                let released = self.0.shared.ledger.released();
+                if let Some(delivery) = self.append(record, true)? {
+                    return Ok(delivery);
+                }
+                released.await;
+            }
+        };
+        let max_block = self.0.client.config().producer.max_block;
+        timeout(max_block, append).await.unwrap_or_else(|_| {
+            self.hurry();
+            Err(self.buffer_full(max_block))
+        })
+    }
+
+    fn hurry(&self) -> Cohort {
+        let cohort = self.0.shared.buffer.lock().flush();
+        self.0.shared.wake_driver.notify_one();
+        cohort
+    }
+
+    fn buffer_full(&self, waited: Duration) -> ProduceError {
+        let trouble = self.0.client.last_error().map(Cause::Client).map(Box::new);
+        ProduceError::new(Cause::BufferFull(waited, trouble), false)
+    }
+}
+
+impl fmt::Debug for Producer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Producer").finish_non_exhaustive()
+    }
+}
+
+impl Shared {
+    fn close(&self) {
+        self.buffer.lock().is_closed = true;
+        self.wake_driver.notify_one();
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.shared.close();
+    }
+}
+
+/// While a caller waits for memory, no batch lingers and no later caller takes any.
+struct Waiting<'a>(&'a Shared);
+
+impl<'a> Waiting<'a> {
+    fn start(shared: &'a Shared) -> Self {
+        shared.buffer.lock().waiting += 1;
+        shared.wake_driver.notify_one();
+        Self(shared)
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.buffer.lock().waiting -= 1;
+    }
+}

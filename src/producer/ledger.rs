@@ -1,0 +1,116 @@
+//! Counts the batches that have no result yet, and the memory that they hold.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
+
+/// Numbers the records that were queued between one flush and the next.
+pub(super) type Cohort = u64;
+
+pub(super) struct Ledger {
+    limit: usize,
+    accounts: Mutex<Accounts>,
+    released: Notify,
+}
+
+#[derive(Default)]
+struct Accounts {
+    bytes: usize,
+    batches: BTreeMap<Cohort, usize>,
+}
+
+impl Ledger {
+    pub fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self {
+            limit,
+            accounts: Mutex::default(),
+            released: Notify::new(),
+        })
+    }
+
+    pub fn available(&self) -> usize {
+        self.limit.saturating_sub(self.accounts.lock().bytes)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.accounts.lock().batches.is_empty()
+    }
+
+    /// Enters a batch. Staying within [`Self::available`] is up to the caller.
+    pub fn lease(self: &Arc<Self>, cohort: Cohort, bytes: usize) -> Lease {
+        let mut accounts = self.accounts.lock();
+        accounts.bytes += bytes;
+        *accounts.batches.entry(cohort).or_default() += 1;
+        Lease {
+            ledger: Arc::clone(self),
+            cohort,
+            bytes,
+        }
+    }
+
+    /// Completes at the first release after this call.
+    pub fn released(&self) -> Notified<'_> {
+        self.released.notified()
+    }
+
+    /// Waits until no batch is left of `cohort` or an earlier one.
+    pub async fn settled(&self, cohort: Cohort) {
+        loop {
+            let released = self.released();
+            if self
+                .accounts
+                .lock()
+                .batches
+                .range(..=cohort)
+                .next()
+                .is_none()
+            {
+                return;
+            }
+            released.await;
+        }
+    }
+}
+
+/// One batch's entry in the ledger, until it is dropped.
+pub(super) struct Lease {
+    ledger: Arc<Ledger>,
+    cohort: Cohort,
+    bytes: usize,
+}
+
+impl Lease {
+    pub fn resize(&mut self, bytes: usize) {
+        let mut accounts = self.ledger.accounts.lock();
+        accounts.bytes = accounts.bytes - self.bytes + bytes;
+        drop(accounts);
+        if bytes < self.bytes {
+            self.ledger.released.notify_waiters();
+        }
+        self.bytes = bytes;
+    }
+
+    /// A lease for another batch of the same cohort.
+    pub fn sibling(&self, bytes: usize) -> Self {
+        self.ledger.lease(self.cohort, bytes)
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let mut accounts = self.ledger.accounts.lock();
+        accounts.bytes -= self.bytes;
+        if let Entry::Occupied(mut batches) = accounts.batches.entry(self.cohort) {
+            *batches.get_mut() -= 1;
+            if *batches.get() == 0 {
+                batches.remove();
+            }
+        }
+        drop(accounts);
+        self.ledger.released.notify_waiters();
+    }
+}

@@ -1,0 +1,119 @@
+//! What a caller hands to the producer.
+
+use crate::wire::records::{self, BatchBuilder};
+
+/// A record to send. It borrows its bytes, which [`send`](super::Producer::send) copies once.
+///
+/// ```
+/// use redial::producer::{Header, Record};
+///
+/// let headers = [Header::new("source", "checkout")];
+/// let order = Record::to("orders").key("order-17").value("paid").headers(&headers);
+/// let tombstone = Record::to("orders").key("order-16");
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Record<'a> {
+    pub(super) topic: &'a str,
+    pub(super) partition: Option<i32>,
+    pub(super) timestamp: Option<i64>,
+    pub(super) key: Option<&'a [u8]>,
+    pub(super) value: Option<&'a [u8]>,
+    pub(super) headers: &'a [Header<'a>],
+}
+
+impl<'a> Record<'a> {
+    /// A record for `topic`, with a null key and a null value.
+    #[inline]
+    pub fn to(topic: &'a str) -> Self {
+        Self {
+            topic,
+            partition: None,
+            timestamp: None,
+            key: None,
+            value: None,
+            headers: &[],
+        }
+    }
+
+    /// Sets the key. Records with the same key go to the same partition.
+    #[inline]
+    pub fn key(self, key: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        Self {
+            key: Some(key.as_ref()),
+            ..self
+        }
+    }
+
+    /// Sets the value.
+    #[inline]
+    pub fn value(self, value: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        Self {
+            value: Some(value.as_ref()),
+            ..self
+        }
+    }
+
+    /// Sets the headers. They keep their order, and names may repeat.
+    #[inline]
+    pub fn headers(self, headers: &'a [Header<'a>]) -> Self {
+        Self { headers, ..self }
+    }
+
+    /// Chooses the partition, whatever the key.
+    #[inline]
+    pub fn partition(self, partition: i32) -> Self {
+        Self {
+            partition: Some(partition),
+            ..self
+        }
+    }
+
+    /// Sets the timestamp, in milliseconds since the Unix epoch. The default is the time of sending.
+    #[inline]
+    pub fn timestamp(self, milliseconds: i64) -> Self {
+        Self {
+            timestamp: Some(milliseconds),
+            ..self
+        }
+    }
+
+    pub(super) fn wire_headers(&self) -> impl Iterator<Item = records::Header<'a>> + Clone {
+        self.headers
+            .iter()
+            .map(|header| (header.name, header.value))
+    }
+
+    /// The size of a batch that holds nothing else.
+    pub(super) fn size_alone(&self) -> usize {
+        BatchBuilder::size_alone(self.key, self.value, self.wire_headers())
+    }
+}
+
+/// A name and a value that travel with a [`Record`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header<'a> {
+    pub(super) name: &'a [u8],
+    pub(super) value: Option<&'a [u8]>,
+}
+
+impl<'a> Header<'a> {
+    /// A header with a value. Other clients expect the name to be UTF-8.
+    pub fn new(
+        name: &'a (impl AsRef<[u8]> + ?Sized),
+        value: &'a (impl AsRef<[u8]> + ?Sized),
+    ) -> Self {
+        Self {
+            name: name.as_ref(),
+            value: Some(value.as_ref()),
+        }
+    }
+
+    /// A header whose value is null.
+    pub fn null(name: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        Self {
+            name: name.as_ref(),
+            value: None,
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! What a broker's answer means for a batch.
+
+use crate::protocol::ResponseError::{self, *};
+use crate::protocol::messages::produce_response::PartitionProduceResponse;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Written,
+    /// The same bytes may succeed later.
+    Retry {
+        maybe_written: bool,
+    },
+    /// As `Retry`, but the partition is probably led elsewhere.
+    Misrouted,
+    /// The broker doesn't take the batch's numbers.
+    OutOfSequence,
+    /// Smaller batches may succeed.
+    Split,
+    /// The records that the reply doesn't name may succeed.
+    Weed,
+    Fail {
+        maybe_written: bool,
+    },
+}
+
+impl Verdict {
+    /// An error counts as "not written" only if brokers give it before they append.
+    pub fn of(reply: &PartitionProduceResponse) -> Self {
+        let Some(code) = ResponseError::try_from_code(reply.error_code) else {
+            return Self::Written;
+        };
+        match code {
+            DuplicateSequenceNumber => Self::Written,
+            // The partition moved while the broker was answering, so it couldn't tell.
+            UnknownProducerId if reply.log_start_offset < 0 => Self::Retry {
+                maybe_written: false,
+            },
+            OutOfOrderSequenceNumber
+            | UnknownProducerId
+            | InvalidProducerEpoch
+            | ProducerFenced => Self::OutOfSequence,
+            // A leader that is deposed while it waits for replicas gives these after appending.
+            NotLeaderOrFollower
+            | UnknownTopicOrPartition
+            | UnknownTopicId
+            | LeaderNotAvailable
+            | FencedLeaderEpoch
+            | KafkaStorageError
+            | ReplicaNotAvailable => Self::Misrouted,
+            MessageTooLarge | RecordListTooLarge => Self::Split,
+            InvalidRecord | InvalidTimestamp if !reply.record_errors.is_empty() => Self::Weed,
+            NotEnoughReplicas | CorruptMessage => Self::Retry {
+                maybe_written: false,
+            },
+            InvalidRecord
+            | InvalidTimestamp
+            | InvalidTopicException
+            | InvalidRequiredAcks
+            | TopicAuthorizationFailed
+            | ClusterAuthorizationFailed
+            | UnsupportedCompressionType
+            | UnsupportedForMessageFormat
+            | UnsupportedVersion
+            | PolicyViolation => Self::Fail {
+                maybe_written: false,
+            },
+            _ if code.is_retriable() => Self::Retry {
+                maybe_written: true,
+            },
+            _ => Self::Fail {
+                maybe_written: true,
+            },
+        }
+    }
+}

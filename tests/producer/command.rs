@@ -1,0 +1,278 @@
+//! `redial produce`, against the test kit on loopback.
+
+use std::process::{Output, Stdio};
+
+use bytes::Bytes;
+use redial::protocol::messages::{ApiKey, ProduceRequest};
+use redial::testkit::{Action, Cluster, Network};
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, Command};
+use tokio::time::{sleep, timeout};
+
+use crate::memory::{MIB, peak};
+use crate::rig::{TOPIC, assert_says, ms};
+
+struct Shell {
+    _network: Network,
+    cluster: Cluster,
+}
+
+impl Shell {
+    fn new() -> Self {
+        let network = Network::loopback().unwrap();
+        let cluster = network.cluster(1);
+        cluster.create_topic(TOPIC, 1);
+        Self {
+            _network: network,
+            cluster,
+        }
+    }
+
+    fn start(&self, args: &[&str]) -> Child {
+        let config = self.cluster.config();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_redial"));
+        command.args(["produce", "-b", &config.bootstrap_servers[0].to_string()]);
+        command.args(["-X", &format!("dns.servers={}", config.dns_servers[0])]);
+        command.args(["-X", "dns.resolver=builtin"]);
+        if !args.contains(&"-t") {
+            command.args(["-t", TOPIC]);
+        }
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        command.args(args).kill_on_drop(true).spawn().unwrap()
+    }
+
+    async fn run(&self, args: &[&str], input: &[u8]) -> Output {
+        let mut child = self.start(args);
+        let mut stdin = child.stdin.take().unwrap();
+        // The command may end without reading it all.
+        let write = async move { stdin.write_all(input).await.ok() };
+        tokio::join!(write, finish(child)).1
+    }
+
+    async fn wait_for_requests(&self, count: usize) {
+        let arrival = async {
+            while self.cluster.requests(ApiKey::Produce) < count {
+                sleep(ms(5)).await;
+            }
+        };
+        patiently(arrival).await;
+    }
+}
+
+/// Guards against a hang, and allows for a very slow machine.
+async fn patiently<T>(work: impl Future<Output = T>) -> T {
+    timeout(ms(100_000), work).await.expect("it hangs")
+}
+
+async fn finish(child: Child) -> Output {
+    patiently(child.wait_with_output()).await.unwrap()
+}
+
+async fn write(child: &mut Child, text: &str) {
+    child
+        .stdin
+        .as_mut()
+        .unwrap()
+        .write_all(text.as_bytes())
+        .await
+        .unwrap();
+}
+
+async fn interrupt(child: &Child) {
+    let kill = format!("kill -s INT {}", child.id().unwrap());
+    assert!(
+        Command::new("sh")
+            .args(["-c", &kill])
+            .status()
+            .await
+            .unwrap()
+            .success()
+    );
+}
+
+fn report(output: &Output) -> Vec<Value> {
+    serde_json::Deserializer::from_slice(&output.stdout)
+        .into_iter()
+        .map(Result::unwrap)
+        .collect()
+}
+
+#[track_caller]
+fn assert_ends(output: &Output, status: i32, words: &str) {
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(output.status.code(), Some(status), "{stderr}");
+    assert_says(&stderr, words);
+}
+
+#[tokio::test]
+async fn any_bytes_make_a_line_and_the_end_of_input_flushes() {
+    let shell = Shell::new();
+    let output = shell
+        .run(&["-X", "linger.ms=110000"], b"a\r\n\n\xff\0\nlast")
+        .await;
+    assert_ends(&output, 0, "");
+    assert!(output.stdout.is_empty());
+    assert_eq!(
+        shell.cluster.values(TOPIC, 0),
+        [&b"a\r"[..], b"", b"\xff\0", b"last"]
+    );
+}
+
+#[tokio::test]
+async fn the_key_ends_at_the_first_separator() {
+    let shell = Shell::new();
+    shell.cluster.grow_topic(TOPIC, 3);
+    assert_ends(
+        &shell
+            .run(&["-K", r"\t", "-p", "2"], b"k\tv\tw\nbare\n\t\n")
+            .await,
+        0,
+        "",
+    );
+    let stored = shell
+        .cluster
+        .records(TOPIC, 2)
+        .into_iter()
+        .map(|it| (it.key, it.value.unwrap()));
+    let expected = [(Some("k"), "v\tw"), (None, "bare"), (Some(""), "")];
+    let expected = expected.map(|(key, value)| (key.map(Bytes::from), Bytes::from(value)));
+    assert_eq!(Vec::from_iter(stored), expected);
+}
+
+#[tokio::test]
+async fn the_report_answers_each_line_before_the_next_comes() {
+    let shell = Shell::new();
+    let mut child = shell.start(&["--report"]);
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    for offset in 0..3 {
+        write(&mut child, "x\n").await;
+        let line = patiently(lines.next_line()).await.unwrap().unwrap();
+        assert_eq!(
+            line,
+            json!({ "partition": 0, "offset": offset }).to_string()
+        );
+    }
+    // Nobody reads the report any more, but the records still count.
+    drop(lines);
+    write(&mut child, "x\nx\n").await;
+    assert_ends(&finish(child).await, 0, "");
+    assert_eq!(shell.cluster.values(TOPIC, 0).len(), 5);
+}
+
+#[tokio::test]
+async fn failed_lines_are_reported_in_place_and_counted() {
+    let shell = Shell::new();
+    shell.cluster.set_max_message_bytes(500);
+    let [endless, long, refused] = [1_000_000, 990, 600].map(|size| "x".repeat(size));
+    let input = format!("a\n{endless}\nb\n{long}\n{refused}\nc\n");
+    let output = shell
+        .run(
+            &["--report", "-X", "max.request.size=1000"],
+            input.as_bytes(),
+        )
+        .await;
+    assert_ends(&output, 1, "3 of 6 records failed");
+    assert_ends(
+        &output,
+        1,
+        "line 2: the line is longer than max.request.size",
+    );
+    let report = report(&output);
+    assert_eq!(
+        [0, 2, 5].map(|line| report[line]["offset"].as_i64()),
+        [0, 1, 2].map(Some)
+    );
+    assert_says(&report[3]["error"], "max.request.size");
+    assert_says(&report[4]["error"], "max.message.bytes");
+    assert_eq!(shell.cluster.values(TOPIC, 0), ["a", "b", "c"]);
+}
+
+#[tokio::test]
+async fn a_full_buffer_fails_no_line() {
+    let shell = Shell::new();
+    let lines: Vec<_> = (0..20_000).map(|number| number.to_string()).collect();
+    let args = [
+        "-X",
+        "buffer.memory=5000",
+        "-X",
+        "max.block.ms=0",
+        "-X",
+        "linger.ms=110000",
+    ];
+    assert_ends(&shell.run(&args, lines.join("\n").as_bytes()).await, 0, "");
+    assert_eq!(shell.cluster.values(TOPIC, 0), lines);
+}
+
+#[tokio::test]
+async fn mistakes_are_named() {
+    let shell = Shell::new();
+    assert_ends(
+        &shell.run(&["-t", "a b"], b"x\n").await,
+        2,
+        "not a topic's name",
+    );
+    assert_ends(&shell.run(&["-K", ""], b"").await, 2, "--key-separator");
+    let output = shell
+        .run(&["-t", "odrers", "-X", "max.block.ms=0"], b"x\n")
+        .await;
+    assert_ends(&output, 1, "topic odrers does not exist");
+}
+
+#[tokio::test]
+async fn an_interrupt_flushes() {
+    let shell = Shell::new();
+    let mut child = shell.start(&["-X", "linger.ms=110000", "-X", "batch.size=100"]);
+    // The first line fills a batch, which shows that the second has been read too.
+    write(&mut child, &format!("{}\nlingers\n", "x".repeat(100))).await;
+    shell.wait_for_requests(1).await;
+    let _still_open = child.stdin.take();
+    interrupt(&child).await;
+    assert_ends(&finish(child).await, 0, "");
+    assert_eq!(shell.cluster.values(TOPIC, 0)[1], "lingers");
+}
+
+#[tokio::test]
+async fn a_second_interrupt_abandons_and_counts() {
+    let shell = Shell::new();
+    shell.cluster.intercept::<ProduceRequest>(|_| Action::Hang);
+    let mut child = shell.start(&[]);
+    write(&mut child, "a\nb\n").await;
+    shell.wait_for_requests(1).await;
+    interrupt(&child).await;
+    let mut stderr = BufReader::new(child.stderr.as_mut().unwrap()).lines();
+    while !patiently(stderr.next_line())
+        .await
+        .unwrap()
+        .unwrap()
+        .contains("Interrupt again")
+    {}
+    interrupt(&child).await;
+    assert_ends(
+        &finish(child).await,
+        1,
+        "2 of 2 records failed; 2 may have been written",
+    );
+}
+
+#[tokio::test]
+async fn with_the_cluster_down_input_waits_and_memory_is_bounded() {
+    for line in ["\n".to_owned(), "x".repeat(30) + "\n"] {
+        let shell = Shell::new();
+        shell.cluster.broker(1).kill();
+        let mut child = shell.start(&["--report", "-X", "buffer.memory=8388608"]);
+        let id = child.id().unwrap().to_string();
+        // A debug build is large, so the count starts once the command has dialled.
+        write(&mut child, &line).await;
+        let mut stderr = BufReader::new(child.stderr.as_mut().unwrap()).lines();
+        patiently(stderr.next_line()).await.unwrap().unwrap();
+        let before = peak(&id);
+
+        let input = line.repeat(32 * MIB / line.len());
+        assert!(timeout(ms(2000), write(&mut child, &input)).await.is_err());
+        assert!(peak(&id) - before < (8 + 12) * MIB);
+    }
+}
