@@ -2,6 +2,7 @@
 
 #![cfg(feature = "cli")]
 
+mod connecting;
 mod frame;
 mod settings;
 

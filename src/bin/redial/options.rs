@@ -68,7 +68,6 @@ impl Options {
     }
 
     /// The settings for a client. Their warnings go to stderr.
-    #[allow(dead_code)]
     pub fn config(&self) -> Result<Config, Failure> {
         self.config_with([])
     }
