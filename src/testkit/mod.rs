@@ -7,10 +7,15 @@
 //! use redial::testkit::Behavior::{BlackHoled, Live, Refusing};
 //! use redial::testkit::Network;
 //!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> redial::Result<()> {
 //! let network = Network::memory();
 //! let cluster = network.cluster(1);
 //! let [_, _, third] = network.host("kafka.test", &cluster.broker(1), [BlackHoled, Refusing, Live]);
-//! assert_eq!(third.opened(), 0);
+//! network.client(cluster.config()).connect().await?;
+//! assert_eq!(third.opened(), 1);
+//! # Ok(())
+//! # }
 //! ```
 //!
 //! A mistake in a test's script, such as naming a broker or topic that doesn't exist, panics.

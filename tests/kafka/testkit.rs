@@ -86,6 +86,51 @@ mod every_version {
 }
 
 mod since_4 {
+    use redial::testkit::Network;
+
+    use crate::support::{java, kcat};
+
+    #[tokio::test]
+    #[ignore = "needs Kafka: tests/kafka/run"]
+    async fn kcat_and_java_share_a_topic_and_a_group_on_the_fake() {
+        let cluster = Network::loopback().unwrap().cluster(3);
+        cluster.create_topic("t", 1);
+        cluster.move_leader("t", 0, 2);
+        cluster.move_coordinator("g", 3);
+        for broker in cluster.brokers() {
+            broker.advertise(broker.address().socket_addr().into());
+        }
+        let server = cluster.broker(1).endpoint().to_string();
+
+        let producer = kcat(&server).args(["-P", "-t", "t", "-X", "enable.idempotence=true"]);
+        producer.stdin("one\ntwo\n").run().await;
+        let consumer = java("org.apache.kafka.tools.consumer.ConsoleConsumer")
+            .args([
+                "--bootstrap-server",
+                &server,
+                "--topic",
+                "t",
+                "--group",
+                "g",
+            ])
+            .args(["--from-beginning", "--max-messages", "2"]);
+        assert!(consumer.run().await.ends_with("one\ntwo\n"));
+        assert_eq!(cluster.committed("g", "t", 0), Some(2));
+
+        let producer = java("org.apache.kafka.tools.ConsoleProducer").args([
+            "--bootstrap-server",
+            &server,
+            "--topic",
+            "t",
+        ]);
+        producer.stdin("three\n").run().await;
+        assert_eq!(
+            kcat(&server).args(["-G", "g", "-e", "t"]).run().await,
+            "three\n"
+        );
+        assert_eq!(cluster.committed("g", "t", 0), Some(3));
+    }
+
     #[tokio::test]
     #[ignore = "needs Kafka: tests/kafka/run"]
     async fn the_stored_transcript_is_what_kafka_says() {

@@ -1,7 +1,12 @@
-//! The test kit itself, over bare connections, so that no fault of the client can hide one here.
+//! The test kit itself, mostly over bare connections, so that the client can hide no fault of it.
+
+#![cfg(feature = "testkit")]
 
 mod addresses;
+mod client;
 mod cluster;
+#[cfg(feature = "cli")]
+mod demo;
 mod dns;
 mod fidelity;
 mod groups;

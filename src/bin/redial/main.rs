@@ -2,6 +2,7 @@
 
 mod completions;
 mod config;
+mod demo;
 mod doctor;
 mod failure;
 mod interrupts;
@@ -42,6 +43,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Demo(demo::Args),
     Probe(probe::Args),
     Produce(produce::Args),
     Doctor(doctor::Args),
@@ -52,6 +54,7 @@ enum Command {
 impl Command {
     async fn run(self, options: &Options) -> Result<(), Failure> {
         match self {
+            Self::Demo(args) => demo::run(args, options).await,
             Self::Probe(args) => probe::run(args, options).await,
             Self::Produce(args) => produce::run(args, options).await,
             Self::Doctor(args) => doctor::run(args, options).await,
