@@ -82,6 +82,7 @@ fn a_malformed_file_is_refused_with_its_line() {
     Folder::new()
         .connect("absent.yaml")
         .is_refused("can't read absent.yaml");
+    check("a.yaml", "a:\n  b:\u{a0}c\n  d: e").is_refused("line 2 has a no-break space");
     check("a.yaml", [0, 1, 2]).is_refused("not text");
 }
 
@@ -103,6 +104,20 @@ fn bombs_are_refused() {
     check("a.yaml", "[".repeat(100_000)).is_refused("line 1");
     let variables = format!("A_A={}\n{}", "x".repeat(500_000), "B_B=$A_A\n".repeat(1000));
     check("a.env", variables).is_refused("limit of 32 MB");
+}
+
+#[test]
+fn files_that_multiply_each_other_are_refused() {
+    let including_next = |folder: Folder, n| {
+        folder.file(
+            &format!("{n}.yaml"),
+            format!("include: [{0}.yaml, {0}.yaml, {0}.yaml]", n + 1),
+        )
+    };
+    let folder = (0..14)
+        .fold(Folder::new(), including_next)
+        .file("14.yaml", "");
+    folder.connect("0.yaml").is_refused("limit of 32 MB");
 }
 
 #[test]

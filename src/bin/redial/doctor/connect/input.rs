@@ -11,6 +11,8 @@ use redial::config::syntax::read_text;
 
 /// The most text that one run reads and expands.
 const MAX_TOTAL_BYTES: usize = 32_000_000;
+/// What even a tiny file counts for, so that files which name each other run out soon.
+const LEAST_FILE_BYTES: usize = 4000;
 
 /// Why the input can't be checked.
 #[derive(Debug)]
@@ -62,7 +64,7 @@ impl Input {
     /// Reads a file that the one at `place` names.
     pub fn read_named(&self, path: &Path, place: &Place) -> Result<String, BadInput> {
         let text = read_text(path).map_err(|cause| place.error(cause))?;
-        self.spend(text.len(), place)?;
+        self.spend(text.len().max(LEAST_FILE_BYTES), place)?;
         self.named.borrow_mut().insert(identity(path));
         Ok(text)
     }

@@ -71,9 +71,9 @@ impl Container {
 
     /// Two services that each need a profile, and share none, are taken for alternatives.
     pub fn runs_with(&self, other: &Self) -> bool {
-        self.profiles.is_empty()
-            || other.profiles.is_empty()
-            || !self.profiles.is_disjoint(&other.profiles)
+        let is_always_on = self.profiles.is_empty() || other.profiles.is_empty();
+        let share_a_profile = !self.profiles.is_disjoint(&other.profiles);
+        self.replicas > 0 && other.replicas > 0 && (is_always_on || share_a_profile)
     }
 
     /// Whether `host` leads from this container to `other`.

@@ -28,6 +28,10 @@ impl<'a> Document<'a> {
         let path = Rc::<Path>::from(path);
         let roots = yaml::parse(text)
             .map_err(|bad| Place::Line(Rc::clone(&path), bad.line).error(bad.problem))?;
+        let weight = roots.iter().map(|root| root.weight).sum();
+        variables
+            .input
+            .spend(weight, &Place::Line(Rc::clone(&path), 1))?;
         let document = |root| Self {
             path: Rc::clone(&path),
             root,

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Tag};
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, Tag};
 
 const MAX_DEPTH: usize = 64;
 /// About how long the text may be with every alias written out.
@@ -26,7 +26,8 @@ pub struct Node {
     /// Whether it has Compose's `!reset` or `!override`, and so is not merged with an earlier file.
     pub replaces: bool,
     pub content: Content,
-    weight: usize,
+    /// About how many bytes it is with every alias written out.
+    pub weight: usize,
     depth: usize,
 }
 
@@ -77,10 +78,23 @@ impl Node {
 pub fn parse(text: &str) -> Result<Vec<Node>, Error> {
     let mut tree = Tree::default();
     for event in Parser::new_from_str(text) {
-        let (event, span) = event.map_err(|cause| error(cause.marker().line(), cause.info()))?;
+        let (event, span) = event.map_err(|cause| explain(&cause, text))?;
         tree.take(event, span.start.line())?;
     }
     Ok(tree.documents)
+}
+
+/// Text copied from a web page has spaces that YAML takes for letters, and that nobody can see.
+fn explain(cause: &ScanError, text: &str) -> Error {
+    let line = cause.marker().line();
+    let nearby = (1..=line).zip(text.lines()).skip(line.saturating_sub(2));
+    match nearby.filter(|(_, text)| text.contains('\u{a0}')).last() {
+        Some((number, _)) => error(
+            line,
+            format!("{}; line {number} has a no-break space", cause.info()),
+        ),
+        None => error(line, cause.info()),
+    }
 }
 
 #[derive(Default)]
