@@ -2,5 +2,6 @@
 
 #![cfg(feature = "cli")]
 
+mod cluster;
 mod command;
 mod connect;

@@ -1,5 +1,7 @@
 //! What a worker advertises.
 
+use redial::testkit::{DnsFault, Network};
+
 use super::*;
 
 fn advertising(host: &str) -> String {
@@ -92,6 +94,11 @@ fn replicas_count_as_workers() {
 }
 
 #[test]
+fn a_service_with_no_replicas_meets_nobody() {
+    compose(&[service("a", "a", ""), service("b", "a", "scale: 0")]).finds(&[]);
+}
+
+#[test]
 fn workers_of_different_profiles_never_meet() {
     let pair = |profile| {
         [
@@ -158,4 +165,42 @@ fn a_name_that_outside_dns_may_know_is_only_a_warning() {
         .finds(&[MAYBE_UNRESOLVABLE]);
     compose(&[service("a", "a", "dns_search: corp"), service("b", "x", "")])
         .finds(&[MAYBE_UNRESOLVABLE]);
+}
+
+#[tokio::test]
+async fn dns_is_asked_only_with_resolve() {
+    let network = Network::loopback().unwrap();
+    network.dns().set("w1.test", [network.spare_ip()]);
+    network.dns().fail("w3.test", DnsFault::ServerFailure);
+    let server = network.dns().server().unwrap();
+    let run = async |(folder, arguments): (Folder, String), flag| {
+        let arguments = format!(
+            "--timeout 600 connect --json -X dns.servers={server} -X dns.timeout.ms=60000 {flag} {arguments}"
+        );
+        tokio::task::spawn_blocking(move || folder.doctor(&arguments))
+            .await
+            .unwrap()
+    };
+    let files = |second| worker_files(&[&advertising("w1.test"), &advertising(second)]);
+    run(files("w2.test"), "").await.finds(&[]);
+    assert_eq!(network.dns().total_queries(), 0);
+    run(files("w2.test"), "--resolve")
+        .await
+        .finds(&[UNRESOLVABLE])
+        .says("`w2.test`");
+    run(files("w3.test"), "--resolve")
+        .await
+        .finds(&[])
+        .says("SERVFAIL");
+
+    let stack = |host| {
+        (
+            compose_file(&[service("a", "a", ""), service("b", host, "")]),
+            "compose.yaml".into(),
+        )
+    };
+    run(stack("w1.test"), "--resolve").await.finds(&[]);
+    run(stack("w2.test"), "--resolve")
+        .await
+        .finds(&[UNRESOLVABLE]);
 }

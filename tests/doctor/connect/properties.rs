@@ -62,3 +62,17 @@ fn half_a_security_setup_is_a_warning() {
     )])
     .finds(&[]);
 }
+
+#[test]
+fn a_value_that_makes_no_sense_is_not_passed_over() {
+    for line in [
+        "security.protocol=TLS",
+        "config.storage.topic=ｃonfigs",
+        "rest.advertised.host.name=w:8083",
+        "rest.advertised.host.name=w # mine",
+        "rest.advertised.port=http",
+    ] {
+        workers(&[line]).finds(&["error connect-invalid-value"]);
+    }
+    workers(&["security.protocol=plaintext\nrest.advertised.host.name=fd00::1\nrest.advertised.port=${env:PORT}"]).finds(&[]);
+}

@@ -2,14 +2,33 @@
 
 mod connect;
 mod output;
+mod tree;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::time::Duration;
+
+use redial::diagnostics::Origin;
+use redial::doctor::{Doctor, Report};
+use serde_json::json;
 
 use crate::{Failure, Options};
+use output::{Finding, conclude, counted};
 
-/// Say what is wrong, and how to fix it
+/// Check every address of every broker; say what is wrong, and how to fix it
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  redial doctor -b kafka.example.com:9092
+  redial doctor -F client.properties --json
+  redial doctor connect compose.yaml")]
 pub struct Args {
+    /// How long the whole check may take
+    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
+    timeout: Duration,
+
     #[command(subcommand)]
-    subject: Subject,
+    subject: Option<Subject>,
 }
 
 #[derive(clap::Subcommand)]
@@ -18,6 +37,50 @@ enum Subject {
 }
 
 pub async fn run(args: Args, options: &Options) -> Result<(), Failure> {
-    let Subject::Connect(args) = args.subject;
-    connect::run(args, options).await
+    if let Some(Subject::Connect(connect)) = args.subject {
+        return connect::run(connect, args.timeout, options).await;
+    }
+    let report = Doctor::new(options.config()?)
+        .time_limit(args.timeout)
+        .run()
+        .await?;
+    let findings: Vec<_> = report.findings.iter().map(Finding::from).collect();
+    conclude(&findings, print(&report, &findings, options.json))
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    match text.strip_suffix('s').unwrap_or(text).parse() {
+        Ok(seconds @ 0.1..=3600.0) => Ok(Duration::from_secs_f64(seconds)),
+        _ => Err("expected seconds, from 0.1 to 3600"),
+    }
+}
+
+fn print(report: &Report, findings: &[Finding], as_json: bool) -> io::Result<()> {
+    if as_json {
+        return crate::output::json(&json!({
+            "findings": findings,
+            "cluster_id": report.cluster_id,
+            "elapsed_ms": report.elapsed.as_millis(),
+            "hosts": tree::as_json(report),
+        }));
+    }
+    tree::print(report)?;
+    let addresses = report.hosts.iter().flat_map(|host| &host.addresses);
+    let addresses: BTreeSet<_> = addresses
+        .filter(|it| it.examination.is_some())
+        .map(|it| it.address)
+        .collect();
+    let brokers: BTreeSet<_> = report
+        .hosts
+        .iter()
+        .map(|host| host.origin)
+        .filter(|it| *it != Origin::Bootstrap)
+        .collect();
+    let summary = format!(
+        "Checked {} and {} in {} ms",
+        counted(addresses.len(), "address"),
+        counted(brokers.len(), "broker"),
+        report.elapsed.as_millis()
+    );
+    output::print(findings, &summary)
 }

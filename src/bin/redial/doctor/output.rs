@@ -34,6 +34,19 @@ pub struct Location {
     pub worker: String,
 }
 
+impl From<&redial::doctor::Finding> for Finding {
+    fn from(finding: &redial::doctor::Finding) -> Self {
+        Self {
+            code: finding.code.as_str(),
+            severity: finding.severity,
+            message: finding.message.clone(),
+            fix: finding.fix.clone(),
+            evidence: finding.evidence.clone(),
+            location: None,
+        }
+    }
+}
+
 fn as_text<S: Serializer>(severity: &Severity, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(severity)
 }

@@ -4,11 +4,13 @@ mod checks;
 mod compose;
 mod deployment;
 mod input;
+mod resolve;
 mod settings;
 mod worker;
 
 use std::io;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use redial::Printable;
 use serde_json::json;
@@ -31,9 +33,13 @@ pub struct Args {
     /// Properties, .env or Compose files of workers that are deployed together
     #[arg(value_name = "FILE")]
     paths: Vec<PathBuf>,
+
+    /// Ask DNS about the advertised names; without this, nothing is sent anywhere
+    #[arg(long)]
+    resolve: bool,
 }
 
-pub async fn run(args: Args, options: &Options) -> Result<(), Failure> {
+pub async fn run(args: Args, timeout: Duration, options: &Options) -> Result<(), Failure> {
     let paths = [args.paths, options.files.clone()].concat();
     let prefix = options.env_prefix.as_deref();
     if paths.is_empty() && prefix.is_none() {
@@ -42,10 +48,15 @@ pub async fn run(args: Args, options: &Options) -> Result<(), Failure> {
         ));
     }
     let deployment = Deployment::read(&paths, prefix, &environment()).map_err(Failure::usage)?;
-    let lookups = Lookups::new();
+    let lookups = if args.resolve {
+        resolve::look_up(checks::names_to_resolve(&deployment), timeout, options).await?
+    } else {
+        Lookups::new()
+    };
     let findings = checks::findings(&deployment, &lookups);
     let unknowns = deployment.workers.iter().filter_map(checks::unknowns);
-    let notes: Vec<_> = deployment.notes.iter().cloned().chain(unknowns).collect();
+    let notes = deployment.notes.iter().cloned().chain(unknowns);
+    let notes: Vec<_> = notes.chain(checks::unanswered(&lookups)).collect();
     for note in &notes {
         output::note(format_args!("note: {}", Printable(note)));
     }

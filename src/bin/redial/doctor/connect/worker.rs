@@ -1,6 +1,7 @@
 //! One worker, and how it stands to the others.
 
 use std::collections::BTreeSet;
+use std::net::Ipv6Addr;
 use std::rc::Rc;
 
 use redial::config::Endpoint;
@@ -135,7 +136,7 @@ fn advertised(settings: &Settings) -> Option<Advertised> {
             settings.known("rest.advertised.host.name")?,
         )
     };
-    (!host.is_empty()).then_some(Advertised {
+    is_host(host).then_some(Advertised {
         host: normal_host(host),
         port: advertised_port(settings),
         property,
@@ -164,6 +165,12 @@ fn listener(settings: &Settings) -> Option<(&str, &str)> {
         .map_or(Some("http"), Value::known)?;
     let (_, address) = listeners.min_by_key(|(scheme, _)| !scheme.eq_ignore_ascii_case(wanted))?;
     address.rsplit_once(':')
+}
+
+pub fn is_host(text: &str) -> bool {
+    let host = normal_host(text);
+    let in_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    host.parse::<Ipv6Addr>().is_ok() || (!host.is_empty() && host.chars().all(in_name))
 }
 
 pub fn normal_host(host: &str) -> String {

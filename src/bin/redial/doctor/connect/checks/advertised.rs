@@ -144,13 +144,20 @@ const NOT_IN_COMPOSE: &str =
     "which is no service name, host name, container name or alias on a shared network";
 
 /// The advertised names that only DNS can vouch for.
-#[expect(dead_code)]
 pub fn names_to_resolve(deployment: &Deployment) -> BTreeSet<&str> {
     let advertised = deployment
         .workers
         .iter()
         .filter_map(|worker| needing_dns(worker, deployment));
     advertised.map(|it| it.host.as_str()).collect()
+}
+
+/// Says which names went unchecked, since DNS said neither yes nor no.
+pub fn unanswered(lookups: &Lookups) -> impl Iterator<Item = String> {
+    lookups.iter().filter_map(|(name, lookup)| match lookup {
+        Ok(()) | Err(LookupError::NoSuchName | LookupError::NoAddresses) => None,
+        Err(error) => Some(format!("{} was not checked: {error}", shown(name))),
+    })
 }
 
 fn needing_dns<'a>(worker: &'a Worker, deployment: &Deployment) -> Option<&'a Advertised> {

@@ -4,7 +4,7 @@ mod advertised;
 mod properties;
 mod topics;
 
-pub use advertised::Lookups;
+pub use advertised::{Lookups, names_to_resolve, unanswered};
 
 use redial::doctor::Severity;
 
@@ -43,6 +43,7 @@ pub fn findings(deployment: &Deployment, lookups: &Lookups) -> Vec<Finding> {
         findings.extend(topics::differ_within_group(worker, earlier));
         findings.extend(topics::in_two_roles(worker));
         findings.extend(properties::security_not_inherited(worker));
+        findings.extend(properties::invalid(worker));
         findings.extend(properties::removed(worker));
     }
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));

@@ -4,8 +4,9 @@ use redial::config::removed_property;
 use redial::doctor::Severity;
 
 use super::super::settings::{Settings, Value};
-use super::super::worker::Worker;
-use super::Finding;
+use super::super::worker::{Worker, is_host};
+use super::topics::{ROLES, is_topic};
+use super::{Finding, shown};
 
 /// What a task's client needs too if the worker does. Within a row, any one will do.
 const CREDENTIALS: [(&str, &[&str]); 4] = [
@@ -17,6 +18,36 @@ const CREDENTIALS: [(&str, &[&str]); 4] = [
     ),
     ("SSL", &["ssl.keystore.location", "ssl.keystore.key"]),
 ];
+
+const PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
+
+/// Values that the other checks need, and would otherwise pass over in silence.
+pub fn invalid(worker: &Worker) -> impl Iterator<Item = Finding> {
+    worker.settings.iter().filter_map(|(name, value)| {
+        let text = value.known().filter(|text| !text.is_empty())?;
+        let expected = match name {
+            "rest.advertised.host.name" if !is_host(text) => {
+                "a host name or IP address, without a scheme or port"
+            }
+            "rest.advertised.port" if text.parse::<u16>().is_err() => "a port number",
+            "security.protocol" if !PROTOCOLS.contains(&text.to_ascii_uppercase().as_str()) => {
+                "PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL"
+            }
+            _ if ROLES.contains(&name) && !is_topic(text) => {
+                "a topic name, of letters, digits, `.`, `_` and `-`"
+            }
+            _ => return None,
+        };
+        let problem = format!("{name} can't be {}", shown(text));
+        Some(worker.finding(
+            "connect-invalid-value",
+            Severity::Error,
+            &value.place,
+            &problem,
+            format!("Set it to {expected}."),
+        ))
+    })
+}
 
 pub fn removed(worker: &Worker) -> impl Iterator<Item = Finding> {
     worker.settings.iter().filter_map(|(name, value)| {
@@ -59,7 +90,7 @@ fn removed_lookup(name: &str, value: &Value) -> Option<(String, &'static str)> {
 pub fn security_not_inherited(worker: &Worker) -> Option<Finding> {
     let value = worker.settings.get("security.protocol")?;
     let protocol = value.known()?.to_ascii_uppercase();
-    if !["SSL", "SASL_SSL", "SASL_PLAINTEXT"].contains(&protocol.as_str()) {
+    if !PROTOCOLS[1..].contains(&protocol.as_str()) {
         return None;
     }
     let [producer, consumer] =

@@ -7,7 +7,7 @@ use super::super::worker::Worker;
 use super::{Finding, shown};
 
 const CODE: &str = "connect-shared-topics";
-const ROLES: [&str; 3] = [
+pub const ROLES: [&str; 3] = [
     "config.storage.topic",
     "offset.storage.topic",
     "status.storage.topic",
@@ -17,6 +17,11 @@ struct Topic<'a> {
     role: &'static str,
     name: &'a str,
     place: &'a Place,
+}
+
+pub fn is_topic(name: &str) -> bool {
+    name.chars()
+        .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }
 
 fn topics(worker: &Worker) -> impl Iterator<Item = Topic<'_>> {

@@ -1,0 +1,87 @@
+//! The clients that the doctor looks through.
+
+use std::sync::OnceLock;
+
+use super::{Adjust, Doctor};
+use crate::config::{DnsResolver, SecurityConfig, SecurityProtocol};
+use crate::{Client, ClientBuilder, Config, Result};
+
+pub(super) struct Instruments {
+    /// Has the user's settings, with shorter timeouts.
+    pub client: Client,
+    /// Has another resolver.
+    pub reference: Option<Client>,
+    opposite: OnceLock<Option<Client>>,
+    adjust: Option<Adjust>,
+}
+
+impl Instruments {
+    pub fn new(doctor: Doctor) -> Result<Self> {
+        let Doctor {
+            mut config,
+            time_limit,
+            adjust,
+            reference,
+        } = doctor;
+        // Enough for a slow lookup of a bootstrap name, another of a broker's, and a dead address.
+        config.dns_timeout = config.dns_timeout.min(time_limit * 24 / 100);
+        config.socket_connection_setup_timeout = config
+            .socket_connection_setup_timeout
+            .min(time_limit * 40 / 100);
+
+        let stands_in_for_system = config.dns_resolver == DnsResolver::Builtin
+            && config.dns_servers.is_empty()
+            && adjust.is_none();
+        let mut plain = without_credentials(&config, SecurityProtocol::Plaintext);
+        plain.dns_resolver = DnsResolver::System;
+        let reference = match reference {
+            Some(with_resolver) => Some(with_resolver(Client::builder(plain))),
+            None => stands_in_for_system.then(|| Client::builder(plain)),
+        };
+        Ok(Self {
+            client: builder(config, adjust.as_ref()).build()?,
+            reference: reference.and_then(|builder| builder.build().ok()),
+            opposite: OnceLock::new(),
+            adjust,
+        })
+    }
+
+    /// A client that uses TLS if the user's doesn't, and the reverse. It has no credentials to leak.
+    pub fn opposite(&self) -> Option<&Client> {
+        let build = || {
+            let config = self.client.config();
+            let protocol = if config.security.protocol.uses_tls() {
+                SecurityProtocol::Plaintext
+            } else {
+                SecurityProtocol::Ssl
+            };
+            builder(without_credentials(config, protocol), self.adjust.as_ref())
+                .build()
+                .ok()
+        };
+        self.opposite.get_or_init(build).as_ref()
+    }
+}
+
+fn builder(config: Config, adjust: Option<&Adjust>) -> ClientBuilder {
+    let builder = Client::builder(config);
+    match adjust {
+        Some(adjust) => adjust(builder),
+        None => builder,
+    }
+}
+
+/// Starts from the defaults, so that the user's warnings are not logged once more.
+fn without_credentials(config: &Config, protocol: SecurityProtocol) -> Config {
+    let mut bare = Config::default();
+    bare.bootstrap_servers.clone_from(&config.bootstrap_servers);
+    bare.client_id.clone_from(&config.client_id);
+    bare.dns_timeout = config.dns_timeout;
+    bare.dns_max_addresses = config.dns_max_addresses;
+    bare.socket_connection_setup_timeout = config.socket_connection_setup_timeout;
+    bare.security = SecurityConfig {
+        protocol,
+        ..SecurityConfig::default()
+    };
+    bare
+}

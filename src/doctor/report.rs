@@ -1,0 +1,128 @@
+//! What the doctor saw.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use super::Finding;
+use crate::Config;
+use crate::cluster::{Examination, Metadata};
+use crate::config::Endpoint;
+use crate::diagnostics::{Attempt, Origin, Outcome};
+use crate::dns::LookupError;
+
+pub(super) type Lookup = Result<Vec<IpAddr>, LookupError>;
+
+/// The result of a check.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// What is wrong, the gravest first.
+    pub findings: Vec<Finding>,
+    /// The bootstrap names in their order, and then the advertised names by broker id.
+    pub hosts: Vec<HostCheck>,
+    /// The configured `cluster.id`, or else that of the first bootstrap address that works.
+    pub cluster_id: Option<String>,
+    /// How long the check took.
+    pub elapsed: Duration,
+}
+
+/// One bootstrap or advertised name.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct HostCheck {
+    /// The name and port.
+    pub endpoint: Endpoint,
+    /// Where the name came from.
+    pub origin: Origin,
+    /// How long the lookup took. `None` if the time limit came first.
+    pub lookup_time: Option<Duration>,
+    /// Why the name gave no address.
+    pub lookup_error: Option<LookupError>,
+    /// Its addresses, in the order that a client dials them.
+    pub addresses: Vec<AddressCheck>,
+    /// What the other resolver said, if it was asked.
+    pub(super) reference_lookup: Option<Lookup>,
+    /// The cluster that advertises it.
+    pub(super) advertised_by: Option<String>,
+}
+
+/// One address of a name.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AddressCheck {
+    /// The address.
+    pub address: SocketAddr,
+    /// How far a connection got. `None` if the time limit came first.
+    pub examination: Option<Examination>,
+    /// How it went with TLS turned the other way, if the failure left that in doubt.
+    pub(super) opposite: Option<Attempt>,
+}
+
+impl Report {
+    pub(super) fn new(mut hosts: Vec<HostCheck>, config: &Config) -> Self {
+        let bootstrap = hosts.iter().filter(|host| host.origin == Origin::Bootstrap);
+        let first_seen = || {
+            bootstrap
+                .flat_map(|host| &host.addresses)
+                .find_map(|it| it.metadata()?.cluster_id.clone())
+        };
+        let cluster_id = config.cluster_id.clone().or_else(first_seen);
+        hosts.retain(|host| host.advertised_by.is_none() || host.advertised_by == cluster_id);
+        hosts.sort_by_key(|host| host.origin);
+        Self {
+            findings: Vec::new(),
+            hosts,
+            cluster_id,
+            elapsed: Duration::ZERO,
+        }
+    }
+
+    /// Whether `address` answered as a broker of this cluster, and as the broker that was meant.
+    pub fn works(&self, address: &AddressCheck) -> bool {
+        let connected = address
+            .attempt()
+            .is_some_and(|it| it.outcome == Outcome::Connected);
+        connected && self.foreign_cluster(address).is_none()
+    }
+
+    /// The id of the cluster that answered at `address`, if that is not this one.
+    pub fn foreign_cluster<'a>(&self, address: &'a AddressCheck) -> Option<&'a str> {
+        let found = address.metadata()?.cluster_id.as_deref()?;
+        (self.cluster_id.as_deref()? != found).then_some(found)
+    }
+}
+
+impl HostCheck {
+    pub(super) fn new(endpoint: Endpoint, origin: Origin, advertised_by: Option<String>) -> Self {
+        Self {
+            endpoint,
+            origin,
+            lookup_time: None,
+            lookup_error: None,
+            addresses: Vec::new(),
+            reference_lookup: None,
+            advertised_by,
+        }
+    }
+
+    pub(super) fn record(&mut self, lookup: Lookup, time: Duration) {
+        self.lookup_time = Some(time);
+        self.lookup_error = lookup.as_ref().err().cloned();
+        let unexamined = |ip| AddressCheck {
+            address: SocketAddr::new(ip, self.endpoint.port),
+            examination: None,
+            opposite: None,
+        };
+        self.addresses = lookup.into_iter().flatten().map(unexamined).collect();
+    }
+}
+
+impl AddressCheck {
+    pub(super) fn attempt(&self) -> Option<&Attempt> {
+        Some(&self.examination.as_ref()?.attempt)
+    }
+
+    pub(super) fn metadata(&self) -> Option<&Metadata> {
+        self.examination.as_ref()?.metadata.as_ref()
+    }
+}

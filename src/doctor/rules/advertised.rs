@@ -1,0 +1,147 @@
+//! Mistakes in the brokers' `advertised.listeners`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use super::{Case, Code, Diagnosis, HostCheck, Severity, Symptom, list, subject, subject_at};
+use crate::diagnostics::{Origin, Outcome};
+
+pub(super) fn symptoms(case: &Case<'_>) -> Vec<Symptom> {
+    let mut symptoms = loopback(case);
+    symptoms.extend(duplicates(case));
+    symptoms.extend(missing(case));
+    symptoms
+}
+
+fn loopback(case: &Case<'_>) -> Vec<Symptom> {
+    let entrances: Vec<_> = case
+        .bootstrap()
+        .flat_map(|host| case.working(host).map(move |it| (host, it)))
+        .collect();
+    let Some(&(entrance, entrance_address)) = entrances.first() else {
+        return Vec::new();
+    };
+    let is_remote = !entrances.iter().any(|(_, it)| is_local(it.address.ip()));
+    let suspects: Vec<_> = case
+        .brokers()
+        .filter(|host| is_advertised_as_local(host, is_remote))
+        .collect();
+    // If some do answer on loopback, the cluster is on this machine, and the others are just down.
+    let is_here = !is_remote && suspects.iter().any(|host| case.is_usable(host));
+    let symptom = |host: &HostCheck| {
+        let (severity, problem) = if is_elsewhere(case, host) && !is_here {
+            (
+                Severity::Error,
+                "the advertised address is loopback, which sends each client to its own machine, and this broker is not there",
+            )
+        } else if is_remote && case.is_usable(host) {
+            (
+                Severity::Warning,
+                "the advertised address is loopback, which works from this machine only",
+            )
+        } else {
+            return None;
+        };
+        let fix = "Set the broker's advertised.listeners to a host and port at which clients reach it. For a container, add a listener for the clients outside it.";
+        let evidence = format!(
+            "{} names {}",
+            subject_at(entrance, entrance_address),
+            subject(host)
+        );
+        Some(Diagnosis::new(Code::AdvertisedLoopback, problem, fix).of(
+            subject(host),
+            severity,
+            evidence,
+        ))
+    };
+    suspects.into_iter().filter_map(symptom).collect()
+}
+
+/// An ordinary name that leads to loopback counts only if the cluster was found on another machine.
+fn is_advertised_as_local(host: &HostCheck, is_remote: bool) -> bool {
+    let name = host
+        .endpoint
+        .host
+        .trim_end_matches('.')
+        .to_ascii_lowercase();
+    let says_so =
+        name == "localhost" || name == "localhost.localdomain" || name.parse().is_ok_and(is_local);
+    let leads_there =
+        !host.addresses.is_empty() && host.addresses.iter().all(|it| is_local(it.address.ip()));
+    says_so || (is_remote && leads_there)
+}
+
+/// Whether nothing at the name's addresses could be the broker. A TLS or SASL failure could.
+fn is_elsewhere(case: &Case<'_>, host: &HostCheck) -> bool {
+    let is_absent = |outcome| !matches!(outcome, Outcome::Connected | Outcome::Tls | Outcome::Auth);
+    let mut addresses = host.addresses.iter();
+    host.lookup_time.is_some()
+        && addresses.all(|it| {
+            case.report.foreign_cluster(it).is_some()
+                || it.attempt().is_some_and(|it| is_absent(it.outcome))
+        })
+}
+
+fn is_local(ip: IpAddr) -> bool {
+    ip.to_canonical().is_loopback() || ip.is_unspecified()
+}
+
+fn duplicates(case: &Case<'_>) -> Vec<Symptom> {
+    let mut claims: BTreeMap<String, BTreeSet<i32>> = BTreeMap::new();
+    for host in case.brokers() {
+        let Origin::Broker(id) = host.origin else {
+            continue;
+        };
+        let mut endpoint = host.endpoint.clone();
+        endpoint.host = endpoint.host.trim_end_matches('.').to_ascii_lowercase();
+        claims.entry(endpoint.to_string()).or_default().insert(id);
+        // With TLS, one address can serve many names, and route by the name.
+        for address in case
+            .working(host)
+            .filter(|_| !case.config.security.protocol.uses_tls())
+        {
+            claims
+                .entry(address.address.to_string())
+                .or_default()
+                .insert(id);
+        }
+    }
+    let mut reported = BTreeSet::new();
+    // Backwards, so that a shared name comes before the addresses behind it.
+    let shared = claims
+        .iter()
+        .rev()
+        .filter(|(_, ids)| ids.len() > 1 && reported.insert(*ids));
+    let symptom = |(place, ids): (&String, &BTreeSet<i32>)| {
+        let ids: Vec<_> = ids.iter().map(ToString::to_string).collect();
+        let problem = format!(
+            "brokers {} all advertise it, so requests for one of them reach another",
+            list(&ids)
+        );
+        let fix = "Give each broker a host or port of its own in advertised.listeners. One shared address is only for bootstrap.servers.";
+        let evidence = format!("{place}: brokers {}", ids.join(", "));
+        Diagnosis::new(Code::AdvertisedDuplicate, problem, fix).of(
+            place.clone(),
+            Severity::Error,
+            evidence,
+        )
+    };
+    shared.map(symptom).collect()
+}
+
+fn missing(case: &Case<'_>) -> impl Iterator<Item = Symptom> {
+    let severity = if case.brokers().next().is_some() {
+        Severity::Warning
+    } else {
+        Severity::Error
+    };
+    let addresses = case
+        .bootstrap()
+        .flat_map(|host| case.working(host).map(move |it| (host, it)));
+    addresses.filter(|(_, it)| it.metadata().is_some_and(|it| it.brokers().is_empty())).map(move |(host, address)| {
+        let fix = "If the broker has just started, try again. Otherwise check that it reaches its controller, and that this listener is in advertised.listeners.";
+        let subject = subject_at(host, address);
+        let evidence = format!("{subject}: its Metadata reply has no brokers");
+        Diagnosis::new(Code::AdvertisedMissing, "it answers, but lists no broker to connect to", fix).of(subject, severity, evidence)
+    })
+}
