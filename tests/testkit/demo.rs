@@ -15,6 +15,8 @@ fn the_demo_shows_one_mode_fail_and_the_other_succeed() {
         ("refuses", "refused", "refused"),
         ("works", "never tried", "connected"),
         ("result", "failed", "connected"),
+        ("acknowledged", "of 400", "400 of 400"),
+        ("log", "only the first", "each once, in order"),
     ];
     for (label, default, all) in rows {
         let is_row = |line: &str| {

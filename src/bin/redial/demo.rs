@@ -1,6 +1,7 @@
 //! `redial demo`: the two lookup modes side by side, against the test kit.
 
 mod connecting;
+mod producing;
 
 use std::io::{self, Write};
 
@@ -39,6 +40,7 @@ pub async fn run(_: Args, options: &Options) -> Result<(), Failure> {
         "{DIM}A fake DNS server and broker, {place}. Every figure comes from this run.{DIM:#}"
     )?;
     connecting::show(&network).await?;
+    producing::show().await?;
     writeln!(
         output::stdout(),
         "\nNow try your own cluster: {BOLD}redial probe -b HOST:PORT{BOLD:#}"
