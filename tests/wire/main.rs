@@ -9,6 +9,7 @@
 mod fuzz;
 
 mod bytes_by_hand;
+mod client;
 #[cfg(target_os = "linux")]
 mod hostile;
 mod messages;
