@@ -1,1 +1,44 @@
-//! Reads records.
+//! Reads records, alone or as a member of a group.
+//!
+//! ```no_run
+//! use redial::consumer::{Consumer, Start};
+//! use redial::{Client, Config};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let mut config = Config::new("kafka.example.com:9092")?;
+//! config.consumer.group_id = Some("billing".into());
+//! let mut consumer = Consumer::new(&Client::connect(config).await?);
+//! consumer.subscribe(["orders"], Start::Stored)?;
+//! loop {
+//!     let record = consumer.recv().await?;
+//!     println!("{}: {:?}", record.offset(), record.value());
+//! }
+//! # }
+//! ```
+
+mod backoff;
+mod chunk;
+mod commit;
+mod coordinator;
+mod error;
+mod event;
+mod fetch;
+mod group;
+mod handle;
+mod partition;
+mod reader;
+mod record;
+mod router;
+mod state;
+mod stored;
+
+pub use error::Error;
+pub use event::Event;
+pub use handle::Consumer;
+pub use partition::{Start, TopicPartition};
+pub use record::{Batch, IntoIter, Record};
+
+/// A duration as Kafka's requests give it.
+fn millis(duration: std::time::Duration) -> i32 {
+    duration.as_millis().try_into().unwrap_or(i32::MAX)
+}

@@ -2,6 +2,7 @@
 
 mod completions;
 mod config;
+mod consume;
 mod demo;
 mod doctor;
 mod failure;
@@ -46,6 +47,7 @@ enum Command {
     Demo(demo::Args),
     Probe(probe::Args),
     Produce(produce::Args),
+    Consume(consume::Args),
     Doctor(doctor::Args),
     Config(config::Args),
     Completions(completions::Args),
@@ -57,6 +59,7 @@ impl Command {
             Self::Demo(args) => demo::run(args, options).await,
             Self::Probe(args) => probe::run(args, options).await,
             Self::Produce(args) => produce::run(args, options).await,
+            Self::Consume(args) => consume::run(args, options).await,
             Self::Doctor(args) => doctor::run(args, options).await,
             Self::Config(args) => config::run(args, options),
             Self::Completions(args) => completions::run(args, grammar()),

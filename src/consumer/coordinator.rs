@@ -1,0 +1,116 @@
+//! Requests to the group's coordinator, wherever it is now.
+
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::GroupId;
+use kafka_protocol::protocol::StrBytes;
+
+use super::Error;
+use super::backoff::Backoff;
+use super::state::Shared;
+use crate::cluster::ApiRequest;
+use crate::{ErrorKind, Target};
+
+/// A coordinator that moves or starts causes a few failures. More than this many are worth telling.
+const QUIET_FAILURES: u32 = 4;
+
+pub(super) struct Coordinator<'a> {
+    pub shared: &'a Shared,
+    group: &'a str,
+    last_failure: Option<Error>,
+}
+
+impl<'a> Coordinator<'a> {
+    pub fn new(shared: &'a Shared) -> Result<Self, Error> {
+        let group = shared.config.group_id.as_deref();
+        Ok(Self {
+            shared,
+            group: group.ok_or(Error::Usage("groups and stored offsets need a group.id"))?,
+            last_failure: None,
+        })
+    }
+
+    pub fn group_id(&self) -> GroupId {
+        GroupId(self.group.to_owned().into())
+    }
+
+    pub fn instance_id(&self) -> Option<StrBytes> {
+        self.shared.config.group_instance_id.clone().map(Into::into)
+    }
+
+    pub fn refusal(&self, code: ResponseError) -> Error {
+        let group = self.group.to_owned();
+        Error::Group { group, code }
+    }
+
+    /// Sends a request until it succeeds or fails for good. `code` finds the error in a reply.
+    pub async fn call<R: ApiRequest + Clone>(
+        &mut self,
+        request: &R,
+        code: fn(&R::Response) -> i16,
+    ) -> Result<R::Response, Error> {
+        let mut backoff = Backoff::default();
+        loop {
+            match self.send(request.clone(), code).await {
+                Ok(response) => return Ok(response),
+                Err(error) => self.recover(error, &mut backoff).await?,
+            }
+        }
+    }
+
+    /// Like `call`, but gives up after `limit`.
+    pub async fn call_within<R: ApiRequest + Clone>(
+        &mut self,
+        limit: Duration,
+        request: &R,
+        code: fn(&R::Response) -> i16,
+    ) -> Result<R::Response, Error> {
+        let outcome = tokio::time::timeout(limit, self.call(request, code)).await;
+        outcome.unwrap_or_else(|_| Err(self.timed_out()))
+    }
+
+    pub async fn send<R: ApiRequest>(
+        &self,
+        request: R,
+        code: fn(&R::Response) -> i16,
+    ) -> Result<R::Response, Error> {
+        let client = &self.shared.client;
+        let broker = client.coordinator(self.group).await?;
+        let response = client
+            .send(Target::coordinator(self.group), request)
+            .await?;
+        let Some(code) = ResponseError::try_from_code(code(&response)) else {
+            return Ok(response);
+        };
+        if code == ResponseError::NotCoordinator {
+            client.report_misrouted(broker);
+        }
+        Err(self.refusal(code))
+    }
+
+    /// Prepares for another try, or returns `error` if that would be no use.
+    pub async fn recover(&mut self, error: Error, backoff: &mut Backoff) -> Result<(), Error> {
+        let client = &self.shared.client;
+        match &error {
+            Error::Client(cause) if cause.failed_over() => return Ok(()),
+            Error::Client(cause) if cause.is_retriable() => client.forget_coordinator(self.group),
+            Error::Group { code, .. } if code.is_retriable() => {
+                client.forget_coordinator(self.group)
+            }
+            _ => return Err(error),
+        }
+        let was_slow = matches!(&error, Error::Client(cause) if cause.kind() == ErrorKind::Timeout);
+        if was_slow || backoff.failures() >= QUIET_FAILURES {
+            self.shared.report(error.clone());
+        }
+        self.last_failure = Some(error);
+        backoff.wait(client).await;
+        Ok(())
+    }
+
+    pub fn timed_out(&mut self) -> Error {
+        let unreachable = || self.shared.client.last_error().map(Error::from);
+        Error::Timeout(self.last_failure.take().or_else(unreachable).map(Box::new))
+    }
+}

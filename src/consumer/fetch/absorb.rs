@@ -1,0 +1,127 @@
+//! Moves a fetch's reply into the inbox.
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_response::{AbortedTransaction, PartitionData};
+use tokio::time::Instant;
+
+use crate::config::IsolationLevel;
+use crate::consumer::backoff::Backoff;
+use crate::consumer::chunk::{Chunk, Extent};
+use crate::consumer::partition::Position;
+use crate::consumer::state::{Ask, Entry, Item, Need, Shared, State};
+use crate::consumer::{Error, TopicPartition};
+use crate::wire::records::BatchError;
+
+/// About what a partition takes in a reply, besides its records.
+const PARTITION_OVERHEAD: usize = 48;
+
+pub(super) struct Absorber<'a> {
+    shared: &'a Shared,
+    now: Instant,
+    /// The error for the reply as a whole.
+    code: Option<ResponseError>,
+    /// The first partition with data. Only this one is promised a whole batch, whatever its size.
+    first: Option<TopicPartition>,
+    size: usize,
+}
+
+impl<'a> Absorber<'a> {
+    pub fn new(shared: &'a Shared, code: i16, answers: &[(TopicPartition, PartitionData)]) -> Self {
+        let first = answers.iter().find(|(_, data)| records_size(data) > 0);
+        Self {
+            shared,
+            now: Instant::now(),
+            code: ResponseError::try_from_code(code),
+            first: first.map(|(partition, _)| partition.clone()),
+            size: answers.iter().map(|(_, data)| weight(data)).sum(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.first.is_none()
+    }
+
+    pub fn absorb(
+        self,
+        state: &mut State,
+        asks: &[Ask],
+        answers: Vec<(TopicPartition, PartitionData)>,
+    ) {
+        let round = asks.last().map_or(0, |most_recent| most_recent.served) + 1;
+        let mut is_kept = false;
+        state.settle(asks, answers, |mut entry, ask, data| {
+            match (ask.need, data) {
+                (Need::Records(from), Some(data)) if data.error_code == 0 => {
+                    if self.accept(&mut entry, from, data) {
+                        entry.slot.served = round;
+                        is_kept = true;
+                    }
+                }
+                (Need::Records(from), Some(data)) => {
+                    self.refuse(entry, from.offset, data.error_code)
+                }
+                _ => entry.retry(self.code, self.now, self.shared.client.config()),
+            }
+        });
+        // The chunks share one buffer, which lives until the last of them has been read.
+        if is_kept {
+            state.inbox.charge(self.size);
+        }
+    }
+
+    /// Whether any records were queued.
+    fn accept(&self, entry: &mut Entry<'_>, from: Position, data: PartitionData) -> bool {
+        let (end, aborted) = match self.shared.config.isolation_level {
+            IsolationLevel::ReadCommitted => (data.last_stable_offset, data.aborted_transactions),
+            IsolationLevel::ReadUncommitted => (data.high_watermark, None),
+        };
+        entry.slot.backoff = Backoff::default();
+        entry.slot.end = Some(end);
+        let bytes = data.records.unwrap_or_default();
+        let chunk = Chunk::new(bytes, from, aborted.unwrap_or_default());
+        let extent = chunk.extent();
+        match extent {
+            Extent::To(position) => entry.slot.fetched_to(position),
+            Extent::Damaged => entry.slot.halt(),
+            Extent::Nothing if self.first.as_ref() == Some(entry.partition) => {
+                let (partition, offset) = (entry.partition.clone(), from.offset);
+                entry.halt(Error::Incomplete { partition, offset });
+            }
+            Extent::Nothing => {}
+        }
+        if extent != Extent::Nothing {
+            entry.push(Item::Records(chunk));
+        }
+        if let Some(offset) = entry.slot.newly_caught_up() {
+            entry.push(Item::End(offset));
+        }
+        extent != Extent::Nothing
+    }
+
+    fn refuse(&self, mut entry: Entry<'_>, offset: i64, code: i16) {
+        let partition = entry.partition.clone();
+        match ResponseError::try_from_code(code) {
+            Some(ResponseError::OffsetOutOfRange) => {
+                let fallback = entry.slot.fallback(self.shared.config.auto_offset_reset);
+                entry.reset(Error::OutOfRange { partition, offset }, fallback);
+            }
+            Some(ResponseError::CorruptMessage) => entry.halt(Error::Corrupt {
+                partition,
+                offset,
+                next_offset: None,
+                cause: BatchError::Malformed("the broker can't read it from its log"),
+            }),
+            code => entry.retry(code, self.now, self.shared.client.config()),
+        }
+    }
+}
+
+fn records_size(data: &PartitionData) -> usize {
+    data.records.as_ref().map_or(0, Bytes::len)
+}
+
+fn weight(data: &PartitionData) -> usize {
+    let aborted = data.aborted_transactions.as_ref().map_or(0, Vec::len);
+    PARTITION_OVERHEAD + records_size(data) + aborted * size_of::<AbortedTransaction>()
+}

@@ -1,0 +1,147 @@
+//! Asks a leader where to start, and whether its log still reaches a position.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::offset_for_leader_epoch_request::{
+    OffsetForLeaderPartition, OffsetForLeaderTopic,
+};
+use kafka_protocol::messages::{ListOffsetsRequest, OffsetForLeaderEpochRequest};
+use tokio::time::Instant;
+
+use super::{NO_REPLICA, heed, isolation_level, pace};
+use crate::consumer::backoff::Backoff;
+use crate::consumer::partition::{Position, by_topic};
+use crate::consumer::state::{Ask, Entry, Need, Shared};
+use crate::consumer::{Error, Start, TopicPartition};
+use crate::{ErrorKind, Target};
+
+/// A partition, the broker's error code for it, and the place found.
+type Answer = (TopicPartition, (i16, Position));
+
+pub(super) async fn run(shared: &Shared, broker: i32) {
+    let wanted = |need| matches!(need, Need::Lookup(_) | Need::Check(_));
+    let mut backoff = Backoff::default();
+    loop {
+        let asks = shared
+            .next(|state, now| state.asks_for(broker, now, wanted))
+            .await;
+        let (checks, lookups): (Vec<_>, _) = asks
+            .into_iter()
+            .partition(|ask| matches!(ask.need, Need::Check(_)));
+        let (asks, answers) = match checks.is_empty() {
+            true => (&lookups, list_offsets(shared, broker, &lookups).await),
+            false => (&checks, find_epoch_ends(shared, broker, &checks).await),
+        };
+        let outcome = answers.map(|answers| settle(shared, broker, asks, answers));
+        pace(shared, &mut backoff, outcome).await;
+    }
+}
+
+async fn list_offsets(shared: &Shared, broker: i32, asks: &[Ask]) -> crate::Result<Vec<Answer>> {
+    let partitions = asks.iter().filter_map(|ask| {
+        let Need::Lookup(timestamp) = ask.need else {
+            return None;
+        };
+        let partition = ListOffsetsPartition::default()
+            .with_partition_index(ask.partition.index)
+            .with_current_leader_epoch(ask.leader_epoch())
+            .with_timestamp(timestamp);
+        Some((&ask.partition.topic, partition))
+    });
+    let topics = by_topic(partitions).map(|(name, partitions)| {
+        ListOffsetsTopic::default()
+            .with_name(name.clone())
+            .with_partitions(partitions)
+    });
+    let request = ListOffsetsRequest::default()
+        .with_replica_id(NO_REPLICA.into())
+        .with_isolation_level(isolation_level(&shared.config))
+        .with_topics(topics.collect());
+    let response = shared.client.send(Target::Broker(broker), request).await?;
+    let answers = response.topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|found| {
+            let (offset, epoch) = (found.offset, found.leader_epoch);
+            let partition = TopicPartition::of(&topic.name, found.partition_index);
+            (partition, (found.error_code, Position { offset, epoch }))
+        })
+    });
+    Ok(answers.collect())
+}
+
+async fn find_epoch_ends(shared: &Shared, broker: i32, asks: &[Ask]) -> crate::Result<Vec<Answer>> {
+    let partitions = asks.iter().filter_map(|ask| {
+        let Need::Check(position) = ask.need else {
+            return None;
+        };
+        let partition = OffsetForLeaderPartition::default()
+            .with_partition(ask.partition.index)
+            .with_current_leader_epoch(ask.leader_epoch())
+            .with_leader_epoch(position.epoch);
+        Some((&ask.partition.topic, partition))
+    });
+    let topics = by_topic(partitions).map(|(name, partitions)| {
+        OffsetForLeaderTopic::default()
+            .with_topic(name.clone())
+            .with_partitions(partitions)
+    });
+    let request = OffsetForLeaderEpochRequest::default()
+        .with_replica_id(NO_REPLICA.into())
+        .with_topics(topics.collect());
+    let response = match shared.client.send(Target::Broker(broker), request).await {
+        // Some services that speak Kafka's protocol lack this request.
+        Err(error) if error.kind() == ErrorKind::Unsupported => {
+            let unknown = |ask: &Ask| (ask.partition.clone(), (0, Position::at(-1)));
+            return Ok(asks.iter().map(unknown).collect());
+        }
+        response => response?,
+    };
+    let answers = response.topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|found| {
+            let (offset, epoch) = (found.end_offset, found.leader_epoch);
+            let partition = TopicPartition::of(&topic.topic, found.partition);
+            (partition, (found.error_code, Position { offset, epoch }))
+        })
+    });
+    Ok(answers.collect())
+}
+
+fn settle(shared: &Shared, broker: i32, asks: &[Ask], answers: Vec<Answer>) {
+    let (client, now) = (&shared.client, Instant::now());
+    heed(client, broker, answers.iter().map(|(_, (code, _))| *code));
+    shared.update(|state| {
+        state.settle(asks, answers, |mut entry, ask, answer| {
+            match (ask.need, answer) {
+                (Need::Check(position), Some((0, end))) => {
+                    compare(shared, entry, position.offset, end.offset)
+                }
+                (Need::Lookup(_), Some((0, found))) if found.offset >= 0 => {
+                    entry.slot.move_to(found)
+                }
+                // No record is as late as the timestamp.
+                (Need::Lookup(0..), Some((0, _))) => entry.slot.seek(Start::End),
+                (_, answer) => {
+                    let code = answer.and_then(|(code, _)| ResponseError::try_from_code(code));
+                    entry.retry(code, now, client.config());
+                }
+            }
+        });
+    });
+}
+
+/// `end` is where the leader's log stops agreeing with the one read, or negative if it can't say.
+fn compare(shared: &Shared, mut entry: Entry<'_>, offset: i64, end: i64) {
+    if !(0..offset).contains(&end) {
+        return entry.slot.mark_checked();
+    }
+    let may_move = entry
+        .slot
+        .fallback(shared.config.auto_offset_reset)
+        .is_some();
+    let partition = entry.partition.clone();
+    let error = Error::Truncated {
+        partition,
+        offset,
+        end,
+    };
+    entry.reset(error, may_move.then_some(Start::Offset(end)));
+}

@@ -1,0 +1,49 @@
+//! The consumer's dealings with one broker, for the partitions that it leads.
+
+mod absorb;
+mod lookup;
+mod records;
+
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+
+use super::backoff::Backoff;
+use super::state::Shared;
+use crate::Client;
+use crate::config::{ConsumerConfig, IsolationLevel};
+
+/// Marks a request as a consumer's, and not another broker's.
+const NO_REPLICA: i32 = -1;
+
+pub(super) async fn run(shared: Arc<Shared>, broker: i32) {
+    // A fetch may wait at the broker, and a seek shouldn't wait behind it.
+    tokio::join!(biased; lookup::run(&shared, broker), records::run(&shared, broker));
+}
+
+/// Paces the requests to a broker by how the last one went.
+async fn pace(shared: &Shared, backoff: &mut Backoff, outcome: crate::Result<()>) {
+    let Err(error) = outcome else {
+        *backoff = Backoff::default();
+        return;
+    };
+    if !error.failed_over() {
+        shared.client.request_refresh();
+    }
+    shared.report(error.clone().into());
+    backoff.wait_after(&error, &shared.client).await;
+}
+
+/// Tells the client what the error codes in a reply suggest about its metadata.
+fn heed(client: &Client, broker: i32, codes: impl Iterator<Item = i16>) {
+    let codes: Vec<_> = codes.filter_map(ResponseError::try_from_code).collect();
+    if codes.contains(&ResponseError::NotLeaderOrFollower) {
+        client.report_misrouted(broker);
+    } else if codes.iter().any(ResponseError::is_retriable) {
+        client.request_refresh();
+    }
+}
+
+fn isolation_level(config: &ConsumerConfig) -> i8 {
+    (config.isolation_level == IsolationLevel::ReadCommitted).into()
+}

@@ -1,0 +1,300 @@
+//! The classic protocol: every member gives up everything and joins, and one of them assigns.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use bytes::{BufMut, Bytes, BytesMut};
+use kafka_protocol::ResponseError::{
+    InconsistentGroupProtocol, MemberIdRequired, RebalanceInProgress,
+};
+use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
+use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
+use kafka_protocol::messages::leave_group_request::MemberIdentity;
+use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
+use kafka_protocol::messages::{
+    ConsumerProtocolAssignment, ConsumerProtocolSubscription, HeartbeatRequest, JoinGroupRequest,
+    JoinGroupResponse, LeaveGroupRequest, SyncGroupRequest, TopicName,
+    consumer_protocol_assignment,
+};
+use kafka_protocol::protocol::{Encodable, StrBytes};
+use tokio::sync::Notify;
+use tokio::time::sleep;
+
+use super::assignor::{self, Candidate, Counts};
+use super::{release, resubscribed, subscription};
+use crate::cluster::Metadata;
+use crate::consumer::backoff::Backoff;
+use crate::consumer::coordinator::Coordinator;
+use crate::consumer::partition::indexes_by_topic;
+use crate::consumer::state::{Member, Shared};
+use crate::consumer::{Error, TopicPartition, millis};
+use crate::wire::group::{decode_assignment, decode_subscription};
+
+const PROTOCOL_TYPE: StrBytes = StrBytes::from_static_str("consumer");
+/// A coordinator converts a group to the newer protocol only if its members write this version.
+const PAYLOAD_VERSION: i16 = 3;
+
+/// What one rebalance settled.
+struct Generation {
+    partitions: Vec<TopicPartition>,
+    /// The sizes of the topics that were shared out. Only the leader knows them.
+    counts: Counts,
+}
+
+pub(super) async fn take_part(shared: &Shared) -> Result<Infallible, Error> {
+    let mut coordinator = Coordinator::new(shared)?;
+    let mut backoff = Backoff::default();
+    loop {
+        let (topics, revision) = subscription(shared);
+        let Generation { partitions, counts } = match rebalance(&mut coordinator, topics).await {
+            Err(error) if matches!(error.code(), Some(RebalanceInProgress | MemberIdRequired)) => {
+                backoff.wait(&shared.client).await;
+                continue;
+            }
+            generation => generation?,
+        };
+        backoff = Backoff::default();
+        shared.update(|state| state.accept(partitions.iter().cloned()));
+
+        let called_back = Notify::new();
+        let hold = async {
+            tokio::select! {
+                biased;
+                () = called_back.notified() => {}
+                () = resubscribed(shared, revision) => {}
+                () = resized(shared, &counts) => {}
+            }
+            release(shared, &partitions).await;
+        };
+        tokio::select! {
+            biased;
+            () = hold => {}
+            Err(error) = keep_beating(&mut coordinator, &called_back) => return Err(error),
+        }
+    }
+}
+
+async fn rebalance(
+    coordinator: &mut Coordinator<'_>,
+    topics: Vec<TopicName>,
+) -> Result<Generation, Error> {
+    let shared = coordinator.shared;
+    let joined = join(coordinator, topics).await?;
+    let (assignments, counts) = match joined.leader == joined.member_id {
+        true => lead(coordinator, &joined).await?,
+        false => Default::default(),
+    };
+    let request = SyncGroupRequest::default()
+        .with_group_id(coordinator.group_id())
+        .with_generation_id(joined.generation_id)
+        .with_member_id(joined.member_id)
+        .with_group_instance_id(coordinator.instance_id())
+        .with_protocol_type(Some(PROTOCOL_TYPE))
+        .with_protocol_name(joined.protocol_name)
+        .with_assignments(assignments);
+    let reply = coordinator.call(&request, |reply| reply.error_code).await?;
+    let limits = &shared.client.config().limits;
+    let share = decode_assignment(reply.assignment, limits).map_err(Error::BadAssignment)?;
+    let partitions = share.assigned_partitions.iter().flat_map(|topic| {
+        topic
+            .partitions
+            .iter()
+            .map(|index| TopicPartition::of(&topic.topic, *index))
+    });
+    let partitions = partitions.collect();
+    Ok(Generation { partitions, counts })
+}
+
+async fn join(
+    coordinator: &mut Coordinator<'_>,
+    topics: Vec<TopicName>,
+) -> Result<JoinGroupResponse, Error> {
+    let shared = coordinator.shared;
+    let topics = topics.into_iter().map(Into::into).collect();
+    let metadata = payload(&ConsumerProtocolSubscription::default().with_topics(topics))?;
+    let offers = shared
+        .config
+        .partition_assignment_strategy
+        .iter()
+        .map(|offer| {
+            JoinGroupRequestProtocol::default()
+                .with_name(assignor::name(*offer).into())
+                .with_metadata(metadata.clone())
+        });
+    let mut request = JoinGroupRequest::default()
+        .with_group_id(coordinator.group_id())
+        .with_session_timeout_ms(millis(shared.config.session_timeout))
+        .with_rebalance_timeout_ms(millis(shared.config.max_poll_interval))
+        .with_member_id(shared.lock().member.id.clone())
+        .with_group_instance_id(coordinator.instance_id())
+        .with_protocol_type(PROTOCOL_TYPE)
+        .with_protocols(offers.collect());
+    let code = |reply: &JoinGroupResponse| match reply.error_code {
+        code if code == MemberIdRequired.code() => 0,
+        code => code,
+    };
+    // A new member's first request only earns it an id.
+    for _ in 0..2 {
+        let reply = coordinator.call(&request, code).await?;
+        request.member_id = reply.member_id.clone();
+        shared.lock().member = Member {
+            id: reply.member_id.clone(),
+            generation: reply.generation_id,
+        };
+        if reply.error_code == 0 {
+            return Ok(reply);
+        }
+    }
+    Err(coordinator.refusal(MemberIdRequired))
+}
+
+/// Shares the partitions out, as the group's leader.
+async fn lead(
+    coordinator: &mut Coordinator<'_>,
+    joined: &JoinGroupResponse,
+) -> Result<(Vec<SyncGroupRequestAssignment>, Counts), Error> {
+    let shared = coordinator.shared;
+    let mut offers = shared.config.partition_assignment_strategy.iter().copied();
+    let chosen =
+        offers.find(|offer| joined.protocol_name.as_deref() == Some(assignor::name(*offer)));
+    let chosen = chosen.ok_or_else(|| coordinator.refusal(InconsistentGroupProtocol))?;
+    let members: Vec<_> = joined
+        .members
+        .iter()
+        .map(|member| candidate(shared, member))
+        .collect();
+    let counts = count_partitions(coordinator, &members).await?;
+    // A static leader that comes back finds the shares as they were.
+    if joined.skip_assignment {
+        return Ok((Vec::new(), counts));
+    }
+    let assignments = assignor::assign(chosen, members, &counts)
+        .into_iter()
+        .map(|(id, share)| {
+            let topics = indexes_by_topic(&share).map(|(name, indexes)| {
+                consumer_protocol_assignment::TopicPartition::default()
+                    .with_topic(name.clone())
+                    .with_partitions(indexes)
+            });
+            let share =
+                ConsumerProtocolAssignment::default().with_assigned_partitions(topics.collect());
+            Ok(SyncGroupRequestAssignment::default()
+                .with_member_id(id)
+                .with_assignment(payload(&share)?))
+        });
+    Ok((assignments.collect::<Result<_, Error>>()?, counts))
+}
+
+/// A member whose subscription can't be read gets nothing, and doesn't hold up the others.
+fn candidate(shared: &Shared, member: &JoinGroupResponseMember) -> Candidate {
+    let wanted = decode_subscription(member.metadata.clone(), &shared.client.config().limits)
+        .inspect_err(
+            |error| tracing::warn!(%error, "a member of the group sent a bad subscription"),
+        )
+        .unwrap_or_default();
+    Candidate {
+        member_id: member.member_id.clone(),
+        instance_id: member.group_instance_id.clone(),
+        topics: wanted.topics.into_iter().map(TopicName).collect(),
+    }
+}
+
+async fn count_partitions(
+    coordinator: &mut Coordinator<'_>,
+    members: &[Candidate],
+) -> Result<Counts, Error> {
+    let mut counts: Counts = members
+        .iter()
+        .flat_map(|member| &member.topics)
+        .map(|name| (name.clone(), 0))
+        .collect();
+    let names: Vec<String> = counts.keys().map(|name| name.to_string()).collect();
+    let mut backoff = Backoff::default();
+    let metadata = loop {
+        match coordinator
+            .shared
+            .client
+            .refresh_metadata(names.clone())
+            .await
+        {
+            Ok(metadata) => break metadata,
+            Err(error) => coordinator.recover(error.into(), &mut backoff).await?,
+        }
+    };
+    for (name, count) in &mut counts {
+        *count = size(&metadata, name);
+    }
+    Ok(counts)
+}
+
+/// Ends when a topic appears or changes size. One that vanishes may be a broker's passing lapse.
+async fn resized(shared: &Shared, counts: &Counts) {
+    let mut metadata = shared.client.cached_metadata();
+    while counts
+        .iter()
+        .all(|(name, count)| [0, *count].contains(&size(&metadata, name)))
+    {
+        metadata = shared.client.metadata_changed(&metadata).await;
+    }
+}
+
+fn size(metadata: &Metadata, topic: &str) -> usize {
+    metadata
+        .topic(topic)
+        .map_or(0, |topic| topic.partitions.len())
+}
+
+/// Goes on during a rebalance too, so that the application can take its time to let go.
+async fn keep_beating(
+    coordinator: &mut Coordinator<'_>,
+    called_back: &Notify,
+) -> Result<Infallible, Error> {
+    let shared = coordinator.shared;
+    let member = shared.lock().member.clone();
+    let request = HeartbeatRequest::default()
+        .with_group_id(coordinator.group_id())
+        .with_generation_id(member.generation)
+        .with_member_id(member.id)
+        .with_group_instance_id(coordinator.instance_id());
+    loop {
+        sleep(shared.config.heartbeat_interval).await;
+        match coordinator.call(&request, |reply| reply.error_code).await {
+            Err(error) if error.code() == Some(RebalanceInProgress) => called_back.notify_one(),
+            outcome => _ = outcome?,
+        }
+    }
+}
+
+pub(super) async fn leave(
+    coordinator: &mut Coordinator<'_>,
+    id: StrBytes,
+    limit: Duration,
+) -> Result<(), Error> {
+    // A static member's partitions wait for it to come back.
+    if coordinator.instance_id().is_some() {
+        return Ok(());
+    }
+    let request = LeaveGroupRequest::default().with_group_id(coordinator.group_id());
+    let member = MemberIdentity::default().with_member_id(id.clone());
+    let (current, before_2_4) = (
+        request.clone().with_members(vec![member]),
+        request.with_member_id(id),
+    );
+    let mut outcome = coordinator
+        .call_within(limit, &current, |reply| reply.error_code)
+        .await;
+    if outcome.as_ref().is_err_and(Error::is_unsupported) {
+        outcome = coordinator
+            .call_within(limit, &before_2_4, |reply| reply.error_code)
+            .await;
+    }
+    outcome.map(drop)
+}
+
+fn payload(message: &impl Encodable) -> Result<Bytes, Error> {
+    let mut bytes = BytesMut::new();
+    bytes.put_i16(PAYLOAD_VERSION);
+    let encoded = message.encode(&mut bytes, PAYLOAD_VERSION);
+    encoded.map_err(|_| Error::Usage("a topic's name is too long to send"))?;
+    Ok(bytes.freeze())
+}

@@ -1,0 +1,137 @@
+//! Membership of a group: what both of Kafka's protocols have in common.
+
+mod assignor;
+mod classic;
+mod incremental;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::TopicName;
+use tokio::time::{sleep, timeout};
+
+use super::backoff::Backoff;
+use super::coordinator::Coordinator;
+use super::state::{Member, Shared, State};
+use super::{Error, TopicPartition, commit};
+use crate::config::GroupProtocol;
+
+/// Leaving only spares the others a wait for the session to end, so it isn't worth a long one.
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
+/// How often the application's progress is looked at, and a lasting failure repeated.
+const TICK: Duration = Duration::from_secs(1);
+
+pub(super) async fn run(shared: Arc<Shared>) {
+    let shared = &*shared;
+    let mut backoff = Backoff::default();
+    shared.until(|state| state.subscription.is_some()).await;
+    loop {
+        let failure = tokio::select! {
+            biased;
+            () = stalled(shared) => None,
+            Err(error) = take_part(shared) => Some(error),
+        };
+        if shared.update(drop_out) {
+            backoff = Backoff::default();
+        }
+        match failure {
+            Some(error) => handle(shared, error, &mut backoff).await,
+            None => {
+                tracing::warn!("leaving the group: no receiving call in max.poll.interval.ms");
+                leave(shared).await;
+            }
+        }
+        shared.until(|state| state.inbox.is_acknowledged()).await;
+    }
+}
+
+async fn take_part(shared: &Shared) -> Result<Infallible, Error> {
+    match shared.config.group_protocol {
+        GroupProtocol::Classic => classic::take_part(shared).await,
+        GroupProtocol::Consumer => incremental::take_part(shared).await,
+    }
+}
+
+/// Whether there were partitions to lose.
+fn drop_out(state: &mut State) -> bool {
+    let had_partitions = !state.slots.is_empty();
+    state.lose_all();
+    had_partitions
+}
+
+async fn handle(shared: &Shared, error: Error, backoff: &mut Backoff) {
+    use ResponseError::*;
+    match error.code() {
+        Some(UnknownMemberId) => shared.lock().member = Member::default(),
+        Some(IllegalGeneration | FencedMemberEpoch) => {}
+        // Joining again would fence the other consumer in turn, and so on for ever.
+        Some(FencedInstanceId) => {
+            shared.lock().member = Member::default();
+            let (_, revision) = subscription(shared);
+            shared.report(error.clone());
+            while timeout(TICK, resubscribed(shared, revision)).await.is_err() {
+                shared.report(error.clone());
+            }
+        }
+        _ => shared.report(error),
+    }
+    backoff.wait(&shared.client).await;
+}
+
+/// Ends when the application has made no receiving call for `max.poll.interval.ms`.
+async fn stalled(shared: &Shared) {
+    let limit = shared.config.max_poll_interval;
+    let tick = (limit / 16).clamp(Duration::from_millis(1), TICK);
+    // This wakes an application that is waiting for records, which then shows that it is alive.
+    while shared.deliver(|state| state.inbox.last_poll).elapsed() <= limit {
+        sleep(tick).await;
+    }
+}
+
+/// Tells the coordinator that this consumer has gone, if it has ever joined.
+pub(super) async fn leave(shared: &Shared) {
+    let id = std::mem::take(&mut shared.lock().member).id;
+    let (Ok(mut coordinator), false) = (Coordinator::new(shared), id.is_empty()) else {
+        return;
+    };
+    let limit = LEAVE_TIMEOUT.min(shared.config.default_api_timeout);
+    let outcome = match shared.config.group_protocol {
+        GroupProtocol::Classic => classic::leave(&mut coordinator, id, limit).await,
+        GroupProtocol::Consumer => incremental::leave(&mut coordinator, id, limit).await,
+    };
+    if let Err(error) = outcome {
+        tracing::debug!(%error, "the group will notice by itself that the consumer has left");
+    }
+}
+
+/// Gives partitions up, once the application has heard of it and has had its chance to commit.
+async fn release(shared: &Shared, partitions: &[TopicPartition]) {
+    if partitions.is_empty() {
+        return;
+    }
+    shared.update(|state| state.revoke(partitions));
+    shared.until(|state| state.inbox.is_acknowledged()).await;
+    commit::automatically(shared).await;
+    shared.update(|state| state.unassign(partitions));
+}
+
+/// The topics subscribed to, and the revision of that list.
+fn subscription(shared: &Shared) -> (Vec<TopicName>, u64) {
+    let state = shared.lock();
+    let current = state.subscription.as_ref();
+    current.map_or_else(Default::default, |it| {
+        (it.topics.iter().cloned().collect(), it.revision)
+    })
+}
+
+async fn resubscribed(shared: &Shared, revision: u64) {
+    let differs = |state: &mut State| {
+        state
+            .subscription
+            .as_ref()
+            .is_some_and(|it| it.revision != revision)
+    };
+    shared.until(differs).await;
+}

@@ -1,0 +1,313 @@
+//! The consumer as the application holds it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::Stream;
+use tokio::task::JoinSet;
+
+use super::commit::{self, Scope};
+use super::coordinator::Coordinator;
+use super::partition::{Position, topic_name};
+use super::reader::Reader;
+use super::state::{Shared, State, Subscription, WholeTopic};
+use super::{Batch, Error, Event, Record, Start, TopicPartition, group, router, stored};
+use crate::Client;
+use crate::config::{ConsumerConfig, OffsetReset};
+
+/// Kafka's own limit.
+const MAX_TOPIC_NAME: usize = 249;
+
+/// Reads records from partitions that you [`assign`](Self::assign), or that a group shares out
+/// after you [`subscribe`](Self::subscribe).
+///
+/// Fetching, heartbeats and automatic commits run in the background. Every async method but
+/// [`close`](Self::close) is cancel-safe. The consumer is also an endless [`Stream`] of what
+/// [`recv`](Self::recv) returns.
+///
+/// Dropping it stops everything at once, with no last commit and no word to the group.
+pub struct Consumer {
+    shared: Arc<Shared>,
+    reader: Reader,
+    tasks: JoinSet<()>,
+}
+
+impl Consumer {
+    /// A consumer with the client's settings, and connections of its own.
+    ///
+    /// # Panics
+    ///
+    /// If it is called outside a tokio runtime.
+    pub fn new(client: &Client) -> Self {
+        Self::start(client, client.config().consumer.clone())
+    }
+
+    /// Like [`new`](Self::new), with other settings: a second group on one client, say.
+    pub fn with_config(client: &Client, config: ConsumerConfig) -> Result<Self, Error> {
+        let mut whole = client.config().clone();
+        whole.consumer = config;
+        whole.validate().map_err(crate::Error::from)?;
+        Ok(Self::start(client, whole.consumer))
+    }
+
+    fn start(client: &Client, config: ConsumerConfig) -> Self {
+        let shared = Arc::new(Shared::new(client.dedicated(), config));
+        let mut tasks = JoinSet::new();
+        tasks.spawn(router::run(shared.clone()));
+        tasks.spawn(router::find_leaders(shared.clone()));
+        tasks.spawn(stored::run(shared.clone()));
+        tasks.spawn(group::run(shared.clone()));
+        if commits_automatically(&shared.config) {
+            tasks.spawn(commit::run(shared.clone()));
+        }
+        let reader = Reader::default();
+        Self {
+            shared,
+            reader,
+            tasks,
+        }
+    }
+
+    /// Joins the group `group.id` to read a share of `topics`, in place of any earlier topics.
+    ///
+    /// `start` holds for the first partitions that the group hands over. Later ones go on from
+    /// their stored offsets, so that a rebalance neither repeats nor skips records.
+    pub fn subscribe(
+        &self,
+        topics: impl IntoIterator<Item = impl AsRef<str>>,
+        start: Start,
+    ) -> Result<(), Error> {
+        Coordinator::new(&self.shared)?;
+        let topics: BTreeSet<_> = topics
+            .into_iter()
+            .map(|name| topic_name(name.as_ref()))
+            .collect();
+        if topics.is_empty() {
+            return Err(Error::Usage("a subscription needs at least one topic"));
+        }
+        topics.iter().try_for_each(|name| check_topic(name))?;
+        check_start(start)?;
+        self.shared.update(|state| {
+            let revision = match &state.subscription {
+                Some(earlier) => earlier.revision + 1,
+                None if state.topics().is_empty() => 0,
+                None => return Err(MIXED),
+            };
+            state.subscription = Some(Subscription {
+                topics,
+                revision,
+                start,
+            });
+            state.inbox.last_poll = tokio::time::Instant::now();
+            state.needs_routing = true;
+            Ok(())
+        })
+    }
+
+    /// Reads `partitions` too, without joining a group. Those already held stay where they are.
+    pub fn assign(
+        &self,
+        partitions: impl IntoIterator<Item = TopicPartition>,
+        start: Start,
+    ) -> Result<(), Error> {
+        let partitions: Vec<_> = partitions.into_iter().collect();
+        partitions.iter().try_for_each(check_partition)?;
+        check_start(start)?;
+        self.by_hand(|state| state.assign(partitions, start))
+    }
+
+    /// Reads every partition of `topic` too, without joining a group.
+    ///
+    /// Partitions that the topic gains later are read from their beginning.
+    pub fn assign_topic(&self, topic: &str, start: Start) -> Result<(), Error> {
+        check_topic(topic)?;
+        check_start(start)?;
+        self.by_hand(|state| {
+            let whole = WholeTopic {
+                start,
+                partitions: 0,
+            };
+            state.whole_topics.insert(topic_name(topic), whole);
+            state.needs_routing = true;
+        })
+    }
+
+    /// Stops reading partitions that were assigned by hand. It commits nothing.
+    pub fn unassign(
+        &self,
+        partitions: impl IntoIterator<Item = TopicPartition>,
+    ) -> Result<(), Error> {
+        let partitions: Vec<_> = partitions.into_iter().collect();
+        self.by_hand(|state| state.unassign(&partitions))
+    }
+
+    fn by_hand(&self, change: impl FnOnce(&mut State)) -> Result<(), Error> {
+        self.shared.update(|state| {
+            if state.subscription.is_some() {
+                return Err(MIXED);
+            }
+            change(state);
+            Ok(())
+        })
+    }
+
+    /// The partitions held now, sorted.
+    pub fn assignment(&self) -> Vec<TopicPartition> {
+        self.shared.lock().slots.keys().cloned().collect()
+    }
+
+    /// Waits for the next record.
+    ///
+    /// Calling it again tells an automatic commit that the previous record is done with.
+    pub async fn recv(&mut self) -> Result<Record, Error> {
+        poll_fn(|cx| self.reader.poll_record(&self.shared, cx)).await
+    }
+
+    /// Waits for the next records of one partition.
+    pub async fn recv_batch(&mut self) -> Result<Batch, Error> {
+        let most = self.shared.config.max_poll_records.max(1);
+        poll_fn(|cx| self.reader.poll_batch(&self.shared, cx, most)).await
+    }
+
+    /// Waits for records, or for the news that the other receiving calls pass over.
+    pub async fn recv_event(&mut self) -> Result<Event, Error> {
+        let most = self.shared.config.max_poll_records.max(1);
+        poll_fn(|cx| self.reader.poll_event(&self.shared, cx, most)).await
+    }
+
+    /// Moves a partition's position. Nothing fetched from the old one is received after this.
+    pub fn seek(&self, partition: &TopicPartition, to: Start) -> Result<(), Error> {
+        check_start(to)?;
+        self.shared.update(|state| state.seek(partition, to))
+    }
+
+    /// Holds a partition's records back until it is resumed, or the group takes it away.
+    pub fn pause(&self, partition: &TopicPartition) -> Result<(), Error> {
+        self.shared
+            .update(|state| state.slot(partition).map(|slot| slot.pause()))
+    }
+
+    /// Goes on with a partition that was paused, or tries again one that an error has stopped.
+    pub fn resume(&self, partition: &TopicPartition) -> Result<(), Error> {
+        self.shared
+            .update(|state| state.slot(partition).map(|slot| slot.resume()))
+    }
+
+    /// The offset from which a partition's next record is received. Waits while it is looked up.
+    pub async fn position(&self, partition: &TopicPartition) -> Result<i64, Error> {
+        let shared = &self.shared;
+        let found = shared.until_some(|state| match state.slot(partition) {
+            Ok(slot) if slot.is_stranded() => Some(Err(match shared.config.auto_offset_reset {
+                OffsetReset::None => Error::NoOffset(partition.clone()),
+                _ => Error::Replaced(partition.topic().to_owned()),
+            })),
+            Ok(slot) => slot.position().map(|position| Ok(position.offset)),
+            Err(error) => Some(Err(error)),
+        });
+        let found = tokio::time::timeout(shared.config.default_api_timeout, found).await;
+        found.map_err(|_| {
+            Error::Timeout(
+                shared
+                    .client
+                    .last_error()
+                    .map(|error| Box::new(error.into())),
+            )
+        })?
+    }
+
+    /// How far a partition's position is behind its end as last fetched, if both are known.
+    pub fn lag(&self, partition: &TopicPartition) -> Option<i64> {
+        self.shared.lock().slots.get(partition)?.lag()
+    }
+
+    /// Stores the position of every partition, which covers all records received so far.
+    ///
+    /// If it is cancelled or times out, the offsets may have been stored or not.
+    pub async fn commit(&self) -> Result<(), Error> {
+        commit::commit(&self.shared, Scope::Delivered).await
+    }
+
+    /// Stores for each partition the offset to go on from: one more than the last record done.
+    pub async fn commit_offsets(
+        &self,
+        offsets: impl IntoIterator<Item = (TopicPartition, i64)>,
+    ) -> Result<(), Error> {
+        let offsets: BTreeMap<_, _> = offsets.into_iter().collect();
+        let mut chosen = Vec::new();
+        for (partition, offset) in offsets {
+            check_partition(&partition)?;
+            check_start(Start::Offset(offset))?;
+            chosen.push((partition, Position::at(offset)));
+        }
+        commit::commit(&self.shared, Scope::Chosen(&chosen)).await
+    }
+
+    /// The offset that Kafka stores for a partition under `group.id`, if any.
+    pub async fn committed(&self, partition: &TopicPartition) -> Result<Option<i64>, Error> {
+        check_partition(partition)?;
+        stored::offset(&self.shared, partition).await
+    }
+
+    /// Commits all records received, if `enable.auto.commit` is on, and leaves the group.
+    ///
+    /// An error is that of the commit; the consumer has left all the same.
+    pub async fn close(mut self) -> Result<(), Error> {
+        let outcome = match commits_automatically(&self.shared.config) {
+            true => self.commit().await,
+            false => Ok(()),
+        };
+        self.tasks.shutdown().await;
+        group::leave(&self.shared).await;
+        outcome
+    }
+}
+
+impl Stream for Consumer {
+    type Item = Result<Record, Error>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let this = self.get_mut();
+        this.reader.poll_record(&this.shared, cx).map(Some)
+    }
+}
+
+impl fmt::Debug for Consumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consumer")
+            .field("group_id", &self.shared.config.group_id)
+            .field("assignment", &self.assignment())
+            .finish_non_exhaustive()
+    }
+}
+
+const MIXED: Error =
+    Error::Usage("a consumer either subscribes or is assigned partitions by hand, not both");
+
+fn commits_automatically(config: &ConsumerConfig) -> bool {
+    config.enable_auto_commit && config.group_id.is_some()
+}
+
+fn check_topic(name: &str) -> Result<(), Error> {
+    match name.len() {
+        1..=MAX_TOPIC_NAME => Ok(()),
+        _ => Err(Error::Usage("a topic's name has 1 to 249 characters")),
+    }
+}
+
+fn check_partition(partition: &TopicPartition) -> Result<(), Error> {
+    match partition.index {
+        0.. => check_topic(partition.topic()),
+        _ => Err(Error::Usage("a partition's number can't be negative")),
+    }
+}
+
+fn check_start(start: Start) -> Result<(), Error> {
+    match start {
+        Start::Offset(..0) => Err(Error::Usage("an offset can't be negative")),
+        _ => Ok(()),
+    }
+}

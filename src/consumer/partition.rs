@@ -1,0 +1,101 @@
+//! Names for a partition, and for places in it.
+
+use std::fmt;
+
+use kafka_protocol::messages::TopicName;
+use kafka_protocol::protocol::StrBytes;
+
+use crate::Printable;
+
+/// One partition of one topic. Cloning it copies no text, and it displays as `orders-3`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TopicPartition {
+    pub(super) topic: TopicName,
+    pub(super) index: i32,
+}
+
+impl TopicPartition {
+    /// Names partition `partition` of `topic`.
+    pub fn new(topic: &str, partition: i32) -> Self {
+        Self::of(&topic_name(topic), partition)
+    }
+
+    pub(super) fn of(topic: &TopicName, index: i32) -> Self {
+        let topic = topic.clone();
+        Self { topic, index }
+    }
+
+    /// The name of the topic.
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
+    /// The number of the partition, from 0.
+    pub fn partition(&self) -> i32 {
+        self.index
+    }
+}
+
+impl fmt::Display for TopicPartition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", Printable(self.topic()), self.index)
+    }
+}
+
+/// Where to read a partition from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Start {
+    /// The offset committed for `group.id`. Without one, `auto.offset.reset` decides.
+    #[default]
+    Stored,
+    /// The oldest record that the partition still has.
+    Beginning,
+    /// The next record to be written.
+    End,
+    /// This offset.
+    Offset(i64),
+    /// The first record stamped at or after this time, in milliseconds since the Unix epoch.
+    /// If there is none, the end.
+    Timestamp(i64),
+}
+
+/// The offset of the next record, and the leader epoch of the one before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Position {
+    pub offset: i64,
+    /// Negative if unknown, and then truncation can't be detected.
+    pub epoch: i32,
+}
+
+impl Position {
+    pub fn at(offset: i64) -> Self {
+        Self { offset, epoch: -1 }
+    }
+}
+
+pub(super) fn topic_name(topic: &str) -> TopicName {
+    TopicName(StrBytes::from_string(topic.to_owned()))
+}
+
+/// Gathers neighbours with the same topic, as Kafka's requests nest them, keeping their order.
+pub(super) fn by_topic<K: PartialEq, T>(
+    items: impl IntoIterator<Item = (K, T)>,
+) -> impl Iterator<Item = (K, Vec<T>)> {
+    let mut items = items.into_iter().peekable();
+    std::iter::from_fn(move || {
+        let (topic, first) = items.next()?;
+        let mut run = vec![first];
+        while let Some((_, item)) = items.next_if(|(next, _)| *next == topic) {
+            run.push(item);
+        }
+        Some((topic, run))
+    })
+}
+
+/// The numbers of `partitions` under the name of each topic.
+pub(super) fn indexes_by_topic<'a>(
+    partitions: impl IntoIterator<Item = &'a TopicPartition>,
+) -> impl Iterator<Item = (&'a TopicName, Vec<i32>)> {
+    by_topic(partitions.into_iter().map(|p| (&p.topic, p.index)))
+}

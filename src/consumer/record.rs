@@ -1,0 +1,177 @@
+//! Records as the application gets them. They share the buffer that they were fetched into.
+
+use std::fmt;
+
+use bytes::Bytes;
+
+use super::TopicPartition;
+use crate::wire::records::{self, Headers, Iter, Records};
+
+/// Consecutive records of one partition: at least one, and at most `max.poll.records`.
+///
+/// Iterating over `&batch` borrows each record, and is the fastest way to read. Iterating over
+/// `batch` gives [`Record`]s, which can be kept.
+#[derive(Clone)]
+pub struct Batch {
+    pub(super) partition: TopicPartition,
+    pub(super) records: Records,
+}
+
+impl Batch {
+    /// The partition that the records are from.
+    pub fn topic_partition(&self) -> &TopicPartition {
+        &self.partition
+    }
+
+    /// The number of records.
+    #[expect(clippy::len_without_is_empty, reason = "a batch is never empty")]
+    pub fn len(&self) -> usize {
+        self.records.len()
+    }
+
+    /// The offset of the first record.
+    pub fn first_offset(&self) -> i64 {
+        first(&self.records).offset
+    }
+
+    /// The records, in order.
+    #[inline]
+    pub fn iter(&self) -> Iter<'_> {
+        self.records.iter()
+    }
+}
+
+impl fmt::Debug for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (count, offset) = (self.len(), self.first_offset());
+        write!(f, "Batch({count} from {}@{offset})", self.partition)
+    }
+}
+
+impl<'a> IntoIterator for &'a Batch {
+    type Item = records::Record<'a>;
+    type IntoIter = Iter<'a>;
+
+    #[inline]
+    fn into_iter(self) -> Iter<'a> {
+        self.iter()
+    }
+}
+
+impl IntoIterator for Batch {
+    type Item = Record;
+    type IntoIter = IntoIter;
+
+    fn into_iter(self) -> IntoIter {
+        let Self { partition, records } = self;
+        IntoIter { partition, records }
+    }
+}
+
+/// Takes a [`Batch`] apart into [`Record`]s.
+#[derive(Clone, Debug)]
+pub struct IntoIter {
+    partition: TopicPartition,
+    records: Records,
+}
+
+impl Iterator for IntoIter {
+    type Item = Record;
+
+    fn next(&mut self) -> Option<Record> {
+        Record::take(&self.partition, &mut self.records)
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.records.len(), Some(self.records.len()))
+    }
+}
+
+impl ExactSizeIterator for IntoIter {}
+
+/// One record.
+///
+/// It keeps alive the whole reply that it came in, so copy what you mean to hold for long.
+#[derive(Clone)]
+pub struct Record {
+    partition: TopicPartition,
+    offset: i64,
+    alone: Records,
+}
+
+impl Record {
+    #[inline]
+    pub(super) fn take(partition: &TopicPartition, records: &mut Records) -> Option<Self> {
+        Some(Self {
+            offset: records.iter().next()?.offset,
+            partition: partition.clone(),
+            alone: records.split_to(1),
+        })
+    }
+
+    /// The partition that the record is from.
+    pub fn topic_partition(&self) -> &TopicPartition {
+        &self.partition
+    }
+
+    /// The name of the topic.
+    pub fn topic(&self) -> &str {
+        self.partition.topic()
+    }
+
+    /// The number of the partition.
+    pub fn partition(&self) -> i32 {
+        self.partition.index
+    }
+
+    /// Its place in the partition.
+    #[inline]
+    pub fn offset(&self) -> i64 {
+        self.offset
+    }
+
+    /// Milliseconds since the Unix epoch: the producer's, or the broker's for log-append time.
+    #[inline]
+    pub fn timestamp(&self) -> i64 {
+        first(&self.alone).timestamp
+    }
+
+    /// The key, or `None` for null.
+    #[inline]
+    pub fn key(&self) -> Option<&[u8]> {
+        first(&self.alone).key
+    }
+
+    /// The value, or `None` for a tombstone.
+    #[inline]
+    pub fn value(&self) -> Option<&[u8]> {
+        first(&self.alone).value
+    }
+
+    /// The key, to pass on without copying.
+    pub fn key_bytes(&self) -> Option<Bytes> {
+        self.key().map(|key| self.alone.bytes().slice_ref(key))
+    }
+
+    /// The value, to pass on without copying.
+    pub fn value_bytes(&self) -> Option<Bytes> {
+        self.value()
+            .map(|value| self.alone.bytes().slice_ref(value))
+    }
+
+    /// The headers, in the order that they were written.
+    pub fn headers(&self) -> Headers<'_> {
+        first(&self.alone).headers()
+    }
+}
+
+impl fmt::Debug for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Record({}@{})", self.partition, self.offset)
+    }
+}
+
+#[inline]
+fn first(records: &Records) -> records::Record<'_> {
+    records.iter().next().expect("no delivery is empty")
+}

@@ -1,0 +1,60 @@
+//! Follows the cluster's metadata, and keeps a task for each broker that leads a partition.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+
+use tokio_util::task::AbortOnDropHandle;
+
+use super::backoff::Backoff;
+use super::fetch;
+use super::state::Shared;
+
+pub(super) async fn run(shared: Arc<Shared>) {
+    let mut brokers = BTreeMap::new();
+    loop {
+        let metadata = shared.client.cached_metadata();
+        let leaders: Vec<i32> = shared.update(|state| {
+            state.route(&metadata, shared.config.auto_offset_reset);
+            state.leaders.keys().copied().collect()
+        });
+        brokers.retain(|broker, _| leaders.binary_search(broker).is_ok());
+        for broker in leaders {
+            let start = || AbortOnDropHandle::new(tokio::spawn(fetch::run(shared.clone(), broker)));
+            brokers.entry(broker).or_insert_with(start);
+        }
+        tokio::select! {
+            biased;
+            () = shared.until(|state| state.needs_routing) => {}
+            _ = shared.client.metadata_changed(&metadata) => {}
+        }
+    }
+}
+
+/// Asks for metadata for as long as a topic is missing or a partition has no leader.
+pub(super) async fn find_leaders(shared: Arc<Shared>) {
+    let client = &shared.client;
+    let mut backoff = Backoff::default();
+    loop {
+        let wanted =
+            shared.until_some(|state| mem::take(&mut state.needs_metadata).then(|| state.topics()));
+        let topics: Vec<String> = wanted.await.iter().map(|name| name.to_string()).collect();
+        let is_retry = backoff.failures() > 0;
+        let reply = match is_retry {
+            true => client.refresh_metadata(topics).await,
+            false => client.metadata(topics).await,
+        };
+        match reply.map(|metadata| shared.lock().obstacle(&metadata)) {
+            Ok(None) => {
+                backoff = Backoff::default();
+                continue;
+            }
+            // The cache may be old, so only a fresh answer is passed on.
+            Ok(Some(obstacle)) if is_retry => shared.report(obstacle),
+            Ok(Some(_)) => {}
+            Err(error) => shared.report(error.into()),
+        }
+        shared.lock().needs_metadata = true;
+        backoff.wait(client).await;
+    }
+}

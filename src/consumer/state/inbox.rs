@@ -1,0 +1,153 @@
+//! Everything that waits for the application, in the order it will get it.
+
+use std::collections::VecDeque;
+use std::task::Waker;
+
+use tokio::time::Instant;
+
+use super::{Serial, Slot};
+use crate::consumer::chunk::Chunk;
+use crate::consumer::{Error, Event, Start, TopicPartition};
+
+/// Something for one partition, which keeps its place among that partition's records.
+#[derive(Debug)]
+pub(crate) struct Parcel {
+    pub partition: TopicPartition,
+    pub serial: Serial,
+    pub item: Item,
+    /// The bytes that are freed once the application is past this parcel.
+    weight: usize,
+}
+
+#[derive(Debug)]
+pub(crate) enum Item {
+    Records(Chunk),
+    End(i64),
+    /// The position is no good, and this is where to go instead.
+    Reset(Box<Error>, Start),
+    Failure(Box<Error>),
+}
+
+#[derive(Debug)]
+pub(crate) struct Inbox {
+    /// Changes to the assignment, which overtake records.
+    changes: VecDeque<Event>,
+    /// Only the latest of each is kept, because whatever still goes wrong is reported again.
+    failure: Option<Error>,
+    delay: Option<Error>,
+    parcels: VecDeque<Parcel>,
+    buffered: usize,
+    /// The weight of the parcel that the application took last.
+    opened: usize,
+    /// `Revoked` and `Lost` events among `changes`.
+    unseen_releases: usize,
+    poll_expected: bool,
+    lost: bool,
+    pub last_poll: Instant,
+    pub waker: Option<Waker>,
+}
+
+impl Inbox {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            changes: VecDeque::new(),
+            failure: None,
+            delay: None,
+            parcels: VecDeque::new(),
+            buffered: 0,
+            opened: 0,
+            unseen_releases: 0,
+            poll_expected: false,
+            lost: false,
+            last_poll: now,
+            waker: None,
+        }
+    }
+
+    pub fn buffered(&self) -> usize {
+        self.buffered
+    }
+
+    pub fn push(&mut self, partition: &TopicPartition, slot: &Slot, item: Item) {
+        self.parcels.push_back(Parcel {
+            partition: partition.clone(),
+            serial: slot.serial(),
+            item,
+            weight: 0,
+        });
+        self.charge(size_of::<Parcel>());
+    }
+
+    /// Counts `bytes` as held until the application is past the newest parcel.
+    pub fn charge(&mut self, bytes: usize) {
+        if let Some(parcel) = self.parcels.back_mut() {
+            parcel.weight += bytes;
+            self.buffered += bytes;
+        }
+    }
+
+    pub fn fail(&mut self, error: Error) {
+        self.failure = Some(error);
+    }
+
+    pub fn delay(&mut self, error: Error) {
+        self.delay = Some(error);
+    }
+
+    pub fn announce_assigned(&mut self, partitions: Vec<TopicPartition>) {
+        match self.changes.back_mut() {
+            Some(Event::Assigned(earlier)) => earlier.extend(partitions),
+            _ => self.changes.push_back(Event::Assigned(partitions)),
+        }
+    }
+
+    /// Queues a `Revoked` or a `Lost`. The poll after the one that returns it acknowledges it.
+    pub fn announce_release(&mut self, event: Event) {
+        self.lost |= matches!(event, Event::Lost(_));
+        self.changes.push_back(event);
+        self.unseen_releases += 1;
+        self.expect_poll();
+    }
+
+    pub fn expect_poll(&mut self) {
+        self.poll_expected = true;
+    }
+
+    pub fn is_acknowledged(&self) -> bool {
+        !self.poll_expected
+    }
+
+    /// Whether the application may still believe that it holds partitions which it has lost.
+    pub fn has_unacknowledged_loss(&self) -> bool {
+        self.lost
+    }
+
+    /// Notes a receiving call. True if the group was waiting for it.
+    pub fn begin_poll(&mut self, now: Instant) -> bool {
+        self.last_poll = now;
+        let acknowledges = self.poll_expected && self.unseen_releases == 0;
+        if acknowledges {
+            (self.poll_expected, self.lost) = (false, false);
+        }
+        acknowledges
+    }
+
+    pub fn pop_notice(&mut self) -> Option<Result<Event, Error>> {
+        if let Some(event) = self.changes.pop_front() {
+            if !matches!(event, Event::Assigned(_)) {
+                self.unseen_releases -= 1;
+            }
+            return Some(Ok(event));
+        }
+        let failure = self.failure.take().map(Err);
+        failure.or_else(|| self.delay.take().map(Event::Delayed).map(Ok))
+    }
+
+    /// Takes the next parcel, which means that the one before it is done with.
+    pub fn pop_parcel(&mut self) -> Option<Parcel> {
+        let parcel = self.parcels.pop_front();
+        self.buffered -= self.opened;
+        self.opened = parcel.as_ref().map_or(0, |parcel| parcel.weight);
+        parcel
+    }
+}

@@ -1,0 +1,229 @@
+//! What the application and the background tasks share. Nothing in here does I/O.
+
+mod ask;
+mod inbox;
+mod routes;
+mod shared;
+mod slot;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kafka_protocol::messages::TopicName;
+use kafka_protocol::protocol::StrBytes;
+use tokio::time::Instant;
+
+pub(super) use ask::{Ask, Entry};
+pub(super) use inbox::{Inbox, Item, Parcel};
+pub(super) use shared::{Next, Shared};
+pub(super) use slot::{Need, Route, Serial, Slot};
+
+use super::partition::Position;
+use super::{Error, Event, Start, TopicPartition};
+use crate::config::ConsumerConfig;
+
+#[derive(Debug)]
+pub(super) struct State {
+    pub slots: BTreeMap<TopicPartition, Slot>,
+    pub inbox: Inbox,
+    pub subscription: Option<Subscription>,
+    /// Topics of which every partition is read, outside any group.
+    pub whole_topics: BTreeMap<TopicName, WholeTopic>,
+    pub member: Member,
+    /// The partitions that each broker leads.
+    pub leaders: BTreeMap<i32, Vec<TopicPartition>>,
+    pub in_hand: Option<InHand>,
+    /// Which of the clusters that the client has followed the positions belong to.
+    cluster: Option<u64>,
+    /// Partitions or topics have come or gone since they were last matched to brokers.
+    pub needs_routing: bool,
+    pub needs_metadata: bool,
+    /// Goes on rising, so that a partition which is assigned again doesn't repeat a serial.
+    assignments: u64,
+}
+
+/// The latest delivery. The application may still be working on it, so an automatic commit stops
+/// short of it.
+#[derive(Debug)]
+pub(super) struct InHand {
+    pub partition: TopicPartition,
+    pub serial: Serial,
+    pub from: Position,
+    /// The leader epoch of its batch.
+    pub epoch: i32,
+}
+
+#[derive(Debug)]
+pub(super) struct Subscription {
+    pub topics: BTreeSet<TopicName>,
+    /// Counts the application's calls to subscribe.
+    pub revision: u64,
+    /// Becomes `Stored` once reading has begun, or each rebalance would repeat or skip records.
+    pub start: Start,
+}
+
+#[derive(Debug)]
+pub(super) struct WholeTopic {
+    pub start: Start,
+    /// How many of its partitions have been assigned so far.
+    pub partitions: usize,
+}
+
+/// Who the coordinator takes this consumer for.
+#[derive(Clone, Debug)]
+pub(super) struct Member {
+    pub id: StrBytes,
+    /// The member epoch, under `group.protocol=consumer`.
+    pub generation: i32,
+}
+
+impl Default for Member {
+    fn default() -> Self {
+        Self {
+            id: StrBytes::default(),
+            generation: -1,
+        }
+    }
+}
+
+impl State {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            slots: BTreeMap::new(),
+            inbox: Inbox::new(now),
+            subscription: None,
+            whole_topics: BTreeMap::new(),
+            member: Member::default(),
+            leaders: BTreeMap::new(),
+            in_hand: None,
+            cluster: None,
+            needs_routing: false,
+            needs_metadata: false,
+            assignments: 0,
+        }
+    }
+
+    pub fn slot(&mut self, partition: &TopicPartition) -> Result<&mut Slot, Error> {
+        (self.slots.get_mut(partition)).ok_or_else(|| Error::NotAssigned(partition.clone()))
+    }
+
+    /// The slot, unless it has been moved or given up since it had this serial.
+    pub fn readable(&mut self, partition: &TopicPartition, serial: Serial) -> Option<&mut Slot> {
+        (self.slots.get_mut(partition)).filter(|slot| slot.serial() == serial && !slot.is_revoked())
+    }
+
+    /// Catches up with a record that followed the latest delivery out of the same batch.
+    fn note_handed_out(&mut self, offset: i64, now: Instant) {
+        self.inbox.last_poll = now;
+        let Some(held) = &mut self.in_hand else {
+            return;
+        };
+        let epoch = held.epoch;
+        held.from = Position { offset, epoch };
+        let slot = self.slots.get_mut(&held.partition);
+        if let Some(slot) = slot.filter(|slot| slot.serial() == held.serial) {
+            let offset = offset + 1;
+            slot.delivered_to(Position { offset, epoch });
+        }
+    }
+
+    /// Whether another round of fetches may start. It may bring half of `fetch.buffer.bytes`, so
+    /// the other half is the most that may be waiting. A few partitions need less to stay ahead.
+    pub fn has_room(&self, config: &ConsumerConfig) -> bool {
+        let two_rounds = (config.max_partition_fetch_bytes).saturating_mul(2 * self.slots.len());
+        self.inbox.buffered() <= two_rounds.min(config.fetch_buffer_bytes / 2)
+    }
+
+    /// Every topic whose metadata matters.
+    pub fn topics(&self) -> BTreeSet<TopicName> {
+        let subscribed = self.subscription.iter().flat_map(|s| &s.topics);
+        let assigned = self.slots.keys().map(|partition| &partition.topic);
+        let topics = subscribed.chain(self.whole_topics.keys()).chain(assigned);
+        topics.cloned().collect()
+    }
+
+    /// Starts on those of `partitions` that aren't held yet.
+    pub fn assign(&mut self, partitions: impl IntoIterator<Item = TopicPartition>, start: Start) {
+        self.assignments += 1;
+        let mut added = Vec::new();
+        for partition in partitions {
+            self.slots.entry(partition).or_insert_with_key(|partition| {
+                added.push(partition.clone());
+                Slot::new(self.assignments, start)
+            });
+        }
+        if !added.is_empty() {
+            self.needs_routing = true;
+            self.inbox.announce_assigned(added);
+        }
+    }
+
+    pub fn unassign(&mut self, partitions: &[TopicPartition]) {
+        self.note_whether_reading_began();
+        for partition in partitions {
+            self.slots.remove(partition);
+        }
+        (self.in_hand).take_if(|held| partitions.contains(&held.partition));
+        self.needs_routing = true;
+    }
+
+    pub fn seek(&mut self, partition: &TopicPartition, to: Start) -> Result<(), Error> {
+        self.slot(partition)?.seek(to);
+        self.in_hand.take_if(|held| held.partition == *partition);
+        Ok(())
+    }
+
+    /// Takes on partitions that the group has handed out.
+    pub fn accept(&mut self, partitions: impl IntoIterator<Item = TopicPartition>) {
+        self.note_whether_reading_began();
+        let start = self.subscription.as_ref().map(|s| s.start);
+        self.assign(partitions, start.unwrap_or_default());
+    }
+
+    /// Stops reading `partitions`, but keeps their positions for a last commit.
+    pub fn revoke(&mut self, partitions: &[TopicPartition]) {
+        for partition in partitions {
+            if let Some(slot) = self.slots.get_mut(partition) {
+                slot.revoke();
+            }
+        }
+        self.inbox
+            .announce_release(Event::Revoked(partitions.to_vec()));
+    }
+
+    /// Forgets every partition, without a commit.
+    pub fn lose_all(&mut self) {
+        let partitions: Vec<_> = self.slots.keys().cloned().collect();
+        self.unassign(&partitions);
+        if partitions.is_empty() {
+            self.inbox.expect_poll();
+        } else {
+            self.inbox.announce_release(Event::Lost(partitions));
+        }
+    }
+
+    fn note_whether_reading_began(&mut self) {
+        if let Some(subscription) = &mut self.subscription
+            && self.slots.values().any(|slot| slot.position().is_some())
+        {
+            subscription.start = Start::Stored;
+        }
+    }
+
+    /// Each partition's position, if it has one yet.
+    pub fn positions(&self) -> Vec<(TopicPartition, Position)> {
+        let slots = self.slots.iter();
+        (slots.filter_map(|(partition, slot)| Some((partition.clone(), slot.position()?))))
+            .collect()
+    }
+
+    /// Each partition's position, short of the records that the application has in hand.
+    pub fn finished(&self) -> Vec<(TopicPartition, Position)> {
+        let mut positions = self.positions();
+        if let Some(held) = &self.in_hand
+            && let Ok(place) = positions.binary_search_by(|(other, _)| other.cmp(&held.partition))
+        {
+            positions[place].1 = held.from;
+        }
+        positions
+    }
+}

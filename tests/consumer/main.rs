@@ -1,0 +1,10 @@
+//! The consumer against the test kit: in virtual time, but for the command.
+
+mod command;
+mod commits;
+mod damage;
+mod faults;
+mod groups;
+mod incremental;
+mod reading;
+mod support;

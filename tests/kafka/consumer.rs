@@ -1,1 +1,0 @@
-//! The consumer, beside Java and librdkafka.

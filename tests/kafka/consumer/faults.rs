@@ -1,0 +1,113 @@
+//! Faults under a member of a group. `--nocapture` shows how long each held records up.
+
+use std::time::Instant;
+
+use redial::Config;
+use redial::consumer::{Consumer, Event, Start};
+use redial::testkit::Behavior::{BlackHoled, Frozen, Live};
+
+use super::{consumer, soon};
+use crate::support::{Kafka, kcat};
+
+/// Reads a topic of one partition at the default settings, in a group of the same name.
+struct Member {
+    name: String,
+    consumer: Consumer,
+    next_offset: i64,
+}
+
+impl Member {
+    async fn join(kafka: &Kafka, config: Config, name: &str, protocol: &str) -> Self {
+        kafka.create_topic(name, 1).await;
+        let mut consumer = consumer(config, &[("group.id", name), ("group.protocol", protocol)]);
+        consumer.subscribe([name], Start::Beginning).unwrap();
+        while !matches!(
+            soon(consumer.recv_event()).await.unwrap(),
+            Event::Assigned(_)
+        ) {}
+        let mut member = Self {
+            name: name.to_owned(),
+            consumer,
+            next_offset: 0,
+        };
+        member.carry_on(kafka, "joining").await;
+        member
+    }
+
+    /// A new record must come next, with no rebalance, and be committed.
+    async fn carry_on(&mut self, kafka: &Kafka, after: &str) {
+        let start = Instant::now();
+        let (name, offset) = (self.name.clone(), self.next_offset);
+        let args = ["-P", "-t", &name, "-X", "enable.idempotence=true"];
+        let writing = kcat(&kafka.direct()).args(args).stdin("x").run();
+        let reading = async {
+            loop {
+                match self.consumer.recv_event().await.unwrap() {
+                    Event::Records(batch) => break (batch, start.elapsed()),
+                    Event::End { .. } | Event::Delayed(_) => {}
+                    disturbance => panic!("after {after}: {disturbance:?}"),
+                }
+            }
+        };
+        let (_, (batch, pause)) = tokio::join!(writing, soon(reading));
+        assert_eq!(
+            (batch.first_offset(), batch.len()),
+            (offset, 1),
+            "after {after}"
+        );
+        self.next_offset += 1;
+        let start = Instant::now();
+        self.consumer.commit().await.unwrap();
+        println!(
+            "{name}, after {after}: a record took {pause:.2?}, and its commit {:.2?}",
+            start.elapsed()
+        );
+    }
+}
+
+/// The one broker is both the leader and the coordinator.
+async fn ride_out_dead_addresses(name: &str, protocol: &str) {
+    let kafka = Kafka::shared().await;
+    let front = kafka.front("NAMED", [Live, Live, Live]);
+    let mut member = Member::join(kafka, front.config(), name, protocol).await;
+    for (address, death) in front.addresses(1).iter().zip([BlackHoled, Frozen]) {
+        address.set(death);
+        member.carry_on(kafka, &format!("{death:?}")).await;
+    }
+    member.consumer.close().await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka: tests/kafka/run"]
+async fn a_member_survives_a_killed_leader_and_a_restart_of_the_cluster() {
+    let mut kafka = Kafka::builder().brokers(2).start().await;
+    let front = kafka.front("NAMED", [Live]);
+    let name = "consumer-restart";
+    let mut member = Member::join(&kafka, front.config(), name, "classic").await;
+    kafka.wait_until_in_sync("__consumer_offsets").await;
+
+    kafka.kill(kafka.leader(name, 0).await);
+    let survivor = kafka.leader(name, 0).await;
+    member.carry_on(&kafka, "the leader was killed").await;
+
+    kafka.kill(survivor);
+    kafka.start_all().await;
+    kafka.leader(name, 0).await;
+    member.carry_on(&kafka, "the cluster restarted").await;
+}
+
+mod every_version {
+    #[tokio::test]
+    #[ignore = "needs Kafka: tests/kafka/run"]
+    async fn a_classic_member_rides_out_dead_addresses() {
+        super::ride_out_dead_addresses("consumer-addresses", "classic").await;
+    }
+}
+
+mod since_4 {
+    #[tokio::test]
+    #[ignore = "needs Kafka: tests/kafka/run"]
+    async fn a_consumer_protocol_member_rides_out_dead_addresses() {
+        super::ride_out_dead_addresses("consumer-addresses-848", "consumer").await;
+    }
+}
