@@ -1,0 +1,139 @@
+"""One real Kafka broker, with its log in memory so that no disk is measured."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from clients import CACHE, JAVA, LOCAL
+from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[import-not-found, attr-defined, unused-ignore]
+
+ADVERTISED = "b1.kafka.test"
+SECURE = "127.0.0.1:9095"
+SCRATCH = CACHE / "scratch"
+CERTIFICATE = SCRATCH / "certificate.pem"
+PROPERTIES = f"""
+process.roles=broker,controller
+node.id=1
+controller.quorum.voters=1@127.0.0.1:9093
+controller.listener.names=CONTROLLER
+inter.broker.listener.name=LOCAL
+listeners=LAB://0.0.0.0:9092,CONTROLLER://127.0.0.1:9093,LOCAL://{LOCAL},SSL://{SECURE}
+advertised.listeners=LAB://{ADVERTISED}:9092,LOCAL://{LOCAL},SSL://{SECURE}
+listener.security.protocol.map=LAB:PLAINTEXT,CONTROLLER:PLAINTEXT,LOCAL:PLAINTEXT,SSL:SSL
+ssl.keystore.type=PEM
+ssl.keystore.location={SCRATCH}/keystore.pem
+log.dirs={SCRATCH}/data
+log.segment.delete.delay.ms=100
+log.initial.task.delay.ms=100
+auto.create.topics.enable=false
+offsets.topic.replication.factor=1
+offsets.topic.num.partitions=1
+"""
+CERTIFY = """
+key="-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+openssl req -x509 $key -subj /CN=lab -keyout ca.key -out certificate.pem
+openssl req -x509 $key -subj /CN=broker -CA certificate.pem -CAkey ca.key -keyout broker.key -out broker.pem \
+    -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE
+cat broker.key broker.pem >keystore.pem
+"""
+
+
+def shell(script: str, directory: Path | None = None) -> str:
+    done = subprocess.run(
+        ["sh", "-ec", script],
+        cwd=directory,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if done.returncode:
+        sys.exit(f"error: {script.strip()}: {done.stderr.strip()}")
+    return done.stdout
+
+
+class Broker:
+    """It ends with this process, which is the first of its namespace."""
+
+    def __init__(self) -> None:
+        if os.getpid() != 1 or "LAB_CACHE" not in os.environ:
+            sys.exit("error: this changes mounts and routes, so start it through `run`")
+        print("starting Kafka", file=sys.stderr)
+        SCRATCH.mkdir(exist_ok=True)
+        shell(f"mount -t tmpfs tmpfs '{SCRATCH}'; ip link set lo up")
+        (SCRATCH / "hosts").write_text(f"127.0.0.1 localhost {os.uname().nodename}\n")
+        shell("mount --bind hosts /etc/hosts" + CERTIFY, SCRATCH)
+        properties = SCRATCH / "server.properties"
+        properties.write_text(PROPERTIES)
+        storage = [
+            "kafka.tools.StorageTool",
+            "format",
+            "-t",
+            "bGFiLWNsdXN0ZXItMDAwMQ",
+            "-c",
+            str(properties),
+        ]
+        subprocess.run(
+            [*JAVA, "-XX:TieredStopAtLevel=1", *storage],
+            check=True,
+            stdout=subprocess.DEVNULL,
+        )
+        log = SCRATCH / "broker.log"
+        with log.open("w") as file:
+            process = subprocess.Popen(
+                [*JAVA, "-Xms1g", "-Xmx1g", "kafka.Kafka", properties],
+                stdout=file,
+                stderr=file,
+            )
+        deadline = time.monotonic() + 180
+        while subprocess.run(
+            ["kcat", "-b", LOCAL, "-L", "-m", "1"], capture_output=True, check=False
+        ).returncode:
+            if process.poll() is not None or time.monotonic() > deadline:
+                sys.exit(f"error: Kafka did not start\n{log.read_text()}")
+            time.sleep(0.2)
+        self.admin = AdminClient({"bootstrap.servers": LOCAL})
+
+    def create(self, topic: str, partitions: int = 1) -> None:
+        """Returns once every partition is served, so that no client is timed waiting for one."""
+        self.admin.create_topics([NewTopic(topic, partitions)])[topic].result(60)
+        for _ in range(300):
+            if self.count(topic, partitions) == 0:
+                return
+            time.sleep(0.1)
+        sys.exit(f"error: {topic} got no leader")
+
+    def delete(self, topic: str) -> None:
+        self.admin.delete_topics([topic])[topic].result(60)
+
+    def count(self, topic: str, partitions: int) -> int | None:
+        """How many records the topic holds, or None if a partition does not answer."""
+        query = [f"-t{topic}:{partition}:-1" for partition in range(partitions)]
+        done = subprocess.run(
+            ["kcat", "-b", LOCAL, "-Q", *query],
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        ends = [line.split()[-1] for line in done.stdout.splitlines()]
+        return (
+            sum(map(int, ends))
+            if len(ends) == partitions and all(map(str.isdigit, ends))
+            else None
+        )
+
+    def stored_bytes(self, topic: str) -> int:
+        return sum(
+            segment.stat().st_size for segment in SCRATCH.glob(f"data/{topic}-*/*.log")
+        )
+
+    def values(self, topic: str) -> list[str]:
+        return shell(f"kcat -b {LOCAL} -C -t {topic} -e -q").splitlines()
+
+    def warm(self) -> None:
+        """Has the JVM load and compile the path of a small request, which the first client would pay for."""
+        self.create("warm")
+        single = "-X enable.idempotence=true -X linger.ms=0 -X batch.num.messages=1"
+        shell(f"seq 10000 | kcat -b {LOCAL} -P -t warm {single}")
+        self.values("warm")

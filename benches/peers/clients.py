@@ -1,0 +1,87 @@
+"""The clients, and how each is started. README.md says what a driver does."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import Literal
+
+Role = Literal["produce", "consume"]
+
+LAB = Path(__file__).resolve().parent
+CACHE = Path(os.environ.get("LAB_CACHE", "."))
+DRIVERS = CACHE / "drivers"
+REDIAL = os.path.abspath(
+    os.environ.get("REDIAL", LAB.parents[1] / "target/release/redial")
+)
+JAVA = [
+    "java",
+    "-cp",
+    f"{CACHE}/libs/*:{DRIVERS}",
+    "-Dorg.slf4j.simpleLogger.defaultLogLevel=error",
+]
+LOCAL = "127.0.0.1:9094"
+
+PEERS = {
+    "java": [*JAVA, "-XX:+UseSerialGC", "Driver"],
+    "librdkafka": [sys.executable, str(LAB / "drivers/librdkafka.py")],
+    **{
+        name: [str(DRIVERS / name)]
+        for name in ("franz", "sarama", "krafka", "confluent", "rskafka")
+    },
+}
+# rskafka has no timeout to set.
+TUNED = [f"{name}+tuned" for name in PEERS if name != "rskafka"]
+
+
+def command(client: str, role: Role, servers: str, topic: str) -> list[str]:
+    if client == "redial":
+        options = (
+            ["--report", "-X", "linger.ms=0"] if role == "produce" else ["-o", "end"]
+        )
+        return [REDIAL, role, "-b", servers, "-t", topic, *options]
+    name, *tuned = client.split("+")
+    return [*PEERS[name], role, servers, topic, *tuned]
+
+
+def require(clients: list[str]) -> None:
+    """Stops at once if a client is not built, which would otherwise count as its failure."""
+    for name in {client.partition("+")[0] for client in clients} - {
+        "librdkafka",
+        "kcat",
+    }:
+        path = (
+            Path(REDIAL)
+            if name == "redial"
+            else DRIVERS / name.replace("java", "Driver.class")
+        )
+        if not path.exists():
+            remedy = "cargo build --release" if name == "redial" else LAB / "setup"
+            sys.exit(f"error: {path} is missing; run {remedy}")
+
+
+def versions() -> dict[str, str]:
+    def pinned(file: str, pattern: str) -> str:
+        return str(re.findall(pattern, (LAB / file).read_text())[0])
+
+    def printed(*words: str) -> str:
+        return subprocess.run(
+            words, capture_output=True, text=True, check=True
+        ).stdout.splitlines()[0]
+
+    return {
+        "redial": printed(REDIAL, "--version").split()[-1],
+        "kafka": pinned("drivers/java/pom.xml", r"<kafka.version>(.*?)<"),
+        "jvm": printed("java", "--version"),
+        "librdkafka": printed(
+            sys.executable,
+            "-c",
+            "import confluent_kafka as k; print(k.libversion()[0])",
+        ),
+        "franz": pinned("drivers/go/go.mod", r"franz-go v(\S+)"),
+        "sarama": pinned("drivers/go/go.mod", r"sarama v(\S+)"),
+        "krafka": pinned("drivers/rust/Cargo.toml", r'krafka = "=(.*?)"'),
+        "confluent": pinned("drivers/rust/Cargo.toml", r'confluent-kafka = "=(.*?)"'),
+        "rskafka": pinned("drivers/rust/Cargo.toml", r'rskafka = { version = "=(.*?)"'),
+    }
