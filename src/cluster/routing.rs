@@ -212,7 +212,8 @@ impl<'a> Router<'a> {
             () = sleep_until(self.deadline) => {
                 // A broker's own answer is more to the point than a dial that failed elsewhere.
                 let answer = self.obstacle.clone().filter(|error| error.code().is_some());
-                let dial = self.shared.last_error.lock().clone();
+                // A refused login reaches its own callers at once, so this one is another broker's.
+                let dial = self.shared.last_error.lock().clone().filter(|error| error.kind() != ErrorKind::Auth);
                 Err(answer.or(dial).or(self.obstacle.clone()).unwrap_or_else(|| self.shared.timed_out(what)))
             }
         }

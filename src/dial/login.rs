@@ -53,12 +53,9 @@ pub(super) async fn log_in(
         match ResponseError::try_from_code(answer.error_code) {
             None => {}
             Some(error @ ResponseError::SaslAuthenticationFailed) => {
-                return Err(rejected(
-                    answer
-                        .error_message
-                        .as_deref()
-                        .unwrap_or(&error.to_string()),
-                ));
+                let fallback = error.to_string();
+                let reason = answer.error_message.as_deref().unwrap_or(&fallback);
+                return Err(rejected(&exchange.refused(reason)));
             }
             Some(error) => return Err(Cause::Broker(error)),
         }

@@ -103,7 +103,7 @@ impl Issued {
 
     /// Ends before the session is renewed, so that renewing gets a new token.
     fn is_fresh(&self, now: Instant) -> bool {
-        self.is_valid(now) && now - self.asked_at < self.token.lifetime / 5 * 4
+        self.is_valid(now) && now - self.asked_at < self.token.lifetime / 5 * 3
     }
 }
 
@@ -113,12 +113,17 @@ impl Exchange {
         if reply.is_empty() {
             return Ok(());
         }
-        self.0.refused.store(true, Ordering::Relaxed);
-        let reason = String::from_utf8_lossy(reply).replace(self.0.token.value.expose(), "[token]");
+        let reason = self.refused(&String::from_utf8_lossy(reply));
         Err(SecurityError::rejected(format!(
             "the server refused the OAUTHBEARER token: {}",
             excerpt(&reason)
         )))
+    }
+
+    /// Retires the token, and takes it out of the server's reason.
+    pub fn refused(&self, reason: &str) -> String {
+        self.0.refused.store(true, Ordering::Relaxed);
+        reason.replace(self.0.token.value.expose(), "[token]")
     }
 }
 
@@ -227,11 +232,11 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_token_is_shared_for_four_fifths_of_its_life() {
+    async fn a_token_is_shared_for_three_fifths_of_its_life() {
         let bearer = bearer([lasting("one"), lasting("two")]);
         let together = tokio::try_join!(token(&bearer), token(&bearer)).unwrap();
         assert_eq!(together, ("one".into(), "one".into()));
-        advance(Duration::from_secs(79)).await;
+        advance(Duration::from_secs(59)).await;
         assert_eq!(token(&bearer).await.unwrap(), "one");
         advance(Duration::from_secs(1)).await;
         assert_eq!(token(&bearer).await.unwrap(), "two");

@@ -87,6 +87,14 @@ impl Exchange {
             Pending::Bearer(exchange) => exchange.finish(reply).map(|()| None),
         }
     }
+
+    /// Ends a login that the server refused with an error code, and gives the reason to show.
+    pub fn refused(self, reason: &str) -> String {
+        match self.0 {
+            Pending::Plain | Pending::Scram(_) => reason.to_owned(),
+            Pending::Bearer(exchange) => exchange.refused(reason),
+        }
+    }
 }
 
 /// A user name and password. Kafka takes both as they are, without SASLprep.

@@ -61,7 +61,7 @@ impl Token {
 
     /// Says how long the token has left, which lets logins share it.
     ///
-    /// The provider is asked again after four fifths of that time, or once a broker refuses the
+    /// The provider is asked again after three fifths of that time, or once a broker refuses the
     /// token. If the provider then fails, the token serves until it expires.
     #[must_use]
     pub fn expires_in(mut self, lifetime: Duration) -> Self {

@@ -3,7 +3,7 @@
 use std::io;
 
 use rustls::pki_types::{ServerName, UnixTime};
-use rustls::{AlertDescription, CertificateError, Error, InvalidMessage};
+use rustls::{AlertDescription, CertificateError, Error, InvalidMessage, PeerIncompatible};
 use x509_parser::prelude::{ASN1Time, X509Certificate, X509Version};
 
 use super::certificate::{self, date, quoted};
@@ -13,6 +13,8 @@ use crate::security::{SecurityError, SecurityErrorKind as Kind};
 
 const USE_PLAINTEXT: &str = "if this is a plaintext listener, use the broker's TLS port, \
                              or set security.protocol to PLAINTEXT or SASL_PLAINTEXT";
+const NO_COMMON_VERSION: &str = "the server speaks no version of TLS in ssl.enabled.protocols, \
+                                 which can hold TLSv1.2 and TLSv1.3";
 
 /// Explains an error that ended the handshake.
 pub(super) fn handshake(error: &io::Error, observed: &Observed) -> SecurityError {
@@ -45,6 +47,14 @@ pub(super) fn before_data(error: &io::Error, observed: &Observed) -> Option<Secu
             server_certificate(fault, observed),
         )),
         Some(Error::AlertReceived(alert)) => Some(alerted(*alert, observed)),
+        // Kafka 2.8 sends its TLS 1.3 alert under a key that the client does not expect.
+        Some(Error::DecryptError) if observed.client.get().is_some() => {
+            Some(client_refused(observed, "its alert cannot be decrypted"))
+        }
+        Some(Error::PeerIncompatible(
+            PeerIncompatible::ServerDoesNotSupportTls12Or13
+            | PeerIncompatible::ServerTlsVersionIsDisabledByOurConfig,
+        )) => Some(SecurityError::new(Kind::Handshake, NO_COMMON_VERSION)),
         Some(other) => Some(SecurityError::new(
             Kind::Handshake,
             format!("the TLS handshake failed: {other}"),
@@ -75,18 +85,26 @@ fn alerted(alert: AlertDescription, observed: &Observed) -> SecurityError {
     let failed = |cause| SecurityError::new(Kind::Handshake, format!("{cause} ({evidence})"));
     match (alert, observed.client.get()) {
         (InternalError | UserCanceled, _) => failed("the server gave up on the handshake"),
-        (CertificateRequired, _) | (_, Some(None)) => no_client_certificate(&evidence),
-        (_, Some(Some(sent))) => client_certificate_refused(certificate::parse(sent), &evidence),
+        (CertificateRequired, _) => no_client_certificate(&evidence),
+        (_, Some(_)) => client_refused(observed, &evidence),
         (BadCertificate | CertificateExpired | CertificateUnknown | UnknownCA, None) => {
             client_certificate_refused(None, &evidence)
         }
-        (ProtocolVersion, None) => failed("the server speaks neither TLS 1.2 nor TLS 1.3"),
+        (ProtocolVersion, None) => failed(NO_COMMON_VERSION),
         (UnrecognisedName, None) => failed("the server has no certificate for this host name"),
         (HandshakeFailure | InsufficientSecurity, None) => failed(
             "the server shares no cipher suite with this client, which needs ECDHE with AES-GCM \
              or ChaCha20, or its key store has no RSA or EC key",
         ),
         (_, None) => failed("the server refused the handshake"),
+    }
+}
+
+/// The server asked for a certificate, and did not like the answer.
+fn client_refused(observed: &Observed, evidence: &str) -> SecurityError {
+    match observed.client.get() {
+        Some(Some(sent)) => client_certificate_refused(certificate::parse(sent), evidence),
+        _ => no_client_certificate(evidence),
     }
 }
 

@@ -1,19 +1,22 @@
 //! The client's own certificates, for mutual TLS.
 
+use std::iter;
 use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::CertificateDer;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SigningKey};
 
-use super::certificate;
 use super::source::{Source, password};
+use super::{certificate, ec};
 use crate::config::{Secret, SecurityConfig};
 use crate::security::SecurityError;
 use crate::security::file::{FileBytes, Rotating};
 use crate::security::store::{self, Contents, Password};
 
 const MAX_CHAIN: usize = 10;
+/// Each key costs a password hash, and a search through the certificates.
+const MAX_KEYS: usize = 100;
 
 /// Each key of a store with its chain. There is at least one.
 pub(super) type Identities = Arc<[Arc<CertifiedKey>]>;
@@ -91,17 +94,30 @@ impl Loader {
                 None => "it holds no private key: if that is another file, set ssl.key.location",
             }));
         }
+        if keys.len() > MAX_KEYS {
+            return Err(key_source.unusable(format!("it is over the limit of {MAX_KEYS} keys")));
+        }
         let identities = keys.into_iter().map(|key| {
             let key = (key.unlock(key_password)).map_err(|fault| key_source.unusable(fault))?;
-            let key = (self.provider.key_provider.load_private_key(key)).map_err(|_| {
+            let key = self.load(&key, &certificates).ok_or_else(|| {
                 key_source.unusable(
-                    "its key is damaged, or of a kind that the crypto provider lacks \
-                     (RSA of 2048 to 4096 bits, P-256, P-384 and Ed25519 are safe choices)",
+                    "its key is damaged, fits no certificate, or is of a kind that the crypto \
+                     provider lacks (RSA of 2048 to 4096 bits, P-256, P-384 and Ed25519 are safe choices)",
                 )
             })?;
             self.certify(key, &certificates)
         });
         identities.collect()
+    }
+
+    fn load(
+        &self,
+        key: &PrivateKeyDer<'_>,
+        certificates: &[CertificateDer<'_>],
+    ) -> Option<Arc<dyn SigningKey>> {
+        let completed = certificates.iter().filter_map(|it| ec::complete(key, it));
+        let mut forms = iter::once(key.clone_key()).chain(completed);
+        forms.find_map(|form| self.provider.key_provider.load_private_key(form).ok())
     }
 
     /// The store's password and the key's.

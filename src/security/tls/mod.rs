@@ -1,6 +1,7 @@
 //! TLS through rustls.
 
 mod certificate;
+mod ec;
 mod explain;
 mod identity;
 mod socket;
@@ -18,7 +19,7 @@ use rustls::{ClientConfig, ConfigBuilder, WantsVerifier};
 use tokio_rustls::TlsConnector;
 
 use super::{Overrides, Secured, SecurityError};
-use crate::config::SecurityConfig;
+use crate::config::{SecurityConfig, TlsVersion};
 use crate::net::Socket;
 use identity::KeyStore;
 use socket::TlsSocket;
@@ -71,8 +72,12 @@ impl Tls {
 
 impl Settings {
     fn new(config: &SecurityConfig, provider: Arc<CryptoProvider>) -> Result<Self, SecurityError> {
+        let versions = config.ssl_enabled_protocols.iter().map(|it| match it {
+            TlsVersion::Tls12 => &rustls::version::TLS12,
+            TlsVersion::Tls13 => &rustls::version::TLS13,
+        });
         let builder = ClientConfig::builder_with_provider(Arc::clone(&provider))
-            .with_safe_default_protocol_versions()
+            .with_protocol_versions(&Vec::from_iter(versions))
             .map_err(|error| {
                 SecurityError::settings(format!("cannot use the crypto provider: {error}"))
             })?;
