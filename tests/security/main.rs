@@ -1,0 +1,12 @@
+//! TLS and SASL against the test kit. `tests/kafka/security.rs` has the real listeners.
+
+mod certificates;
+mod command;
+mod login;
+mod mutual;
+mod renewal;
+mod rotation;
+mod secrets;
+mod stores;
+mod support;
+mod transport;

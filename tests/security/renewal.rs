@@ -1,0 +1,122 @@
+//! Sessions that expire. The fake brokers hang up on a request that comes too late, as Kafka does.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use redial::Client;
+use redial::diagnostics::{Event, Events};
+use redial::producer::{Producer, Record};
+use redial::protocol::messages::{ApiKey, ProduceRequest};
+use redial::security::Token;
+use redial::testkit::{Action, Call, Network};
+use tokio::time::{Instant, sleep};
+
+use crate::support::*;
+
+const SESSION: Duration = Duration::from_secs(10);
+
+#[track_caller]
+fn assert_uneventful(events: &mut Events) {
+    for event in events.drain() {
+        let is_routine = matches!(event, Event::Connected { .. } | Event::Resolved { .. });
+        assert!(is_routine, "{event}");
+    }
+}
+
+async fn keep_asking(client: &Client, time: Duration) {
+    let end = Instant::now() + time;
+    while Instant::now() < end {
+        let began = Instant::now();
+        ask(client, 1).await.unwrap();
+        assert!(began.elapsed() < Duration::from_millis(20));
+        sleep(Duration::from_millis(100)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_busy_producer_crosses_sessions_with_no_request_failed_or_repeated() {
+    for (seed, acks) in [(1, "all"), (2, "1"), (3, "0")] {
+        let rig = Rig::on(Network::seeded(seed), 1);
+        let sasl = Sasl::require(&rig.cluster).lasting(SESSION);
+        rig.cluster.create_topic("orders", 1);
+        // Slow replies keep requests in flight at each renewal.
+        let slowly = Duration::from_millis(40);
+        (rig.cluster).intercept(move |_: &Call<ProduceRequest>| Action::DelayReply(slowly));
+        let config = with(rig.config(Sasl::PLAIN), &[("acks", acks)]);
+        let client = rig.connect(config).await.unwrap();
+        let (producer, mut events) = (Producer::new(&client), client.events());
+
+        let values: Vec<_> = (0..1000).map(|number| number.to_string()).collect();
+        let mut deliveries = Vec::new();
+        for value in &values {
+            deliveries.push(
+                producer
+                    .try_send(Record::to("orders").value(value))
+                    .unwrap(),
+            );
+            sleep(Duration::from_millis(41)).await;
+        }
+        for delivery in deliveries {
+            delivery.await.unwrap();
+        }
+        sleep(Duration::from_secs(1)).await;
+
+        assert_eq!(rig.cluster.values("orders", 0), values, "acks={acks}");
+        assert!(rig.cluster.requests(ApiKey::Produce) <= values.len());
+        // Up to two connections, each renewed some six times.
+        assert!((6..=14).contains(&sasl.logins().len()));
+        assert_eq!(sasl.hang_ups(), 0);
+        assert_uneventful(&mut events);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_client_stops_logging_in_and_starts_again_on_demand() {
+    let rig = Rig::new();
+    let sasl = Sasl::require(&rig.cluster).lasting(SESSION);
+    let client = rig.connect(rig.config(Sasl::PLAIN)).await.unwrap();
+    sleep(3 * SESSION).await;
+    let logins = sasl.logins().len();
+    sleep(100 * SESSION).await;
+    assert_eq!(sasl.logins().len(), logins);
+    ask(&client, 1).await.unwrap();
+    assert_eq!(sasl.hang_ups(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_renewal_is_tried_again_while_the_old_session_serves() {
+    let rig = Rig::new();
+    let sasl = Sasl::require(&rig.cluster).lasting(SESSION);
+    let client = rig.connect(rig.config(Sasl::PLAIN)).await.unwrap();
+    ask(&client, 1).await.unwrap();
+    let logins = sasl.logins().len();
+
+    sasl.refuse_at(&[1]);
+    keep_asking(&client, SESSION * 3 / 4).await;
+    assert!(sasl.logins().len() > logins);
+    sasl.refuse_at(&[]);
+    keep_asking(&client, SESSION).await;
+    assert_eq!(sasl.hang_ups(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_session_as_long_as_its_token_is_renewed_with_a_new_one() {
+    let rig = Rig::new();
+    let sasl = Sasl::require(&rig.cluster).lasting(SESSION);
+    let issued = Arc::new(AtomicUsize::new(0));
+    let counted = issued.clone();
+    let provider = move || {
+        let value = format!("{TOKEN}-{}", counted.fetch_add(1, Relaxed));
+        async move { Ok(Token::new(value).expires_in(SESSION)) }
+    };
+    let builder = rig.net.client(rig.config(Sasl::BEARER));
+    let client = builder.token_provider(provider).connect().await.unwrap();
+    let mut events = client.events();
+
+    keep_asking(&client, SESSION * 4 / 5).await;
+    assert_eq!(issued.load(Relaxed), 2);
+    keep_asking(&client, 3 * SESSION).await;
+    assert_eq!(sasl.hang_ups(), 0);
+    assert_uneventful(&mut events);
+}

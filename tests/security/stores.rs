@@ -1,0 +1,177 @@
+//! The stores that `stores/make` wrote with OpenSSL and keytool.
+
+use std::fs;
+
+use redial::{Config, ErrorKind};
+
+use crate::support::*;
+
+const TRUST: &str = "ssl.truststore.location";
+const STORE: &str = "ssl.keystore.location";
+const KEY: &str = "ssl.key.location";
+const TRUST_PASSWORD: (&str, &str) = ("ssl.truststore.password", "store-secret");
+const STORE_PASSWORD: (&str, &str) = ("ssl.keystore.password", "store-secret");
+const KEY_PASSWORD: (&str, &str) = ("ssl.key.password", "key-secret");
+const CHAIN: (&str, &str) = (STORE, "chain.pem");
+
+fn text(name: &str) -> String {
+    fs::read_to_string(store(name)).unwrap()
+}
+
+fn server() -> Server {
+    let (chain, key) = (text("broker.pem"), text("broker.pem"));
+    Server::new(Identity { chain, key })
+}
+
+/// Trusts the stores' CA, and takes relative paths from their folder.
+fn config(rig: &Rig, settings: Settings) -> Config {
+    let mut config = rig.config(&[("security.protocol", "SSL"), (TRUST, &store("ca.pem"))]);
+    for &(name, value) in settings {
+        let path = name.ends_with("location").then(|| store(value));
+        config.set(name, path.as_deref().unwrap_or(value)).unwrap();
+    }
+    config
+}
+
+async fn assert_identifies(rig: &Rig, settings: Settings<'_>) {
+    let listener = rig.serve(server().requiring(text("ca.pem")));
+    let connected = rig.connect(config(rig, settings)).await;
+    connected.unwrap_or_else(|error| panic!("{settings:?}: {error}"));
+    assert_eq!(listener.last().client.as_deref(), Some("CN=client"));
+}
+
+#[track_caller]
+fn assert_unusable(rig: &Rig, settings: Settings, expected: &str) {
+    let built = rig.net.client(config(rig, settings)).build();
+    let error = built.expect_err(expected);
+    assert_eq!(error.kind(), ErrorKind::Config);
+    assert_says(error, &[expected]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_trust_store_is_recognised_by_content() {
+    let rig = Rig::new();
+    rig.serve(server());
+    let folder = rig.file("root.pem", text("ca.pem")).replace("root.pem", "");
+    let cases: &[Settings] = &[
+        &[(TRUST, "ca.pem")],
+        &[(TRUST, "ca.der")],
+        &[(TRUST, &folder)],
+        &[(TRUST, "keytool-trust.jks")],
+        &[(TRUST, "keytool-trust.jks"), TRUST_PASSWORD],
+        &[(TRUST, "keytool-trust-pkcs12.jks"), TRUST_PASSWORD],
+        &[(TRUST, "openssl-trust.p12"), TRUST_PASSWORD],
+        &[("ssl.truststore.certificates", &text("ca.pem"))],
+    ];
+    for settings in cases {
+        let connected = rig.connect(config(&rig, settings)).await;
+        connected.unwrap_or_else(|error| panic!("{settings:?}: {error}"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_key_store_is_recognised_by_content() {
+    let cases: &[Settings] = &[
+        &[CHAIN, (KEY, "key.pem")],
+        &[CHAIN, (KEY, "key.der")],
+        &[CHAIN, (KEY, "key-sec1.pem")],
+        &[CHAIN, (KEY, "key-aes.pem"), KEY_PASSWORD],
+        &[CHAIN, (KEY, "key-3des.pem"), KEY_PASSWORD],
+        &[(STORE, "openssl-client.p12"), STORE_PASSWORD],
+        &[(STORE, "openssl-legacy.p12"), STORE_PASSWORD],
+        &[(STORE, "openssl-unchecked.p12"), STORE_PASSWORD],
+        &[(STORE, "keytool-client.p12"), STORE_PASSWORD],
+        &[(STORE, "keytool-client.jks"), STORE_PASSWORD, KEY_PASSWORD],
+        &[
+            (STORE, "keytool-two-keys.jks"),
+            (STORE_PASSWORD.0, "sécrèt"),
+        ],
+    ];
+    for settings in cases {
+        assert_identifies(&Rig::new(), settings).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_ec_key_from_keytool_signs_though_it_lacks_its_public_half() {
+    let rig = Rig::new();
+    let listener = rig.serve(server().requiring(text("keytool-ec.pem")));
+    let settings = [(STORE, "keytool-ec.p12"), STORE_PASSWORD];
+    rig.connect(config(&rig, &settings)).await.unwrap();
+    assert_eq!(listener.last().client.as_deref(), Some("CN=ec"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn pem_is_read_however_its_lines_were_joined() {
+    let rig = Rig::new();
+    for newline in ["\n", "\r\n", "\r", " ", "", r"\n", "\n    "] {
+        let joined = |name| text(name).replace('\n', newline);
+        let (chain, key) = (joined("chain.pem"), joined("key-aes.pem"));
+        let inline = [
+            ("ssl.keystore.certificate.chain", &*chain),
+            ("ssl.keystore.key", &key),
+            KEY_PASSWORD,
+        ];
+        assert_identifies(&rig, &inline).await;
+        let file = rig.file("client.pem", chain + &key);
+        assert_identifies(&rig, &[(STORE, &file), KEY_PASSWORD]).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wrong_or_missing_password_names_its_setting() {
+    let rig = Rig::new();
+    let check = |base: Settings, setting: &str| {
+        let wrong = [base, &[(setting, "wrong")]].concat();
+        assert_unusable(&rig, &wrong, &format!("{setting} is wrong"));
+        assert_unusable(&rig, base, &format!("{setting} is not set"));
+    };
+    check(&[(TRUST, "keytool-trust-pkcs12.jks")], TRUST_PASSWORD.0);
+    check(&[(STORE, "keytool-client.p12")], STORE_PASSWORD.0);
+    check(&[(STORE, "openssl-legacy.p12")], STORE_PASSWORD.0);
+    check(&[(STORE, "keytool-client.jks")], KEY_PASSWORD.0);
+    check(&[CHAIN, (KEY, "key-aes.pem")], KEY_PASSWORD.0);
+    check(&[CHAIN, (KEY, "key-3des.pem")], KEY_PASSWORD.0);
+
+    let jks = [(TRUST, "keytool-trust.jks"), (TRUST_PASSWORD.0, "wrong")];
+    assert_unusable(&rig, &jks, ".jks: ssl.truststore.password is wrong");
+    let jks = [(STORE, "keytool-client.jks"), STORE_PASSWORD];
+    assert_unusable(&rig, &jks, "(which defaults to ssl.keystore.password)");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_cannot_serve_says_why() {
+    let rig = Rig::new();
+    let many_keys = rig.file("keys.pem", text("key.pem").repeat(101));
+    let cases: &[(Settings, &str)] = &[
+        (&[(TRUST, "absent.pem")], "absent.pem: No such file"),
+        (&[(TRUST, &rig.file("empty", "\n"))], "it is empty"),
+        (&[(TRUST, "make")], "it is not PEM, DER, PKCS#12 or JKS"),
+        (&[(TRUST, "key.pem")], "no valid X.509 certificate"),
+        (&[(TRUST, "keytool-trust.jceks")], "keytool -importkeystore"),
+        (&[CHAIN], "set ssl.key.location"),
+        (&[(KEY, "key.pem")], "set ssl.keystore.location"),
+        (&[(STORE, "key.pem")], "it holds no certificate"),
+        (&[CHAIN, (KEY, "broker.pem")], "none of its certificates"),
+        (&[CHAIN, (KEY, "key-traditional.pem")], "openssl pkcs8"),
+        (&[CHAIN, (KEY, "key-costly.pem")], "1,000,000 iterations"),
+        (&[CHAIN, (KEY, &many_keys)], "over the limit of 100 keys"),
+        (&[(STORE, "openssl-costly.p12")], "1,000,000 iterations"),
+    ];
+    for (settings, expected) in cases {
+        assert_unusable(&rig, settings, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_binary_store_that_is_cut_anywhere_is_refused() {
+    let rig = Rig::new();
+    for name in ["keytool-client.jks", "openssl-unchecked.p12"] {
+        let whole = fs::read(store(name)).unwrap();
+        for length in (8..whole.len()).step_by(7) {
+            let cut = rig.file("cut", &whole[..length]);
+            let settings = [(STORE, &*cut), STORE_PASSWORD, KEY_PASSWORD];
+            assert_unusable(&rig, &settings, "cut short or damaged");
+        }
+    }
+}
