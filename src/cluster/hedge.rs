@@ -53,10 +53,15 @@ impl Shared {
         purpose: Purpose,
         build: impl Fn(i16) -> R,
     ) -> Result<(R::Response, Arc<Connection>)> {
-        let connection = self.any_connection(purpose).await?;
-        let version = *connection.versions_of::<R>()?.end();
-        let response = connection.submit(&build(version), version).await?.await?;
-        Ok((response, connection))
+        loop {
+            let connection = self.any_connection(purpose).await?;
+            let version = *connection.versions_of::<R>()?.end();
+            let answer = async { connection.submit(&build(version), version).await?.await }.await;
+            match answer {
+                Err(error) if error.failed_over() => {}
+                answer => return Ok((answer?, connection)),
+            }
+        }
     }
 
     /// Looks every `period`, until the connection is suspect and there is another broker to ask.

@@ -2,14 +2,11 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::Purpose;
-use super::routes::Scope;
 use super::shared::Shared;
-use super::verdict::{SideDial, Verdict, verdict};
+use super::verdict::{SideDial, Verdict, ask_again_after, verdict};
 use crate::connection::Condition;
 use crate::diagnostics::{Attempt, Cause, Event, Outcome, Peer, Stage};
 use crate::dial::{Destination, Ready};
@@ -18,57 +15,29 @@ use crate::tasks::sleep_until_some;
 
 /// Side dials get this many staggers to answer.
 const PATIENCE: u32 = 10;
-/// How often a lasting silence makes the client ask DNS and other brokers: at first, and at last.
-const ASK_AROUND: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(5));
 
 pub(super) struct Inquiry {
     shared: Arc<Shared>,
     suspect: Peer,
-    purpose: Purpose,
     began: Instant,
 }
 
 impl Inquiry {
-    pub fn new(shared: Arc<Shared>, suspect: Peer, purpose: Purpose) -> Self {
+    pub fn new(shared: Arc<Shared>, suspect: Peer) -> Self {
         Self {
             shared,
             suspect,
-            purpose,
             began: Instant::now(),
         }
     }
 
     /// Goes on until it has a connection to switch to. Drop it when the old one speaks.
     pub async fn run(self) -> Ready {
-        tokio::select! {
-            biased;
-            ready = self.keep_comparing() => ready,
-            never = self.keep_asking_who_leads() => never,
-        }
-    }
-
-    fn pause(&self) -> Duration {
-        (self.began.elapsed() / 4).clamp(ASK_AROUND.0, ASK_AROUND.1)
-    }
-
-    async fn keep_asking_who_leads(&self) -> Ready {
-        loop {
-            sleep(self.pause()).await;
-            // A rebalance is silent by nature.
-            if self.purpose != Purpose::Rebalance
-                && self.shared.routes.current().brokers().len() > 1
-            {
-                self.shared.want_metadata(Scope::Everything);
-            }
-        }
-    }
-
-    async fn keep_comparing(&self) -> Ready {
         let mut turn = 0;
         loop {
             let others = self.others().await;
             if others.is_empty() {
-                sleep(self.pause()).await;
+                sleep(ask_again_after(self.began.elapsed())).await;
                 continue;
             }
             let allowed = self

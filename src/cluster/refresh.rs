@@ -61,8 +61,10 @@ impl Refresher {
                 Ok(_) => self.perform(&refresh).await,
                 Err(error) => Err(error),
             };
+            self.shared
+                .routes
+                .finish(&refresh, result.clone().map(drop));
             self.account(&refresh, &result, began);
-            self.shared.routes.finish(&refresh, result.map(drop));
         }
     }
 

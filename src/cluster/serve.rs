@@ -4,8 +4,11 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::Purpose;
 use super::inquiry::Inquiry;
+use super::routes::Scope;
 use super::supervisor::Supervisor;
+use super::verdict::ask_again_after;
 use crate::BoxFuture;
 use crate::connection::{Condition, Driver, Order, Signal};
 use crate::diagnostics::{Error, ErrorKind, Event, FailoverReason, Outcome, Peer, Problem, Result};
@@ -50,6 +53,8 @@ pub(super) struct Service<'a> {
     driver: Driver,
     peer: Peer,
     renew_at: Option<Instant>,
+    /// Set while the connection is suspect.
+    ask_around_at: Option<Instant>,
     leaving: Option<Leaving>,
 }
 
@@ -71,6 +76,7 @@ impl<'a> Service<'a> {
             driver,
             peer,
             renew_at,
+            ask_around_at: None,
             leaving: None,
         }
     }
@@ -79,12 +85,12 @@ impl<'a> Service<'a> {
     pub async fn run(mut self) -> Option<Ready> {
         let slot = &self.supervisor.slot;
         let (mut errand, mut running) = (Errand::WatchDns, self.begin(Errand::WatchDns));
-        let mut suspected = false;
+
         loop {
             tokio::select! {
                 biased;
                 signal = self.driver.next() => match signal {
-                    Signal::Changed => self.note_suspicion(&mut suspected),
+                    Signal::Changed => self.note_suspicion(),
                     Signal::Ordered(Order::Replace(reason)) => self.leaving = Some(Leaving::Because(reason)),
                     Signal::Ordered(Order::Abort(error)) => return self.abandon(&error),
                     Signal::Failed(error) => return self.lose(&error),
@@ -98,6 +104,7 @@ impl<'a> Service<'a> {
                     self.renew_at = None;
                     self.leaving.get_or_insert(Leaving::LoginExpires);
                 }
+                () = sleep_until_some(self.ask_around_at) => self.ask_around(),
                 found = &mut running => match found {
                     Found::Withdrawn => self.leaving = Some(Leaving::Because(FailoverReason::AddressWithdrawn)),
                     Found::Replacement(ready) if errand == Errand::Succeed => return self.hand_over(ready).await,
@@ -112,12 +119,24 @@ impl<'a> Service<'a> {
         }
     }
 
-    fn note_suspicion(&self, suspected: &mut bool) {
-        let suspect = self.driver.condition() != Condition::Healthy;
-        if !std::mem::replace(suspected, suspect) && suspect {
+    fn note_suspicion(&mut self) {
+        if self.driver.condition() == Condition::Healthy {
+            self.ask_around_at = None;
+        } else if self.ask_around_at.is_none() {
             self.supervisor
                 .shared
                 .emit(Event::Suspect(self.peer.clone()));
+            self.ask_around_at = Some(Instant::now() + ask_again_after(Duration::ZERO));
+        }
+    }
+
+    /// Asks the other brokers who leads now.
+    fn ask_around(&mut self) {
+        let Supervisor { shared, slot, .. } = self.supervisor;
+        self.ask_around_at = Some(Instant::now() + ask_again_after(self.driver.silence()));
+        // A rebalance is silent by nature.
+        if slot.key.purpose != Purpose::Rebalance && shared.routes.current().brokers().len() > 1 {
+            shared.want_metadata(Scope::Everything);
         }
     }
 
@@ -135,8 +154,7 @@ impl<'a> Service<'a> {
         match errand {
             Errand::WatchDns => Box::pin(watch_dns(supervisor, peer)),
             Errand::Inquire => {
-                let inquiry =
-                    Inquiry::new(supervisor.shared.clone(), peer, supervisor.slot.key.purpose);
+                let inquiry = Inquiry::new(supervisor.shared.clone(), peer);
                 Box::pin(async { Found::Replacement(inquiry.run().await) })
             }
             Errand::Escape => Box::pin(async {
@@ -162,12 +180,10 @@ impl<'a> Service<'a> {
         self.report_move(&to, reason);
         if to.peer.address != self.peer.address {
             shared.demote(&self.peer, Outcome::Timeout);
-            // Others on that address need not each find out the hard way.
-            for (_, sibling) in shared
-                .connections()
-                .filter(|(_, it)| it.peer.address == self.peer.address)
-            {
-                shared.demote(&sibling.peer, Outcome::Timeout);
+            // Others that came the same way, and can go the same way, need not each find out.
+            let can_follow =
+                |other: &Peer| *other == self.peer && other.endpoint == to.peer.endpoint;
+            for (_, sibling) in shared.connections().filter(|(_, it)| can_follow(&it.peer)) {
                 sibling.replace(reason);
             }
         }
@@ -190,7 +206,9 @@ impl<'a> Service<'a> {
                         Leaving::LoginExpires | Leaving::Because(FailoverReason::AddressWithdrawn),
                     ),
                 ) => false,
-                (condition, _) => condition != Condition::Healthy,
+                // If the same address has just answered, it is only slow.
+                (Condition::Quiet, _) => to.peer != self.peer,
+                (condition, _) => condition == Condition::Stuck,
             };
             if hopeless {
                 return self.fail_over(to);

@@ -55,6 +55,11 @@ pub(super) fn verdict(
     }
 }
 
+/// When a lasting silence next makes the client ask DNS, and other brokers, what has changed.
+pub(super) fn ask_again_after(silence: Duration) -> Duration {
+    (silence / 4).clamp(Duration::from_secs(1), Duration::from_secs(5))
+}
+
 /// Paces the inquiries about each address, over all connections to it.
 #[derive(Debug, Default)]
 pub(super) struct Budgets(BTreeMap<SocketAddr, Budget>);

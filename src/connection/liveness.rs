@@ -41,7 +41,7 @@ pub(super) struct Liveness {
     next_check: Option<Instant>,
     probes: u32,
     next_probe: Option<Instant>,
-    resends: Resends,
+    path: Path,
 }
 
 impl Liveness {
@@ -54,7 +54,7 @@ impl Liveness {
             next_check: None,
             probes: 0,
             next_probe: None,
-            resends: Resends::default(),
+            path: Path::default(),
         }
     }
 
@@ -84,6 +84,7 @@ impl Liveness {
     pub fn heard(&mut self, now: Instant, still_owes: bool) {
         (self.condition, self.progressed) = (Condition::Healthy, now);
         (self.probes, self.next_probe) = (0, None);
+        self.path.uploading = false;
         self.next_check = still_owes.then(|| now + self.quiet_period() / 2);
     }
 
@@ -91,6 +92,9 @@ impl Liveness {
     pub fn check(&mut self, now: Instant, debt: Debt, tcp: Option<TcpState>) -> bool {
         let state = tcp.unwrap_or_default();
         let in_transit = state.unacknowledged > 0 || state.unanswered_probes > 0;
+        let was_uploading = self.path.uploading;
+        self.path.observe(now, &state);
+        let uploading = was_uploading || self.path.uploading;
         if !(debt.reply || debt.room_to_write || in_transit) {
             self.heard(now, false);
             return false;
@@ -99,9 +103,12 @@ impl Liveness {
             self.round_trip = state.round_trip;
         }
         // Only an upload under way counts: a hung proxy acknowledges whole requests, and probes.
-        if state.unacknowledged > 0 && self.probes == 0 {
-            let acknowledged = now.checked_sub(state.since_acknowledgement);
-            self.progressed = self.progressed.max(acknowledged.unwrap_or(self.progressed));
+        if let Some(acknowledged) = self
+            .path
+            .acknowledged_at
+            .filter(|_| uploading && self.probes == 0)
+        {
+            self.progressed = self.progressed.max(acknowledged);
         }
         let suspect_at = self.progressed.max(debt.excused_until) + self.quiet_period();
         self.condition = self.judge(now, suspect_at, &state);
@@ -120,12 +127,20 @@ impl Liveness {
         probe
     }
 
-    fn judge(&mut self, now: Instant, suspect_at: Instant, tcp: &TcpState) -> Condition {
+    fn judge(&self, now: Instant, suspect_at: Instant, tcp: &TcpState) -> Condition {
         let quiet = self.quiet_period();
-        let unanswered = self.resends.unanswered(now, tcp) || tcp.unanswered_probes >= 2;
+        let resend_unanswered = self
+            .path
+            .resend_noticed
+            .is_some_and(|at| now >= at + tcp.round_trip);
+        let unanswered = resend_unanswered || tcp.unanswered_probes >= 2;
+        let last_sign = self
+            .path
+            .acknowledged_at
+            .map_or(self.progressed, |at| at.max(self.progressed));
         // A resend is about to settle it, which saves dialling on the side for less.
         let undecided = tcp.unacknowledged > 0 && self.probes == 0 && now < suspect_at + quiet;
-        if unanswered && tcp.since_acknowledgement >= quiet && now >= self.progressed + quiet {
+        if unanswered && now >= last_sign + quiet {
             Condition::Stuck
         } else if now < suspect_at || undecided {
             Condition::Healthy
@@ -152,7 +167,7 @@ impl Liveness {
             return (self.progressed + quiet).min(now + quiet / 2);
         }
         let routine = now + ((now - self.progressed) / 20).clamp(SAMPLING.0, SAMPLING.1);
-        let answer_due = self.resends.noticed.map(|at| at + self.round_trip);
+        let answer_due = self.path.resend_noticed.map(|at| at + self.round_trip);
         answer_due
             .filter(|&due| due > now)
             .map_or(routine, |due| due.min(routine))
@@ -163,26 +178,32 @@ impl Liveness {
     }
 }
 
-/// Watches the count of retransmissions since the last acknowledgement.
+/// What successive readings of TCP's counters show.
 #[derive(Debug, Default)]
-struct Resends {
-    sampled: Option<Instant>,
-    baseline: u32,
-    /// When the count was first seen above the baseline.
-    noticed: Option<Instant>,
+struct Path {
+    acknowledged: u64,
+    /// When that count last rose. An acknowledgement that repeats an old one shows only that the
+    /// way back works.
+    acknowledged_at: Option<Instant>,
+    uploading: bool,
+    /// The count of retransmissions when it last rose, or when nothing was in flight.
+    retransmissions: u32,
+    /// When a later retransmission was first seen.
+    resend_noticed: Option<Instant>,
 }
 
-impl Resends {
-    fn unanswered(&mut self, now: Instant, tcp: &TcpState) -> bool {
-        let acknowledged = self
-            .sampled
-            .replace(now)
-            .is_none_or(|at| tcp.since_acknowledgement < now - at);
-        if acknowledged || tcp.unacknowledged == 0 {
-            (self.baseline, self.noticed) = (tcp.retransmissions, None);
+impl Path {
+    fn observe(&mut self, now: Instant, tcp: &TcpState) {
+        let rose = std::mem::replace(&mut self.acknowledged, tcp.acknowledged) != tcp.acknowledged;
+        if rose {
+            self.acknowledged_at = now.checked_sub(tcp.since_acknowledgement);
         }
-        tcp.retransmissions != self.baseline
-            && now >= *self.noticed.get_or_insert(now) + tcp.round_trip
+        self.uploading = tcp.unacknowledged > 0 || tcp.unsent > 0;
+        if rose || tcp.unacknowledged == 0 {
+            (self.retransmissions, self.resend_noticed) = (tcp.retransmissions, None);
+        } else if tcp.retransmissions != self.retransmissions {
+            self.resend_noticed.get_or_insert(now);
+        }
     }
 }
 
@@ -226,6 +247,7 @@ mod tests {
         Some(TcpState {
             unacknowledged,
             retransmissions,
+            acknowledged: 1,
             since_acknowledgement: ms(since),
             ..TcpState::default()
         })
@@ -259,10 +281,19 @@ mod tests {
 
     #[test]
     fn a_slow_and_lossy_upload_is_healthy() {
-        assert_eq!(
-            watch(0, |t, _| tcp(40, t as u32 / 100, t % 150)),
-            (vec![], 0)
-        );
+        let upload = |t: u64, _| {
+            tcp(40, t as u32 / 100, t % 150).map(|tcp| TcpState {
+                acknowledged: 1 + t / 150,
+                ..tcp
+            })
+        };
+        assert_eq!(watch(0, upload), (vec![], 0));
+    }
+
+    #[test]
+    fn a_repeated_acknowledgement_is_no_progress() {
+        let (changes, _) = watch(0, |t, _| tcp(1, t as u32 / 200, t % 200));
+        assert_eq!(changes, [(250, Stuck)]);
     }
 
     #[test]

@@ -45,7 +45,11 @@ pub struct TcpState {
     pub retransmissions: u32,
     /// Probes of a full receive window that went out since the last acknowledgement.
     pub unanswered_probes: u32,
-    /// Time since the peer last acknowledged anything.
+    /// Bytes that were written, and wait for their turn to go out.
+    pub unsent: u32,
+    /// Bytes that the peer has acknowledged since the connection opened.
+    pub acknowledged: u64,
+    /// Time since the last acknowledgement, even one that repeated the one before.
     pub since_acknowledgement: Duration,
     /// The smoothed round-trip time.
     pub round_trip: Duration,

@@ -114,6 +114,8 @@ impl Tcp {
             unacknowledged: self.sender.in_flight.len() as u32,
             retransmissions: self.sender.retransmissions,
             unanswered_probes: self.sender.unanswered_probes,
+            unsent: self.sender.unsent.len() as u32,
+            acknowledged: self.sender.acknowledged,
             since_acknowledgement: now - self.heard_at,
             round_trip: self.link.round_trip,
         }

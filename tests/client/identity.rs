@@ -1,0 +1,162 @@
+//! The right cluster, and the right broker.
+
+use redial::diagnostics::Outcome::{Connected, WrongCluster};
+use redial::diagnostics::{Event, FailoverReason};
+use redial::protocol::messages::{ApiKey, ProduceRequest};
+use redial::testkit::Behavior::Live;
+use redial::testkit::{Cluster, Release};
+use redial::{ErrorKind, NO_TOPICS, Target};
+use tokio::time::sleep;
+
+use crate::support::*;
+
+const RELEASES: [Release; 2] = [Release::V4_4, Release::V3_9];
+
+fn stranger(world: &World, release: Release) -> Cluster {
+    let other = world.net.cluster_named("other.test", 1);
+    other.imitate(release);
+    other
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_data_goes_to_an_address_that_now_belongs_to_another_cluster() {
+    for release in RELEASES {
+        let world = World::new(1);
+        let [path] = world.paths([Live]);
+        let (client, other) = (world.warm(&[]).await, stranger(&world, release));
+        path.lead_to(&other.broker(1));
+        let message = client
+            .send(BROKER, produce(-1, 10))
+            .await
+            .unwrap_err()
+            .to_string();
+        assert!(
+            message.contains(&world.cluster.id()) && message.contains(&other.id()),
+            "{message}"
+        );
+        assert_eq!(other.requests(ApiKey::Produce), 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_broker_says_at_once_that_it_is_not_the_one_wanted() {
+    let world = World::new(2);
+    let [recycled, _] = world.paths([Live, Live]);
+    recycled.lead_to(&world.cluster.broker(2));
+    let client = world.lazy(&[]);
+    let mut events = client.events();
+    client.send(BROKER, produce(-1, 10)).await.unwrap();
+    assert_eq!(outcomes(&last_dial(&mut events)), [WrongCluster, Connected]);
+    assert_eq!(world.cluster.broker(2).requests(ApiKey::Produce), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_broker_gives_itself_away_by_denying_its_roles() {
+    let world = World::new(2);
+    world.cluster.imitate(Release::V3_9);
+    let [recycled, right] = world.paths([Live, Live]);
+    recycled.lead_to(&world.cluster.broker(2));
+    let client = world.lazy(&[]);
+    let (mut events, mut denials) = (client.events(), 0);
+    while client.send(BROKER, fetch(ms(0))).await.unwrap().responses[0].partitions[0].error_code
+        != 0
+    {
+        denials += 1;
+        assert!(denials < 10);
+        client.report_misrouted(1);
+        client.refresh_metadata([TOPIC]).await.unwrap();
+    }
+    assert_eq!(
+        (failovers(&mut events), right.opened()),
+        (vec![FailoverReason::WrongBroker], 1)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cluster_that_was_made_again_fails_promptly_and_names_the_way_out() {
+    for target in [Target::Any, BROKER] {
+        let world = World::new(1);
+        let (client, old) = (world.warm(&[]).await, world.cluster.id());
+        world.cluster.set_id("made-again");
+        world.cluster.broker(1).address().reset_flows();
+        let (reply, took) = timed(client.send(target, ping())).await;
+        let error = reply.unwrap_err();
+        assert_eq!(
+            (error.kind(), error.is_retriable()),
+            (ErrorKind::WrongCluster, false)
+        );
+        let message = error.to_string();
+        assert!(
+            [&old, "made-again", "cluster.change=follow"]
+                .iter()
+                .all(|it| message.contains(it)),
+            "{message}"
+        );
+        assert!(took < secs(1), "{took:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn following_a_new_cluster_is_an_event_and_fails_what_was_meant_for_the_old() {
+    let world = World::new(1);
+    let client = world.warm(&[("cluster.change", "follow")]).await;
+    client.metadata([TOPIC]).await.unwrap();
+    let (mut events, produced) = (client.events(), world.cluster.spy::<ProduceRequest>());
+    world.cluster.set_id("made-again");
+    world.cluster.broker(1).address().reset_flows();
+    assert!(
+        client
+            .send(BROKER, produce(-1, 10))
+            .await
+            .unwrap_err()
+            .is_retriable()
+    );
+    assert!(produced.calls().is_empty());
+
+    let metadata = client.metadata([TOPIC]).await.unwrap();
+    assert_eq!(
+        (metadata.cluster_id.as_deref(), metadata.generation),
+        (Some("made-again"), 1)
+    );
+    assert!(
+        events
+            .drain()
+            .any(|event| matches!(event, Event::ClusterChanged { to, .. } if to == "made-again"))
+    );
+    client.send(BROKER, produce(-1, 10)).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_configured_cluster_id_picks_its_cluster_and_never_changes() {
+    let world = World::new(1);
+    let [wrong, right] = world.seeds([Live, Live]);
+    wrong.lead_to(&stranger(&world, Release::V4_4).broker(1));
+    let (client, attempts) = world
+        .probe(&[
+            ("cluster.id", &world.cluster.id()),
+            ("cluster.change", "follow"),
+        ])
+        .await;
+    assert_eq!(outcomes(&attempts), [WrongCluster, Connected]);
+
+    world.cluster.set_id("made-again");
+    right.reset_flows();
+    sleep(secs(1)).await;
+    let error = client
+        .unwrap()
+        .refresh_metadata(NO_TOPICS)
+        .await
+        .unwrap_err();
+    assert!(error.to_string().contains("check cluster.id"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_check_can_be_turned_off() {
+    let world = World::new(1);
+    let [path] = world.paths([Live]);
+    let other = stranger(&world, Release::V4_4);
+    path.lead_to(&other.broker(1));
+    let client = world.lazy(&[("metadata.cluster.check.enable", "false")]);
+    client.send(BROKER, produce(-1, 10)).await.unwrap();
+    assert_eq!(other.requests(ApiKey::Produce), 1);
+}

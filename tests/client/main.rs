@@ -1,0 +1,20 @@
+//! The connection layer, on the test kit. Most tests run in virtual time, so their times are exact.
+
+#![cfg(feature = "testkit")]
+
+mod calm;
+mod dialling;
+mod explaining;
+mod failover;
+mod identity;
+mod lifecycle;
+mod names;
+mod pipeline;
+#[cfg(all(feature = "cli", target_os = "linux"))]
+mod probe;
+mod recovery;
+mod routing;
+#[cfg(target_os = "linux")]
+mod sockets;
+mod support;
+mod watching;
