@@ -1,4 +1,35 @@
-//! A Kafka client that tries every address of a host.
+//! A Kafka client that tries every address of a host, leaves a dead path in under a second, and
+//! says why when nothing works.
+//!
+//! ```no_run
+//! use redial::producer::{Producer, Record};
+//! use redial::{Client, Config};
+//!
+//! # async fn run() -> Result<(), Box<dyn std::error::Error>> {
+//! let client = Client::connect(Config::new("kafka.example.com:9092")?).await?;
+//! let producer = Producer::new(&client);
+//! let delivery = producer.send(Record::to("orders").value("paid")).await?;
+//! println!("stored at {:?}", delivery.await?.offset);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Start with a [`Config`] and a [`Client`], inside a tokio runtime. The [`producer`], the
+//! [`consumer`] and the [`doctor`] are built on the client's public API, and [`Client::send`] takes
+//! any request of [`protocol`].
+//!
+//! An [`Error`] lists each address that was tried, and says whether a request
+//! [may have been sent](Error::maybe_sent). [`Client::events`] tells of failovers as they happen.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | none | The client, producer, consumer, doctor and SASL. Compiles no C |
+//! | `compression` | gzip, snappy, lz4 and zstd |
+//! | `tls` | TLS through rustls, with a crypto provider of your own |
+//! | `ring` | `tls`, with *ring* as the provider |
+//! | `keystores` | `tls`, and PKCS#12 and JKS files |
+//! | `testkit` | A DNS server, faulty addresses and a fake cluster, for your tests |
+//! | `cli`, the default | All of these, and the `redial` command |
 
 mod tasks;
 mod text;
@@ -31,3 +62,24 @@ pub use text::Printable;
 
 /// The future that a [`dns::Resolver`] or a [`net::Connector`] returns.
 pub type BoxFuture<'a, T> = std::pin::Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+
+/// Compiles the code samples of the manual.
+#[cfg(all(doctest, feature = "cli"))]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident: $path:literal,)*) => {
+            $(#[doc = include_str!($path)] mod $name {})*
+        };
+    }
+
+    pages! {
+        readme: "../README.md",
+        consumer: "../docs/consumer.md",
+        doctor: "../docs/doctor.md",
+        failover: "../docs/failover.md",
+        migrating: "../docs/migrating.md",
+        producer: "../docs/producer.md",
+        settings: "../docs/settings.md",
+        testkit: "../docs/testkit.md",
+    }
+}
