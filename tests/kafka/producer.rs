@@ -205,7 +205,6 @@ async fn keys_go_where_java_and_librdkafka_put_them() {
 #[tokio::test]
 #[ignore = "needs Kafka: tests/kafka/run"]
 async fn a_million_records_arrive_once_and_in_order_through_kills_and_dying_addresses() {
-    const STAGE: u32 = 100_000;
     let (mut kafka, topic) = (Kafka::builder().brokers(3).start().await, "million");
     kafka
         .create_topic_with(topic, 6, &[("min.insync.replicas", "2")])
@@ -221,32 +220,40 @@ async fn a_million_records_arrive_once_and_in_order_through_kills_and_dying_addr
     let set_all =
         |index: usize, behavior| (1..=3).for_each(|id| front.addresses(id)[index].set(behavior));
 
+    let mut numbers = 0..1_000_000;
     let mut deliveries = Vec::new();
-    let mut killed = 0;
-    for stage in 0..10 {
-        match stage {
-            1 => set_all(0, BlackHoled),
-            2 | 6 => {
-                killed = kafka.leader(topic, stage as i32 % 5).await;
-                kafka.kill(killed);
-            }
-            3 => set_all(1, Frozen),
-            4 => (1..=3).for_each(|id| revive(&front.addresses(id)[..2])),
-            5 => {
-                kafka.start(killed).await;
-                kafka.wait_until_in_sync(topic).await;
-            }
-            7 => set_all(2, BlackHoled),
-            8 => (1..=3)
-                .flat_map(|id| front.addresses(id))
-                .for_each(Address::reset_flows),
-            _ => {}
-        }
-        for value in (stage * STAGE..(stage + 1) * STAGE).map(|number| number.to_string()) {
+    let mut send_more = async || {
+        for value in numbers.by_ref().take(100_000).map(|it| it.to_string()) {
             let record = Record::to(topic).key(&value).value(&value);
             deliveries.push(producer.send(record).await.unwrap());
         }
-    }
+    };
+
+    // Nothing is awaited between the sending and a fault, or the batches would have landed.
+    let leader = kafka.leader(topic, 0).await;
+    send_more().await;
+    set_all(0, BlackHoled);
+    send_more().await;
+    kafka.kill(leader);
+    send_more().await;
+    set_all(1, Frozen);
+    send_more().await;
+    (1..=3).for_each(|id| revive(&front.addresses(id)[..2]));
+    send_more().await;
+
+    kafka.start(leader).await;
+    kafka.wait_until_in_sync(topic).await;
+    let leader = kafka.leader(topic, 0).await;
+    send_more().await;
+    set_all(2, BlackHoled);
+    send_more().await;
+    kafka.kill(leader);
+    send_more().await;
+    (1..=3)
+        .flat_map(|id| front.addresses(id))
+        .for_each(Address::reset_flows);
+    send_more().await;
+    send_more().await;
     let results = results(deliveries).await;
 
     let mut logs = vec![Vec::new(); 6];
