@@ -107,12 +107,13 @@ impl Producer {
         has_turn: bool,
     ) -> Result<Option<Delivery>, ProduceError> {
         let (shared, now) = (&self.0.shared, Instant::now());
-        let appended = shared.buffer.lock().append(record, now, has_turn);
-        let delivery = appended.map_err(|cause| ProduceError::new(cause, false))?;
-        if delivery.as_ref().is_some_and(Delivery::is_first) {
+        let mut buffer = shared.buffer.lock();
+        let (appended, alert) = (buffer.append(record, now, has_turn), buffer.take_alert());
+        drop(buffer);
+        if alert {
             shared.wake_driver.notify_one();
         }
-        Ok(delivery)
+        appended.map_err(|cause| ProduceError::new(cause, false))
     }
 
     async fn wait_and_append(&self, record: &Record<'_>) -> Result<Delivery, ProduceError> {

@@ -4,6 +4,8 @@ mod queue;
 mod topic;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Included, Unbounded};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, mem};
@@ -11,7 +13,7 @@ use std::{fmt, mem};
 use tokio::time::Instant;
 
 pub(super) use self::queue::Queue;
-use self::queue::{Claim, NoRoom, Terms};
+use self::queue::{Claim, Terms};
 use self::topic::Topic;
 use super::batch::{OVERHEAD, OpenBatch};
 use super::delivery::Delivery;
@@ -31,6 +33,16 @@ pub(super) struct PartitionId {
     pub index: i32,
 }
 
+impl PartitionId {
+    pub fn all_of(topic: &Arc<str>) -> RangeInclusive<Self> {
+        let id = |index| Self {
+            topic: Arc::clone(topic),
+            index,
+        };
+        id(0)..=id(i32::MAX)
+    }
+}
+
 impl fmt::Display for PartitionId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "topic {}, partition {}", self.topic, self.index)
@@ -42,9 +54,11 @@ pub(super) struct Buffer {
     ledger: Arc<Ledger>,
     max_span: Duration,
     topics: BTreeMap<Arc<str>, Topic>,
-    /// The topics that have started a batch since the driver last looked.
+    /// The topics that have started or filled a batch since the driver last looked.
     stirred: BTreeSet<Arc<str>>,
+    alert: bool,
     cohort: Cohort,
+    was_flushed: bool,
     /// How many callers wait for memory.
     pub waiting: usize,
     pub is_closed: bool,
@@ -52,11 +66,12 @@ pub(super) struct Buffer {
 }
 
 /// What the driver has not seen yet.
-#[derive(Default)]
 pub(super) struct News {
     pub partitions: Vec<PartitionId>,
-    /// Topics with records that wait for metadata.
-    pub unplaced: Vec<Arc<str>>,
+    /// Topics whose records may have started or stopped waiting for metadata.
+    pub topics: BTreeSet<Arc<str>>,
+    /// Whether batches that lingered may have become due.
+    pub is_hurried: bool,
 }
 
 /// When a batch stops waiting for more records.
@@ -87,7 +102,9 @@ impl Buffer {
             ledger,
             topics: BTreeMap::new(),
             stirred: BTreeSet::new(),
+            alert: false,
             cohort: 0,
+            was_flushed: false,
             waiting: 0,
             is_closed: false,
             rng: fastrand::Rng::with_seed(seed),
@@ -122,26 +139,28 @@ impl Buffer {
             max_span: self.max_span,
             max_size: topic.max_size,
         };
-        let delivery = match topic.append(record, &terms) {
-            Ok(delivery) => delivery,
-            Err(NoRoom) => return Ok(None),
-        };
-        if delivery.is_first() {
-            topic.is_used = true;
+        let woken = topic.woken.len();
+        let delivery = topic.append(record, &terms).ok();
+        if topic.woken.len() > woken || delivery.as_ref().is_some_and(Delivery::is_first) {
+            (topic.is_used, self.alert) = (true, true);
             self.stirred.insert(Arc::clone(&topic.name));
         }
-        Ok(Some(delivery))
+        Ok(delivery)
     }
 
     /// Makes every batch so far due, and returns the last cohort that they belong to.
     pub fn flush(&mut self) -> Cohort {
+        self.was_flushed = true;
         self.cohort += 1;
         self.cohort - 1
     }
 
     pub fn linger(&self) -> Linger {
-        let in_a_hurry = self.waiting > 0 || self.is_closed;
-        let first_cohort = if in_a_hurry { Cohort::MAX } else { self.cohort };
+        let first_cohort = if self.is_in_a_hurry() {
+            Cohort::MAX
+        } else {
+            self.cohort
+        };
         Linger {
             duration: self.config.linger,
             first_cohort,
@@ -149,21 +168,29 @@ impl Buffer {
     }
 
     pub fn take_news(&mut self) -> News {
-        let mut news = News::default();
-        for name in mem::take(&mut self.stirred) {
-            let Some(topic) = self.topics.get_mut(&name) else {
+        let topics = mem::take(&mut self.stirred);
+        let mut partitions = Vec::new();
+        for name in &topics {
+            let Some(topic) = self.topics.get_mut(name) else {
                 continue;
             };
             let id = |index| PartitionId {
-                topic: Arc::clone(&name),
+                topic: Arc::clone(name),
                 index,
             };
-            news.partitions.extend(topic.woken.drain(..).map(id));
-            if topic.unplaced.oldest().is_some() {
-                news.unplaced.push(name);
-            }
+            partitions.extend(topic.woken.drain(..).map(id));
         }
-        news
+        let is_hurried = mem::take(&mut self.was_flushed) || self.is_in_a_hurry();
+        News {
+            partitions,
+            topics,
+            is_hurried,
+        }
+    }
+
+    /// Whether a batch has been started or filled since the last call.
+    pub fn take_alert(&mut self) -> bool {
+        mem::take(&mut self.alert)
     }
 
     pub fn queue(&mut self, id: &PartitionId) -> Option<&mut Queue> {
@@ -182,7 +209,6 @@ impl Buffer {
 
     /// Learns the partitions of every topic, or of `only` one.
     pub fn learn(&mut self, metadata: &Metadata, only: Option<&str>, now: Instant) {
-        use std::ops::Bound::{Included, Unbounded};
         let bound = only.map_or(Unbounded, Included);
         for (name, topic) in self.topics.range_mut::<str, _>((bound, bound)) {
             let Some(known) = metadata.topic(name).filter(|it| !it.partitions.is_empty()) else {
@@ -231,6 +257,10 @@ impl Buffer {
                 queue.fail_while(|_| Some(Cause::Closed));
             }
         }
+    }
+
+    fn is_in_a_hurry(&self) -> bool {
+        self.waiting > 0 || self.is_closed
     }
 
     #[inline]

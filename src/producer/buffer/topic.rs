@@ -19,7 +19,7 @@ pub(super) struct Topic {
     pub unplaced: Queue,
     /// By partition. It never shrinks, since another cluster may have fewer than `count` had.
     pub queues: Vec<Queue>,
-    /// The partitions whose queues have stopped being empty.
+    /// The partitions whose oldest batch is new, or has filled.
     pub woken: Vec<i32>,
     /// Whether it has had a record since the last search for idle topics.
     pub is_used: bool,
@@ -65,7 +65,10 @@ impl Topic {
                 Some(hash) => hash as usize % self.count,
                 None => match self.queues[self.sticky].extend(record, terms)? {
                     Some(delivery) => return Ok(delivery),
-                    None => self.move_sticky(),
+                    None => {
+                        self.note_batch(self.sticky);
+                        self.move_sticky()
+                    }
                 },
             },
         };
@@ -122,8 +125,10 @@ impl Topic {
         });
     }
 
+    /// A second batch means that the first is full. Any further one changes nothing for the driver.
     fn note_batch(&mut self, index: usize) {
-        if self.queues[index].len() == 1 {
+        if (1..=2).contains(&self.queues[index].len()) && self.woken.last() != Some(&(index as i32))
+        {
             self.woken.push(index as i32);
         }
     }

@@ -5,7 +5,6 @@ use tokio::time::Instant;
 
 use super::Driver;
 use super::link::Manifest;
-use super::survey::{Candidate, Survey};
 use crate::Config;
 use crate::config::Acks;
 use crate::producer::buffer::PartitionId;
@@ -19,48 +18,53 @@ const FRAMING: usize = 16;
 
 impl Driver {
     /// Gives each broker one request at most. Its acceptance brings on another turn.
-    pub(super) fn dispatch(&mut self, survey: Survey, now: Instant) {
-        let config = self.client.config();
-        let (acks, max_in_flight) = (
-            config.producer.acks,
-            config.max_in_flight_requests_per_connection,
-        );
-        self.links.retain(|broker, link| {
-            // Closing is all that a broker can do to refuse a batch that wants no reply.
-            if link.notice_closure() && acks == Acks::None {
-                self.client.request_refresh();
-            }
-            link.is_in_use() || survey.brokers.contains_key(broker)
-        });
-        for (broker, candidates) in survey.brokers {
-            let link = self.links.entry(broker).or_default();
-            link.connect(&self.dedicated, broker, self.backoff.pause(0), now);
-            if link.has_room(max_in_flight) && candidates.iter().any(|it| it.is_due) {
-                self.send(broker, candidates, now);
-            }
+    pub(super) fn dispatch(&mut self, now: Instant) {
+        let mut brokers = self.agenda.take_changed_lines();
+        brokers.append(&mut self.stale_links);
+        for broker in brokers {
+            self.tend_link(broker, now);
         }
     }
 
-    fn send(&mut self, broker: i32, mut candidates: Vec<Candidate>, now: Instant) {
+    fn tend_link(&mut self, broker: i32, now: Instant) {
+        let config = self.client.config();
+        let link = self.links.edit(broker);
+        // Closing is all that a broker can do to refuse a batch that wants no reply.
+        if link.notice_closure() && config.producer.acks == Acks::None {
+            self.client.request_refresh();
+        }
+        if !self.agenda.waits_for(broker) {
+            if !link.is_in_use() {
+                self.links.remove(broker);
+            }
+            return;
+        }
+        link.connect(&self.dedicated, broker, &mut self.backoff, now);
+        let has_room = link.has_room(config.max_in_flight_requests_per_connection);
+        if has_room && self.agenda.is_due_at(broker) {
+            self.send(broker, now);
+        }
+    }
+
+    fn send(&mut self, broker: i32, now: Instant) {
         self.last_request += 1;
-        // The oldest go first, so that a busy partition can't starve the others.
-        candidates.sort_by_key(|candidate| candidate.queued_at);
         let mut room = self.client.config().producer.max_request_size;
         let mut batches = Vec::new();
-        for Candidate { id, .. } in candidates {
+        while let Some(id) = self.agenda.take_offer(broker) {
             let framing = FRAMING + id.topic.len();
             let max_size = if batches.is_empty() {
                 usize::MAX
             } else {
                 room.saturating_sub(framing)
             };
-            if let Some(bytes) = self.launch(&id, max_size, now) {
-                room = room.saturating_sub(framing + bytes.len());
-                batches.push((id, bytes));
-            }
+            let Some(bytes) = self.launch(&id, max_size, now) else {
+                break;
+            };
+            room = room.saturating_sub(framing + bytes.len());
+            batches.push((id, bytes));
         }
         if batches.is_empty() {
-            // They failed in the codec, so no reply will bring on the next turn.
+            // The offer came to nothing, so no request will bring on the next turn.
             return self.shared.wake_driver.notify_one();
         }
         batches.sort_by(|(a, _), (b, _)| a.cmp(b));
@@ -70,16 +74,13 @@ impl Driver {
             request: self.last_request,
             partitions,
         };
-        self.links
-            .entry(broker)
-            .or_default()
-            .submit(manifest, request);
+        self.links.edit(broker).submit(manifest, request);
     }
 
     /// Puts the partition's next batch in flight, if it is within `max_size`.
     fn launch(&mut self, id: &PartitionId, max_size: usize, now: Instant) -> Option<Bytes> {
         let identity = self.registration.identity();
-        let partition = self.active.get_mut(id)?;
+        let partition = self.partitions.get_mut(id)?;
         match partition.next(now) {
             Next::Send(batch) if batch.size() <= max_size => {}
             Next::Send(_) | Next::Wait => return None,

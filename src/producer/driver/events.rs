@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::Driver;
 use super::link::{LinkEvent, Manifest};
-use super::survey::{leader, missing_partition};
+use super::review::{leader, missing_partition};
 use crate::cluster::Metadata;
 use crate::config::{Acks, Endpoint};
 use crate::producer::buffer::PartitionId;
@@ -21,12 +21,7 @@ use crate::{Client, Result};
 impl Driver {
     /// Handles all that is ready, and is ready itself if there was anything.
     pub(super) fn poll_events(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let mut events = Vec::new();
-        for (&broker, link) in &mut self.links {
-            while let Poll::Ready(event) = link.poll(cx) {
-                events.push((broker, event));
-            }
-        }
+        let events = self.links.poll(cx);
         let mut progress = !events.is_empty();
         for (broker, event) in events {
             self.on_link_event(broker, event);
@@ -36,6 +31,7 @@ impl Driver {
             progress = true;
         }
         if let Poll::Ready(result) = self.registration.poll(cx) {
+            self.agenda.touch_all();
             if let Err(cause) = result {
                 let identity = self.registration.identity();
                 self.fail_if_final(&cause, |_, _, partition| !partition.can_number(identity));
@@ -50,6 +46,7 @@ impl Driver {
     }
 
     fn on_link_event(&mut self, broker: i32, event: LinkEvent) {
+        self.stale_links.insert(broker);
         match event {
             LinkEvent::Ready => {}
             LinkEvent::Unreachable(error) => {
@@ -77,9 +74,10 @@ impl Driver {
             Err(_) => {}
         }
         for id in &manifest.partitions {
-            let Some(partition) = self.active.get_mut(id) else {
+            let Some(partition) = self.partitions.get_mut(id) else {
                 continue;
             };
+            self.agenda.touch(id.clone());
             match result {
                 Ok(_) if wants_reply => partition.on_omission(manifest.request, now),
                 Ok(_) => partition.acknowledge(manifest.request, None, now),
@@ -101,7 +99,7 @@ impl Driver {
                 let Some(id) = manifest.find(&topic.name, reply.index) else {
                     continue;
                 };
-                let Some(partition) = self.active.get_mut(id) else {
+                let Some(partition) = self.partitions.get_mut(id) else {
                     continue;
                 };
                 if Verdict::of(reply) == Verdict::Misrouted && partition.is_oldest(manifest.request)
@@ -121,6 +119,7 @@ impl Driver {
 
     fn on_lookup(&mut self, topic: &Arc<str>, trouble: Option<Cause>, now: Instant) {
         self.catch_up_with_metadata(now);
+        self.stale_topics.insert(Arc::clone(topic));
         if let Some(cause) = &trouble {
             self.fail_if_final(cause, |metadata, id, _| {
                 id.topic == *topic && leader(metadata, id).is_none()
@@ -153,8 +152,9 @@ impl Driver {
             return;
         }
         let mut buffer = self.shared.buffer.lock();
-        for (id, partition) in &mut self.active {
+        for (id, partition) in &mut self.partitions {
             if blocks(&self.metadata, id, partition) {
+                self.agenda.touch(id.clone());
                 partition.fail_while(|_, _| Some(cause.clone()));
                 if let Some(queue) = buffer.queue(id) {
                     queue.fail_while(|_| Some(cause.clone()));

@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::not_before;
 use crate::cluster::{Channel, Reply};
+use crate::producer::backoff::Backoff;
 use crate::producer::buffer::PartitionId;
 use crate::producer::sequencer::RequestId;
 use crate::protocol::messages::{ProduceRequest, ProduceResponse};
@@ -86,14 +86,14 @@ impl Link {
     }
 
     /// A new connection waits for the old one's replies, or its requests could overtake them.
-    pub fn connect(&mut self, client: &Client, broker: i32, pause: Duration, now: Instant) {
+    pub fn connect(&mut self, client: &Client, broker: i32, backoff: &mut Backoff, now: Instant) {
         if !matches!(self.state, State::Down) || !self.exchanges.is_empty() {
             return;
         }
         let start = self
             .failure
             .as_ref()
-            .map_or(now, |(_, started)| now.max(*started + pause));
+            .map_or(now, |(_, started)| now.max(*started + backoff.pause(0)));
         let client = client.clone();
         let connect = async move {
             not_before(start).await;

@@ -67,9 +67,15 @@ impl Lookups {
         self.requests.push(request.boxed());
     }
 
-    /// Ends the searches that were not pursued after their last answer.
-    pub fn end_the_rest(&mut self) {
-        self.searches.retain(|_, search| search.is_running);
+    /// Ends the search for `topic`, unless its answer is still to come.
+    pub fn end(&mut self, topic: &str) {
+        if self
+            .searches
+            .get(topic)
+            .is_some_and(|search| !search.is_running)
+        {
+            self.searches.remove(topic);
+        }
     }
 
     /// Gives a topic that has an answer, and what is wrong with it.

@@ -1,11 +1,13 @@
 //! The one task behind a producer. Each turn takes in what has happened, then sends what it can.
 
+mod agenda;
 mod dispatch;
 mod events;
 mod identity;
 mod link;
+mod links;
 mod lookups;
-mod survey;
+mod review;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
@@ -15,8 +17,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
+use self::agenda::{Agenda, Timers};
 use self::identity::Registration;
-use self::link::Link;
+use self::links::Links;
 use self::lookups::Lookups;
 use super::backoff::Backoff;
 use super::buffer::PartitionId;
@@ -35,12 +38,14 @@ pub(super) struct Driver {
     dedicated: Client,
     shared: Arc<Shared>,
     metadata: Arc<Metadata>,
-    /// The partitions that have batches. A turn visits only these.
-    active: BTreeMap<PartitionId, Partition>,
-    resting: BTreeMap<PartitionId, Partition>,
-    /// The topics with records that wait for metadata.
-    unplaced: BTreeSet<Arc<str>>,
-    links: BTreeMap<i32, Link>,
+    partitions: BTreeMap<PartitionId, Partition>,
+    agenda: Agenda,
+    /// The topics with records that wait for metadata, and when the first of those expires.
+    unplaced: Timers<Arc<str>>,
+    /// The topics and the brokers that the next turn has to look at.
+    stale_topics: BTreeSet<Arc<str>>,
+    stale_links: BTreeSet<i32>,
+    links: Links,
     lookups: Lookups,
     registration: Registration,
     backoff: Backoff,
@@ -55,10 +60,12 @@ impl Driver {
             dedicated: client.dedicated(),
             shared,
             metadata: client.cached_metadata(),
-            active: BTreeMap::new(),
-            resting: BTreeMap::new(),
-            unplaced: BTreeSet::new(),
-            links: BTreeMap::new(),
+            partitions: BTreeMap::new(),
+            agenda: Agenda::default(),
+            unplaced: Timers::default(),
+            stale_topics: BTreeSet::new(),
+            stale_links: BTreeSet::new(),
+            links: Links::default(),
             lookups: Lookups::new(client),
             registration: Registration::new(client),
             backoff: Backoff::new(client.config(), client.random()),
@@ -96,14 +103,17 @@ impl Driver {
     /// Returns when the next turn is due, if nothing happens before.
     fn turn(&mut self, now: Instant) -> Instant {
         self.catch_up_with_metadata(now);
-        let survey = self.survey(now);
-        let deadline = survey.deadline;
-        self.dispatch(survey, now);
+        self.review(now);
+        self.dispatch(now);
         if now >= self.idle_check {
             self.forget_idle_topics();
             self.idle_check = now + IDLE_PERIOD;
         }
-        deadline.min(self.idle_check)
+        let deadlines = [self.agenda.deadline(), self.unplaced.earliest()];
+        deadlines
+            .into_iter()
+            .flatten()
+            .fold(self.idle_check, Instant::min)
     }
 
     fn catch_up_with_metadata(&mut self, now: Instant) {
@@ -112,42 +122,34 @@ impl Driver {
             return;
         }
         if latest.generation != self.metadata.generation {
-            self.active.values_mut().for_each(Partition::restart);
-            self.resting.clear();
+            self.partitions.values_mut().for_each(Partition::restart);
             self.links.clear();
             self.registration.forget();
         }
-        for (&broker, link) in &mut self.links {
+        for broker in self.links.brokers() {
             let [old, new] = [&self.metadata, &latest].map(|it| Some(&it.broker(broker)?.endpoint));
             if old != new {
-                link.stop_connecting();
+                self.links.edit(broker).stop_connecting();
+                self.stale_links.insert(broker);
             }
         }
         self.shared.buffer.lock().learn(&latest, None, now);
+        self.agenda.touch_all();
         self.metadata = latest;
     }
 
     fn forget_idle_topics(&mut self) {
-        let busy: BTreeSet<_> = self
-            .active
-            .keys()
-            .map(|id| &id.topic)
-            .chain(&self.unplaced)
-            .collect();
-        let idle = self
-            .shared
-            .buffer
-            .lock()
-            .remove_idle_topics(|topic| busy.contains(topic));
+        let is_busy = |topic: &_| self.agenda.has_batches(topic) || self.unplaced.contains(topic);
+        let idle = self.shared.buffer.lock().remove_idle_topics(is_busy);
         if idle.is_empty() {
             return;
         }
-        self.resting.retain(|id, _| !idle.contains(&id.topic));
-        // Numbering from 0 again under the same id would make new batches look like repeats.
-        self.registration.forget();
+        self.partitions.retain(|id, _| !idle.contains(&id.topic));
         idle.iter()
             .for_each(|topic| self.client.forget_topic(topic));
-        // Another turn asks for an id again, if a partition was waiting for one.
+        // Numbering from 0 again under the same id would make new batches look like repeats.
+        self.registration.forget();
+        self.agenda.touch_all();
         self.shared.wake_driver.notify_one();
     }
 }

@@ -1,0 +1,206 @@
+//! Finds out what waiting batches need: a leader, a producer id, a connection, or an end.
+
+use std::mem;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::Driver;
+use super::agenda::{Offer, Standing};
+use crate::cluster::Metadata;
+use crate::producer::buffer::{Buffer, Linger, PartitionId, Queue};
+use crate::producer::error::Cause;
+use crate::producer::partition::{Leader, Partition};
+use crate::producer::sequencer::Next;
+use crate::protocol::ResponseError;
+
+impl Driver {
+    /// Brings the agenda up to date, and asks for what it lacks.
+    pub(super) fn review(&mut self, now: Instant) {
+        let shared = Arc::clone(&self.shared);
+        let mut buffer = shared.buffer.lock();
+        self.take_news(&mut buffer);
+        self.review_partitions(&mut buffer, now);
+        self.stale_topics.extend(self.unplaced.take_due(now));
+        for topic in mem::take(&mut self.stale_topics) {
+            self.review_topic(&topic, &mut buffer, now);
+        }
+        drop(buffer);
+
+        // Asking while records still wait for metadata saves them a round trip.
+        let will_need_identity = self.client.config().producer.idempotent()
+            && self.registration.identity().is_none()
+            && self.unplaced.earliest().is_some();
+        match self.agenda.needs_identity() || will_need_identity {
+            true => self.registration.renew(&self.client, now),
+            false => self.registration.cancel(),
+        }
+    }
+
+    fn take_news(&mut self, buffer: &mut Buffer) {
+        let news = buffer.take_news();
+        self.stale_topics.extend(news.topics);
+        for id in news.partitions {
+            self.agenda.touch(id);
+        }
+        if news.is_hurried {
+            self.agenda.touch_lingering();
+        }
+    }
+
+    fn review_topic(&mut self, topic: &Arc<str>, buffer: &mut Buffer, now: Instant) {
+        let Some((queue, count)) = buffer.unplaced(topic) else {
+            return self.lookups.end(topic);
+        };
+        let timeout = self.client.config().producer.delivery_timeout;
+        queue.fail_while(|batch| {
+            (batch.ticket.origin.at + timeout <= now).then(|| {
+                let trouble = (self.lookups.trouble(topic).cloned())
+                    .or_else(|| missing_partition(topic, batch.requested, count))
+                    .or_else(|| self.client.last_error().map(Cause::Client));
+                Cause::TimedOut(timeout, trouble.map(Box::new))
+            })
+        });
+        let expiry = queue.oldest().map(|batch| batch.ticket.origin.at + timeout);
+        self.unplaced.set(topic, expiry);
+        match expiry.is_some() || self.agenda.needs_leader(topic) {
+            true => self.lookups.pursue(&self.client, topic, count == 0, now),
+            false => self.lookups.end(topic),
+        }
+    }
+
+    fn review_partitions(&mut self, buffer: &mut Buffer, now: Instant) {
+        let linger = buffer.linger();
+        let mut partitions = mem::take(&mut self.partitions);
+        for id in self.agenda.take_stale(now) {
+            let Some(queue) = buffer.queue(&id) else {
+                continue;
+            };
+            let partition = partitions.entry(id.clone()).or_insert_with(|| {
+                Partition::new(id.clone(), self.client.config(), self.client.random())
+            });
+            let standing = self.standing(&id, partition, queue, linger, now);
+            self.agenda.set(&id, standing);
+            if standing.is_some_and(|standing| standing.leader.is_none()) {
+                self.stale_topics.insert(id.topic);
+            }
+        }
+        self.partitions = partitions;
+    }
+
+    fn standing(
+        &self,
+        id: &PartitionId,
+        partition: &mut Partition,
+        queue: &mut Queue,
+        linger: Linger,
+        now: Instant,
+    ) -> Option<Standing> {
+        let leader = leader(&self.metadata, id);
+        // This comes first, since the batches that it recalls can be stranded.
+        let is_routed = leader.is_some_and(|it| partition.follow(it, |former| self.awaits(former)));
+        let mut standing = Standing {
+            until: self.expire(id, partition, queue, now)?,
+            leader: leader.map(|leader| leader.broker),
+            needs_identity: !partition.can_number(self.registration.identity()),
+            offer: None,
+        };
+        if is_routed && !standing.needs_identity {
+            add_offer(&mut standing, partition, queue, linger, now);
+        }
+        Some(standing)
+    }
+
+    /// Without idempotence a resend may duplicate, so a former leader that lives gets to answer.
+    fn awaits(&self, former_leader: i32) -> bool {
+        let config = &self.client.config().producer;
+        !config.idempotent()
+            && (config.retries == 0 || self.metadata.broker(former_leader).is_some())
+    }
+
+    /// Fails the batches whose time is up. Returns when that of the next will be, if any is left.
+    fn expire(
+        &self,
+        id: &PartitionId,
+        partition: &mut Partition,
+        queue: &mut Queue,
+        now: Instant,
+    ) -> Option<Instant> {
+        let timeout = self.client.config().producer.delivery_timeout;
+        let verdict = |partition: &Partition, queued_at| {
+            let trouble = || self.trouble(id, partition).map(Box::new);
+            (queued_at + timeout <= now).then(|| Cause::TimedOut(timeout, trouble()))
+        };
+        partition.fail_while(verdict);
+        queue.fail_while(|batch| verdict(partition, batch.ticket.origin.at));
+        let sent = partition.oldest().map(|batch| &batch.ticket);
+        let oldest = sent.or(queue.oldest().map(|batch| &batch.ticket))?;
+        Some(oldest.origin.at + timeout)
+    }
+
+    /// The likeliest reason why the partition's batches are held up.
+    fn trouble(&self, id: &PartitionId, partition: &Partition) -> Option<Cause> {
+        let Some(leader) = leader(&self.metadata, id) else {
+            let leaderless = || Cause::broker(id, ResponseError::LeaderNotAvailable);
+            return Some(
+                self.lookups
+                    .trouble(&id.topic)
+                    .cloned()
+                    .unwrap_or_else(leaderless),
+            );
+        };
+        let unreachable = self
+            .links
+            .get(leader.broker)
+            .and_then(|link| link.failure());
+        (unreachable.cloned().map(Cause::Client))
+            .or_else(|| partition.trouble().or(self.registration.trouble()).cloned())
+            .or_else(|| self.client.last_error().map(Cause::Client))
+    }
+}
+
+fn add_offer(
+    standing: &mut Standing,
+    partition: &Partition,
+    queue: &Queue,
+    linger: Linger,
+    now: Instant,
+) {
+    if let Some(end) = partition.paused_until().filter(|end| *end > now) {
+        standing.until = standing.until.min(end);
+        return;
+    }
+    let (queued_at, due) = match (partition.next(now), queue.oldest()) {
+        (Next::Send(batch), _) => (batch.ticket.origin.at, now),
+        (Next::Admit, Some(batch)) => (batch.ticket.origin.at, linger.end(batch)),
+        (Next::Admit, None) | (Next::Wait, _) => return,
+    };
+    // A batch from another thread can be younger than this turn, and still have no wait.
+    let is_due = due <= now.max(queued_at);
+    if !is_due {
+        standing.until = standing.until.min(due);
+    }
+    standing.offer = Some(Offer { queued_at, is_due });
+}
+
+pub(super) fn leader(metadata: &Metadata, id: &PartitionId) -> Option<Leader> {
+    let partition = metadata.partition(&id.topic, id.index)?;
+    Some(Leader {
+        broker: partition.leader?,
+        epoch: partition.leader_epoch,
+    })
+}
+
+/// Why records that asked for a partition wait, if their topic is known to have `count`.
+pub(super) fn missing_partition(
+    topic: &Arc<str>,
+    requested: Option<i32>,
+    count: usize,
+) -> Option<Cause> {
+    let partition = requested.filter(|_| count > 0)?;
+    Some(Cause::UnknownPartition {
+        topic: Arc::clone(topic),
+        partition,
+        count,
+    })
+}
