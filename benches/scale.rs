@@ -3,10 +3,11 @@
 //! The fake cluster runs in memory on the same thread, so the times include its work.
 
 use std::error::Error;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use clap::Parser;
 use peak_alloc::PeakAlloc;
+use redial::consumer::{Consumer, Start};
 use redial::producer::{Producer, Record};
 use redial::testkit::{Behavior, Cluster, Network};
 use serde::Serialize;
@@ -47,10 +48,15 @@ struct Measurement {
     refresh_ms: f64,
     /// Delivering one record to every partition.
     produce_ms: f64,
+    /// Reading every partition from its beginning to its end.
+    consume_ms: f64,
     /// The heap that is held once the metadata is in.
     held_mb: f64,
     /// The most heap until then, the fake's reply included.
     peak_mb: f64,
+    /// The heap that closing the producer frees, the fake's ends of its connections included.
+    producer_mb: f64,
+    consumer_mb: f64,
     /// The brokers that were dialled by their own names once [`IN_USE`] of them had got a record.
     brokers_connected: usize,
 }
@@ -76,6 +82,23 @@ async fn produce(producer: &Producer, topics: &[String], partitions: i32) -> Res
         delivery.await?;
     }
     Ok(())
+}
+
+async fn consume(consumer: &mut Consumer, topics: &[String], mut records: usize) -> Result<()> {
+    for topic in topics {
+        consumer.assign_topic(topic, Start::Beginning)?;
+    }
+    while records > 0 {
+        records -= consumer.recv_batch().await?.len();
+    }
+    Ok(())
+}
+
+async fn megabytes_freed_by(closing: impl Future) -> f64 {
+    let before = HEAP.current_usage();
+    closing.await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    before.saturating_sub(HEAP.current_usage()) as f64 / 1e6
 }
 
 /// Starts the cluster, with leaders spread evenly and a bootstrap address that is no broker's own.
@@ -104,7 +127,7 @@ async fn measure(brokers: u16) -> Result<Measurement> {
     let megabytes = |bytes: usize| bytes.saturating_sub(before) as f64 / 1e6;
     let client = network.client(cluster.config()).build()?;
     let (metadata, metadata_ms) = timed(client.metadata(&topics)).await;
-    let partitions = metadata?.topics().map(|topic| topic.partitions.len()).sum();
+    let partitions: usize = metadata?.topics().map(|topic| topic.partitions.len()).sum();
     let (held_mb, peak_mb) = (
         megabytes(HEAP.current_usage()),
         megabytes(HEAP.peak_usage()),
@@ -121,14 +144,24 @@ async fn measure(brokers: u16) -> Result<Measurement> {
         .count();
     let (produced, produce_ms) = timed(produce(&producer, &topics, PARTITIONS)).await;
     produced?;
+    let producer_mb = megabytes_freed_by(async move { producer.close().await }).await;
+
+    let mut consumer = Consumer::new(&client);
+    let records = partitions + IN_USE as usize;
+    let (consumed, consume_ms) = timed(consume(&mut consumer, &topics, records)).await;
+    consumed?;
+    let consumer_mb = megabytes_freed_by(consumer.close()).await;
     Ok(Measurement {
         brokers,
         partitions,
         metadata_ms,
         refresh_ms,
         produce_ms,
+        consume_ms,
         held_mb,
         peak_mb,
+        producer_mb,
+        consumer_mb,
         brokers_connected,
     })
 }
@@ -143,7 +176,8 @@ fn median(brokers: u16, runs: u16) -> Result<Measurement> {
             .build()?;
         all.push(runtime.block_on(measure(brokers))?);
     }
-    let total = |run: &Measurement| run.metadata_ms + run.refresh_ms + run.produce_ms;
+    let total =
+        |run: &Measurement| run.metadata_ms + run.refresh_ms + run.produce_ms + run.consume_ms;
     all.sort_by(|a, b| total(a).total_cmp(&total(b)));
     Ok(all.swap_remove(all.len() / 2))
 }
@@ -152,7 +186,7 @@ fn main() -> Result<()> {
     let options = Options::parse();
     if !options.json {
         println!(
-            "brokers  partitions  metadata ms  refresh ms  produce ms  held MB  peak MB  connected for {IN_USE}"
+            "brokers  partitions  metadata ms  refresh ms  produce ms  consume ms  held MB  peak MB  producer MB  consumer MB  connected for {IN_USE}"
         );
     }
     for brokers in options.brokers {
@@ -162,13 +196,16 @@ fn main() -> Result<()> {
             continue;
         }
         println!(
-            "{brokers:>7}{:>12}{:>13.1}{:>12.1}{:>12.1}{:>9.1}{:>9.1}{:>17}",
+            "{brokers:>7}{:>12}{:>13.1}{:>12.1}{:>12.1}{:>12.1}{:>9.1}{:>9.1}{:>13.1}{:>13.1}{:>17}",
             run.partitions,
             run.metadata_ms,
             run.refresh_ms,
             run.produce_ms,
+            run.consume_ms,
             run.held_mb,
             run.peak_mb,
+            run.producer_mb,
+            run.consumer_mb,
             run.brokers_connected,
         );
     }
