@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use redial::{Config, ErrorKind};
 
 use crate::support::*;
@@ -174,4 +175,43 @@ async fn a_binary_store_that_is_cut_anywhere_is_refused() {
             assert_unusable(&rig, &settings, "cut short or damaged");
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_binary_store_may_end_in_a_newline_but_in_nothing_else() {
+    let rig = Rig::new();
+    rig.serve(server());
+    for name in ["ca.der", "keytool-trust.jks", "openssl-trust.p12"] {
+        let ending_in =
+            |end: &[u8]| rig.file(name, [&fs::read(store(name)).unwrap(), end].concat());
+        let path = ending_in(b"\r\n");
+        let connected = rig.connect(config(&rig, &[(TRUST, &path), TRUST_PASSWORD]));
+        connected.await.unwrap();
+        assert_unusable(&rig, &[(TRUST, &ending_in(b"more")), TRUST_PASSWORD], name);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_that_is_nearly_a_store_says_how_to_get_one() {
+    let rig = Rig::new();
+    let check = |content: &[u8], advice| {
+        assert_unusable(&rig, &[(TRUST, &rig.file("store", content))], advice);
+    };
+    let read = |name| fs::read(store(name)).unwrap();
+    for name in ["ca.der", "keytool-trust.jks", "openssl-trust.p12"] {
+        check(BASE64_STANDARD.encode(read(name)).as_bytes(), "base64 -d");
+        check(String::from_utf8_lossy(&read(name)).as_bytes(), "as text");
+    }
+    check(
+        BASE64_STANDARD.encode(read("ca.pem")).as_bytes(),
+        "base64 -d",
+    );
+    check(&read("ca.p7b"), "openssl pkcs7 -print_certs -inform der");
+    let relabelled = |label| text("ca.pem").replace("CERTIFICATE", label);
+    check(
+        relabelled("PKCS7").as_bytes(),
+        "pkcs7 -print_certs -in FILE",
+    );
+    check(relabelled("TRUSTED CERTIFICATE").as_bytes(), "openssl x509");
+    check(b"version https://git-lfs.github.com/spec/v1\n", "git lfs");
 }

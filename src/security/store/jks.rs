@@ -17,8 +17,13 @@ const CERTIFICATE_ENTRY: u32 = 2;
 
 /// As in Java, no password means no integrity check, which is usual for a trust store.
 pub(super) fn parse(bytes: &[u8], password: Password<'_>) -> Result<Contents, Fault> {
-    let (body, digest) = bytes.split_last_chunk::<DIGEST_BYTES>().ok_or_else(cut)?;
-    let contents = Reader(body).entries()?;
+    let mut reader = Reader(bytes);
+    let contents = reader.entries()?;
+    let body = &bytes[..bytes.len() - reader.0.len()];
+    let (digest, rest) = (reader.0.split_first_chunk::<DIGEST_BYTES>()).ok_or_else(cut)?;
+    if !rest.trim_ascii().is_empty() {
+        return Err(Fault::Damaged("JKS: data after the last entry".into()));
+    }
     if let Some(value) = password.value {
         let expected = keyed(value).chain_update(INTEGRITY_PHRASE);
         if expected.chain_update(body).finalize() != *digest {
@@ -61,7 +66,7 @@ fn keyed(password: &str) -> Sha1 {
 struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
-    fn entries(mut self) -> Result<Contents, Fault> {
+    fn entries(&mut self) -> Result<Contents, Fault> {
         let _magic = self.0.try_get_u32()?;
         if self.0.try_get_u32()? != 2 {
             return Err(Fault::Unsupported("only version 2 of JKS is supported"));
@@ -70,10 +75,7 @@ impl<'a> Reader<'a> {
         for _ in 0..self.0.try_get_u32()? {
             self.entry(&mut contents)?;
         }
-        match self.0 {
-            [] => Ok(contents),
-            _ => Err(Fault::Damaged("JKS: data after the last entry".into())),
-        }
+        Ok(contents)
     }
 
     fn entry(&mut self, contents: &mut Contents) -> Result<(), Fault> {

@@ -3,10 +3,12 @@
 #[cfg(feature = "keystores")]
 mod jks;
 mod key;
+mod mistakes;
 mod pem;
 #[cfg(feature = "keystores")]
 mod pkcs12;
 
+use pkcs8::der::{Reader, SliceReader};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use x509_parser::parse_x509_certificate;
 
@@ -59,6 +61,7 @@ impl Password<'_> {
 const DER_SEQUENCE: u8 = 0x30;
 
 pub(super) fn parse(bytes: &[u8], password: Password<'_>) -> Result<Contents, Fault> {
+    let bytes = without_final_newline(bytes);
     match bytes {
         [0xfe, 0xed, 0xfe, 0xed, ..] => jks::parse(bytes, password),
         [0xce, 0xce, 0xce, 0xce, ..] => Err(Fault::Unsupported(
@@ -70,7 +73,23 @@ pub(super) fn parse(bytes: &[u8], password: Password<'_>) -> Result<Contents, Fa
         | [DER_SEQUENCE, 0x81, _, 2, 1, 3, ..]
         | [DER_SEQUENCE, 0x82, _, _, 2, 1, 3, ..]
         | [DER_SEQUENCE, 0x83, _, _, _, 2, 1, 3, ..] => pkcs12::parse(bytes, password),
-        _ => parse_der(bytes).map_or_else(|| pem::parse(&file::text(bytes)), Ok),
+        _ => parse_der(bytes).map_or_else(|| parse_text(bytes), Ok),
+    }
+}
+
+/// Drops the white space that a script or an editor left after DER, as Java and OpenSSL do.
+fn without_final_newline(bytes: &[u8]) -> &[u8] {
+    match SliceReader::new(bytes).and_then(|mut reader| reader.tlv_bytes()) {
+        Ok(der @ [DER_SEQUENCE, ..]) if bytes[der.len()..].trim_ascii().is_empty() => der,
+        _ => bytes,
+    }
+}
+
+fn parse_text(bytes: &[u8]) -> Result<Contents, Fault> {
+    let text = file::text(bytes);
+    match pem::parse(&text) {
+        Ok(found) if !found.certificates.is_empty() || !found.keys.is_empty() => Ok(found),
+        nothing => mistakes::recognise(bytes, &text).map_or(nothing, Err),
     }
 }
 
