@@ -18,6 +18,8 @@ pub(super) struct Chunk {
     /// Just past the batches that have been opened.
     position: Position,
     is_begun: bool,
+    /// The end of the log, just before the broker read these batches.
+    high_watermark: Option<i64>,
     /// Aborted transactions that have not been reached, the earliest last.
     aborted: Vec<AbortedTransaction>,
     /// The producers whose current transaction is aborted.
@@ -60,9 +62,15 @@ impl Chunk {
             batches: Batches::new(bytes),
             position: from,
             is_begun: false,
+            high_watermark: None,
             aborted,
             aborting: BTreeSet::new(),
         }
+    }
+
+    pub fn with_high_watermark(mut self, offset: i64) -> Self {
+        self.high_watermark = (offset >= 0).then_some(offset);
+        self
     }
 
     pub fn position(&self) -> Position {
@@ -120,6 +128,9 @@ impl Chunk {
                 "its offsets overlap the batch before it",
             ));
         }
+        if self.is_misplaced(header) {
+            return Err(BatchError::Malformed("its base offset is too high"));
+        }
         let mut records = match self.is_hidden(batch, limits)? {
             true => Records::default(),
             false => batch.records(limits)?,
@@ -130,6 +141,22 @@ impl Chunk {
             self.is_begun = true;
         }
         Ok(records)
+    }
+
+    /// No checksum covers the base offset. Compaction leaves gaps, but none that reaches past the
+    /// end of the log or into the next batch.
+    fn is_misplaced(&self, header: &BatchHeader) -> bool {
+        let expected = self.position.offset;
+        let collides = |next: i64| (expected..=header.last_offset()).contains(&next);
+        header.base_offset > expected
+            && (self
+                .high_watermark
+                .is_some_and(|end| header.base_offset > end)
+                || self.following_offset().is_some_and(collides))
+    }
+
+    fn following_offset(&self) -> Option<i64> {
+        Some(self.batches.clone().next()?.ok()?.header().base_offset)
     }
 
     /// Whether the batch is a control batch, or part of an aborted transaction.
@@ -156,11 +183,9 @@ impl Chunk {
 
     /// Where reading can go on after a damaged batch. Its own header is the last resort.
     fn offset_after(&self, damaged: &Batch) -> Option<i64> {
-        let following = self.batches.clone().next().and_then(Result::ok);
-        let offset = match following {
-            Some(batch) => batch.header().base_offset,
-            None => after(damaged.header()).offset,
-        };
+        let header = damaged.header();
+        let own = (!self.is_misplaced(header)).then(|| after(header).offset);
+        let offset = self.following_offset().or(own)?;
         (offset > self.position.offset).then_some(offset)
     }
 }
@@ -297,6 +322,24 @@ mod tests {
             assert_eq!(damage.unwrap().next_offset, Some(4), "byte {place}");
             assert_eq!(chunk.position().offset, 2);
         }
+    }
+
+    #[test]
+    fn a_damaged_base_offset_is_never_delivered() {
+        for bit in 0..62 {
+            let log = [plain(0, 2), plain(2 ^ (1 << bit), 2), plain(4, 2)];
+            let (offsets, damage) = read(&mut chunk(&log, 0, &[]).with_high_watermark(6));
+            assert_eq!(offsets, [0, 1], "bit {bit}");
+            assert_eq!(damage.unwrap().next_offset, Some(4), "bit {bit}");
+        }
+        let mut last = chunk(&[plain(65_536, 2)], 0, &[]).with_high_watermark(2);
+        assert_eq!(read(&mut last).1.unwrap().next_offset, None);
+    }
+
+    #[test]
+    fn batches_written_while_the_broker_read_are_no_damage() {
+        let mut chunk = chunk(&[plain(5, 1), plain(6, 1)], 0, &[]).with_high_watermark(5);
+        assert_eq!(read(&mut chunk).0, [5, 6]);
     }
 
     #[test]

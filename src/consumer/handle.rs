@@ -14,7 +14,7 @@ use super::commit::{self, Scope};
 use super::coordinator::Coordinator;
 use super::partition::{Position, topic_name};
 use super::reader::Reader;
-use super::state::{Shared, State, Subscription, WholeTopic};
+use super::state::{Shared, State, WholeTopic};
 use super::{Batch, Error, Event, Record, Start, TopicPartition, group, router, stored};
 use crate::Client;
 use crate::config::{ConsumerConfig, OffsetReset};
@@ -74,8 +74,8 @@ impl Consumer {
 
     /// Joins the group `group.id` to read a share of `topics`, in place of any earlier topics.
     ///
-    /// `start` holds for the first partitions that the group hands over. Later ones go on from
-    /// their stored offsets, so that a rebalance neither repeats nor skips records.
+    /// `start` holds for the first partitions that the group hands over of the topics that are
+    /// new. Later ones go on from their stored offsets, and from `start` only if they have none.
     pub fn subscribe(
         &self,
         topics: impl IntoIterator<Item = impl AsRef<str>>,
@@ -92,16 +92,11 @@ impl Consumer {
         topics.iter().try_for_each(|name| check_topic(name))?;
         check_start(start)?;
         self.shared.update(|state| {
-            let revision = match &state.subscription {
-                Some(earlier) => earlier.revision + 1,
-                None if state.topics().is_empty() => 0,
-                None => return Err(MIXED),
-            };
-            state.subscription = Some(Subscription {
-                topics,
-                revision,
-                start,
-            });
+            if state.subscription.is_none() && !state.topics().is_empty() {
+                return Err(MIXED);
+            }
+            let subscription = state.subscription.get_or_insert_default();
+            subscription.change(topics, start);
             state.inbox.last_poll = tokio::time::Instant::now();
             state.needs_routing = true;
             Ok(())
@@ -228,6 +223,7 @@ impl Consumer {
     ///
     /// If it is cancelled or times out, the offsets may have been stored or not.
     pub async fn commit(&self) -> Result<(), Error> {
+        self.shared.lock().finish_in_hand();
         commit::commit(&self.shared, Scope::Delivered).await
     }
 

@@ -52,7 +52,7 @@ async fn look_up(shared: &Shared, asks: &[Ask]) -> Result<Vec<Answer>, Error> {
 fn start(shared: &Shared, mut entry: Entry<'_>, answer: Option<(i16, Position)>) {
     match answer {
         Some((0, stored)) if stored.offset >= 0 => entry.slot.move_to(stored),
-        Some((0, _)) => match entry.slot.fallback(shared.config.auto_offset_reset) {
+        Some((0, _)) => match entry.slot.unless_stored(shared.config.auto_offset_reset) {
             Some(start) => entry.slot.seek(start),
             None => entry.halt(Error::NoOffset(entry.partition.clone())),
         },

@@ -153,3 +153,14 @@ async fn a_commit_that_cannot_succeed_says_why() {
         "{message}"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_automatic_commit_never_goes_back_on_a_manual_one() {
+    let world = World::new(1);
+    world.fill(0, 0..5);
+    let mut consumer = world.member(&[]);
+    assert_eq!(soon(consumer.recv_batch()).await.unwrap().len(), 5);
+    consumer.commit().await.unwrap();
+    tokio::time::sleep(seconds(12)).await;
+    assert_eq!(world.committed(0), Some(5));
+}

@@ -7,4 +7,5 @@ mod faults;
 mod groups;
 mod incremental;
 mod reading;
+mod starts;
 mod support;

@@ -79,7 +79,8 @@ impl<'a> Absorber<'a> {
         entry.slot.backoff = Backoff::default();
         entry.slot.end = Some(end);
         let bytes = data.records.unwrap_or_default();
-        let chunk = Chunk::new(bytes, from, aborted.unwrap_or_default());
+        let chunk = Chunk::new(bytes, from, aborted.unwrap_or_default())
+            .with_high_watermark(data.high_watermark);
         let extent = chunk.extent();
         match extent {
             Extent::To(position) => entry.slot.fetched_to(position),

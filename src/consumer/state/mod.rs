@@ -5,6 +5,7 @@ mod inbox;
 mod routes;
 mod shared;
 mod slot;
+mod subscription;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,6 +17,7 @@ pub(super) use ask::{Ask, Entry};
 pub(super) use inbox::{Inbox, Item, Parcel};
 pub(super) use shared::{Next, Shared};
 pub(super) use slot::{Need, Route, Serial, Slot};
+use subscription::Subscription;
 
 use super::partition::Position;
 use super::{Error, Event, Start, TopicPartition};
@@ -50,15 +52,6 @@ pub(super) struct InHand {
     pub from: Position,
     /// The leader epoch of its batch.
     pub epoch: i32,
-}
-
-#[derive(Debug)]
-pub(super) struct Subscription {
-    pub topics: BTreeSet<TopicName>,
-    /// Counts the application's calls to subscribe.
-    pub revision: u64,
-    /// Becomes `Stored` once reading has begun, or each rebalance would repeat or skip records.
-    pub start: Start,
 }
 
 #[derive(Debug)]
@@ -143,12 +136,20 @@ impl State {
 
     /// Starts on those of `partitions` that aren't held yet.
     pub fn assign(&mut self, partitions: impl IntoIterator<Item = TopicPartition>, start: Start) {
+        self.add(partitions, |_, assignment| Slot::new(assignment, start));
+    }
+
+    fn add(
+        &mut self,
+        partitions: impl IntoIterator<Item = TopicPartition>,
+        new_slot: impl Fn(&TopicName, u64) -> Slot,
+    ) {
         self.assignments += 1;
         let mut added = Vec::new();
         for partition in partitions {
             self.slots.entry(partition).or_insert_with_key(|partition| {
                 added.push(partition.clone());
-                Slot::new(self.assignments, start)
+                new_slot(&partition.topic, self.assignments)
             });
         }
         if !added.is_empty() {
@@ -175,8 +176,15 @@ impl State {
     /// Takes on partitions that the group has handed out.
     pub fn accept(&mut self, partitions: impl IntoIterator<Item = TopicPartition>) {
         self.note_whether_reading_began();
-        let start = self.subscription.as_ref().map(|s| s.start);
-        self.assign(partitions, start.unwrap_or_default());
+        let subscription = self.subscription.take();
+        self.add(partitions, |topic, assignment| {
+            let outset = subscription.as_ref().map(|it| it.outset(topic));
+            match outset.unwrap_or_default() {
+                outset if outset.has_begun => Slot::resuming(assignment, outset.start),
+                outset => Slot::new(assignment, outset.start),
+            }
+        });
+        self.subscription = subscription;
     }
 
     /// Stops reading `partitions`, but keeps their positions for a last commit.
@@ -202,10 +210,18 @@ impl State {
     }
 
     fn note_whether_reading_began(&mut self) {
-        if let Some(subscription) = &mut self.subscription
-            && self.slots.values().any(|slot| slot.position().is_some())
+        if let Some(subscription) = &mut self.subscription {
+            let placed = (self.slots.iter()).filter(|(_, slot)| slot.position().is_some());
+            subscription.note_begun(placed.map(|(partition, _)| &partition.topic));
+        }
+    }
+
+    /// The application vouches for the records in hand, so no automatic commit goes back on them.
+    pub fn finish_in_hand(&mut self) {
+        if let Some(held) = &mut self.in_hand
+            && let Some(position) = self.slots.get(&held.partition).and_then(Slot::position)
         {
-            subscription.start = Start::Stored;
+            held.from = position;
         }
     }
 

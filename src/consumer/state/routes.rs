@@ -10,6 +10,7 @@ use crate::consumer::{Error, Start, TopicPartition};
 impl State {
     /// Points each partition at its leader.
     pub fn route(&mut self, metadata: &Metadata, policy: OffsetReset) {
+        self.note_missing_topics(metadata);
         self.assign_new_partitions(metadata);
         let previous = self.cluster.replace(metadata.generation);
         let other_cluster = previous.is_some_and(|cluster| cluster != metadata.generation);
@@ -40,6 +41,18 @@ impl State {
         }
         self.needs_routing = false;
         self.needs_metadata |= self.obstacle(metadata).is_some();
+    }
+
+    /// The end of a topic that doesn't exist yet is its beginning.
+    fn note_missing_topics(&mut self, metadata: &Metadata) {
+        let whole = (self.whole_topics.iter_mut()).map(|(name, whole)| (name, &mut whole.start));
+        let subscribed = self.subscription.iter_mut().flat_map(|it| it.starts());
+        for (name, start) in whole.chain(subscribed) {
+            let error = metadata.topic(name).and_then(|topic| topic.error);
+            if *start == Start::End && error == Some(ResponseError::UnknownTopicOrPartition) {
+                *start = Start::Beginning;
+            }
+        }
     }
 
     /// Partitions that a topic gains later are read from their beginning, or records would be lost.

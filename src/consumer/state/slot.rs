@@ -63,6 +63,8 @@ pub(crate) struct Slot {
     announced_end: Option<i64>,
     /// Where the application first asked to start.
     origin: Start,
+    /// Whether `origin` stands in for a missing stored offset.
+    is_resuming: bool,
     /// The last id seen for the topic. Unlike the route, it outlasts a time without a leader.
     pub topic_id: Option<Uuid>,
     pub backoff: Backoff,
@@ -88,6 +90,7 @@ impl Slot {
             retry_at: None,
             announced_end: None,
             origin: start,
+            is_resuming: false,
             topic_id: None,
             backoff: Backoff::default(),
             end: None,
@@ -95,6 +98,15 @@ impl Slot {
         };
         slot.seek(start);
         slot
+    }
+
+    /// Starts at the stored offset, or else at `start`.
+    pub fn resuming(assignment: u64, start: Start) -> Self {
+        Self {
+            origin: start,
+            is_resuming: start != Start::Stored,
+            ..Self::new(assignment, Start::Stored)
+        }
     }
 
     pub fn serial(&self) -> Serial {
@@ -120,6 +132,12 @@ impl Slot {
 
     pub fn lag(&self) -> Option<i64> {
         Some(self.end?.saturating_sub(self.position()?.offset).max(0))
+    }
+
+    /// Where to go when the group has stored no offset.
+    pub fn unless_stored(&self, policy: OffsetReset) -> Option<Start> {
+        let origin = self.is_resuming.then_some(self.origin);
+        origin.or_else(|| self.fallback(policy))
     }
 
     /// Where to go when the position no longer exists. Whoever asked for everything still wants it.
