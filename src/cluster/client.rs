@@ -27,8 +27,9 @@ pub const NO_TOPICS: [&str; 0] = [];
 /// Clones are cheap and share everything. Dropping the last one ends every task and socket. A
 /// client belongs to the tokio runtime in which it is first used.
 ///
-/// Every call is cancel-safe, and gives up after about `request.timeout.ms` plus any wait that the
-/// request itself asks for.
+/// Every call is cancel-safe. It has `request.timeout.ms` to find a connection, and as long for
+/// the reply once its turn has come, plus any wait that the request asks for. Queuing behind other
+/// requests and a broker's throttle come on top.
 #[derive(Clone)]
 pub struct Client(Arc<Owner>);
 
@@ -155,13 +156,22 @@ impl Client {
     pub async fn send<R: ApiRequest>(&self, target: Target, request: R) -> Result<R::Response> {
         let (mut router, mut repeats) = (self.router(), Repeats::new(is_read_only(R::KEY)));
         let generation = self.cached_metadata().generation;
-        let repeat_until = router.deadline + Profile::of(&request).hold;
+        let mut repeat_until = router.deadline + Profile::of(&request).hold;
+        let mut was_sent = false;
         loop {
-            let connection = router.connection(&target, Purpose::of(R::KEY)).await?;
+            let connection = match router.connection(&target, Purpose::of(R::KEY)).await {
+                Err(error) if was_sent => return Err(error.after_sending()),
+                found => found?,
+            };
             let error = match exchange(&connection, &request).await {
                 Ok(response) => return Ok(response),
                 Err(error) => error,
             };
+            was_sent |= error.maybe_sent();
+            // It has only waited for room, on a connection that has made way for a ready one.
+            if !was_sent && error.failed_over() {
+                repeat_until = Instant::now() + self.config().request_timeout;
+            }
             let same_cluster = self.cached_metadata().generation == generation;
             if !(repeats.allow(&error) && same_cluster && Instant::now() < repeat_until) {
                 return Err(error);

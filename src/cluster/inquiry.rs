@@ -2,14 +2,17 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::shared::Shared;
 use super::verdict::{SideDial, Verdict, ask_again_after, verdict};
 use crate::connection::Condition;
 use crate::diagnostics::{Attempt, Cause, Event, Outcome, Peer, Stage};
-use crate::dial::{Destination, Ready};
+use crate::dial::{Destination, Progress, Ready};
 use crate::dns::Freshness;
 use crate::tasks::sleep_until_some;
 
@@ -32,29 +35,31 @@ impl Inquiry {
     }
 
     /// Goes on until it has a connection to switch to. Drop it when the old one speaks.
-    pub async fn run(self) -> Ready {
+    ///
+    /// `usual` is how long this connection has been quiet before without harm. Twice that is news,
+    /// so false alarms that have thinned the inquiries out don't delay the first one for long.
+    pub async fn run(self, usual: Duration) -> Ready {
         let mut turn = 0;
         loop {
-            let others = self.others().await;
+            let mut others = self.others().await;
             if others.is_empty() {
                 sleep(ask_again_after(self.began.elapsed())).await;
                 continue;
             }
-            let allowed = self
-                .shared
-                .budgets
-                .lock()
-                .spend(self.suspect.address, Instant::now());
-            match allowed {
-                Err(later) => sleep_until(later).await,
-                Ok(()) => match self.compare(&others[turn % others.len()]).await {
-                    Some(ready) => {
-                        self.shared.budgets.lock().refund(self.suspect.address);
-                        return ready;
-                    }
-                    None => turn += 1,
-                },
+            let (address, budgets) = (self.suspect.address, &self.shared.budgets);
+            let urgent_at = (turn == 0).then(|| self.began + 2 * usual);
+            let allowed = budgets.lock().spend(address, Instant::now(), urgent_at);
+            if let Err(later) = allowed {
+                sleep_until(later).await;
+                continue;
             }
+            let first = turn % others.len();
+            others.rotate_left(first);
+            if let Some(ready) = self.compare(&others).await {
+                budgets.lock().refund(address);
+                return ready;
+            }
+            turn += 1;
         }
     }
 
@@ -77,11 +82,41 @@ impl Inquiry {
         all.into_iter().map(|candidate| candidate.peer).collect()
     }
 
-    async fn compare(&self, other: &Peer) -> Option<Ready> {
+    /// Dials past the addresses that are dead. It stops at one that accepts and says nothing, since
+    /// all of them do that while the broker pauses.
+    async fn reach_one_of<'a>(
+        &self,
+        others: &'a [Peer],
+        stagger: Duration,
+    ) -> Option<(&'a Peer, Progress)> {
+        let dialer = &self.shared.dialer;
+        let (mut untried, mut opening) = (others.iter(), FuturesUnordered::new());
+        loop {
+            let next = untried.next();
+            opening.extend(
+                next.map(|peer| async move { (peer, dialer.advance(peer, Progress::Start).await) }),
+            );
+            let (peer, opened) = tokio::select! {
+                biased;
+                opened = opening.next() => opened?,
+                () = sleep(stagger), if next.is_some() => continue,
+            };
+            match async { dialer.reach(peer, opened?).await }.await {
+                Ok(progress) => return Some((peer, progress)),
+                Err(cause) => self.shared.demote(peer, cause.outcome()),
+            }
+        }
+    }
+
+    async fn compare(&self, others: &[Peer]) -> Option<Ready> {
         let (dialer, began) = (&self.shared.dialer, Instant::now());
-        let stagger = dialer.stagger(dialer.health.lock().round_trip());
-        let mut same_dial = pin!(timeout(PATIENCE * stagger, dialer.reach(&self.suspect)));
-        let mut other_dial = pin!(timeout(PATIENCE * stagger, dialer.reach(other)));
+        let stagger = dialer.patience(dialer.health.lock().round_trip());
+        let patience = PATIENCE * stagger;
+        let mut same_dial = pin!(timeout(
+            patience,
+            dialer.reach(&self.suspect, Progress::Start)
+        ));
+        let mut other_dial = pin!(timeout(patience, self.reach_one_of(others, stagger)));
         let (mut same_state, mut other_state, mut reached) =
             (SideDial::Silent, SideDial::Silent, None);
         let state = |answered| {
@@ -111,15 +146,16 @@ impl Inquiry {
                     result => same_state = state(matches!(result, Ok(Ok(_)))),
                 },
                 result = &mut other_dial, if other_state == SideDial::Silent => {
-                    reached = result.ok().and_then(Result::ok);
+                    reached = result.ok().flatten();
                     other_state = state(reached.is_some());
                 }
                 () = sleep_until_some(wake) => {}
             }
         }
+        let (other, progress) = reached?;
         let finished = timeout(
             self.shared.config.socket_connection_setup_timeout,
-            dialer.finish(other, reached?),
+            dialer.finish(other, progress),
         )
         .await;
         let attempt = |outcome, cause| Attempt {

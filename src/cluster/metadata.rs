@@ -140,7 +140,9 @@ impl Metadata {
             .topics
             .get_mut(topic)
             .map(|topic| &mut Arc::make_mut(topic).partitions);
-        if let Some(partition) = partitions.and_then(|all| all.get_mut(index as usize)) {
+        if let Some(partition) = partitions.and_then(|all| all.get_mut(index as usize))
+            && epoch > partition.leader_epoch
+        {
             (partition.leader, partition.leader_epoch) = (Some(leader), epoch);
         }
     }

@@ -91,6 +91,12 @@ impl<'a> Router<'a> {
         target: &Target,
         purpose: Purpose,
     ) -> Result<Arc<Connection>> {
+        // What was maybe sent on the way is the client's own request, not the caller's.
+        let found = self.find(target, purpose).await;
+        found.map_err(Error::before_sending)
+    }
+
+    async fn find(&mut self, target: &Target, purpose: Purpose) -> Result<Arc<Connection>> {
         let generation = self.shared.routes.current().generation;
         loop {
             self.check_open()?;

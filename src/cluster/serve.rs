@@ -55,6 +55,9 @@ pub(super) struct Service<'a> {
     renew_at: Option<Instant>,
     /// Set while the connection is suspect.
     ask_around_at: Option<Instant>,
+    quiet_since: Option<Instant>,
+    /// The longest recent suspicion that came to nothing.
+    usual_quiet: Duration,
     leaving: Option<Leaving>,
 }
 
@@ -77,6 +80,8 @@ impl<'a> Service<'a> {
             peer,
             renew_at,
             ask_around_at: None,
+            quiet_since: None,
+            usual_quiet: Duration::ZERO,
             leaving: None,
         }
     }
@@ -122,7 +127,11 @@ impl<'a> Service<'a> {
     fn note_suspicion(&mut self) {
         if self.driver.condition() == Condition::Healthy {
             self.ask_around_at = None;
-        } else if self.ask_around_at.is_none() {
+            if let Some(since) = self.quiet_since.take() {
+                self.usual_quiet = since.elapsed().max(self.usual_quiet * 7 / 8);
+            }
+        } else if self.quiet_since.is_none() {
+            self.quiet_since = Some(Instant::now());
             self.supervisor
                 .shared
                 .emit(Event::Suspect(self.peer.clone()));
@@ -155,7 +164,8 @@ impl<'a> Service<'a> {
             Errand::WatchDns => Box::pin(watch_dns(supervisor, peer)),
             Errand::Inquire => {
                 let inquiry = Inquiry::new(supervisor.shared.clone(), peer);
-                Box::pin(async { Found::Replacement(inquiry.run().await) })
+                let found = inquiry.run(self.usual_quiet);
+                Box::pin(async { Found::Replacement(found.await) })
             }
             Errand::Escape => Box::pin(async {
                 escape(supervisor, peer)

@@ -135,6 +135,8 @@ impl Shared {
             .collect();
         if all.is_empty() || self.config.metadata_recovery_strategy == RecoveryStrategy::Rebootstrap
         {
+            // Only a bootstrap name can tell of a new cluster, so one that is both counts as that.
+            all.retain(|known| !self.config.bootstrap_servers.contains(&known.endpoint));
             let at = if self.bootstrap_first.load(Ordering::Relaxed) {
                 0
             } else {

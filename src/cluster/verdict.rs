@@ -70,12 +70,25 @@ struct Budget {
     gap: Duration,
 }
 
+impl Budget {
+    fn due(&self, urgent_at: Option<Instant>) -> Instant {
+        let soonest = self.next - (self.gap - FIRST_GAP);
+        urgent_at.map_or(self.next, |at| at.clamp(soonest, self.next))
+    }
+}
+
 impl Budgets {
-    /// Takes the right to inquire now, or says when to ask again.
-    pub fn spend(&mut self, address: SocketAddr, now: Instant) -> Result<(), Instant> {
+    /// Takes the right to inquire now, or says when to ask again. From `urgent_at` on, only the
+    /// shortest gap is kept.
+    pub fn spend(
+        &mut self,
+        address: SocketAddr,
+        now: Instant,
+        urgent_at: Option<Instant>,
+    ) -> Result<(), Instant> {
         self.0.retain(|_, budget| now < budget.next + budget.gap);
         let gap = match self.0.get(&address) {
-            Some(budget) if now < budget.next => return Err(budget.next),
+            Some(budget) if now < budget.due(urgent_at) => return Err(budget.due(urgent_at)),
             Some(budget) => (2 * budget.gap).min(LONGEST_GAP),
             None => FIRST_GAP,
         };
@@ -170,8 +183,8 @@ mod tests {
         let mut now = Instant::now();
         let mut gap_after = |calm: Duration| {
             now += calm;
-            budgets.spend(address, now).unwrap();
-            let next = budgets.spend(address, now).unwrap_err();
+            budgets.spend(address, now, None).unwrap();
+            let next = budgets.spend(address, now, None).unwrap_err();
             (next - std::mem::replace(&mut now, next)).as_millis()
         };
         let gaps: Vec<_> = (0..5).map(|_| gap_after(Duration::ZERO)).collect();

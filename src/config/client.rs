@@ -30,7 +30,7 @@ pub struct Config {
     pub dns_timeout: Duration,
     /// How long the last good answer serves while DNS is failing.
     pub dns_stale_max: Duration,
-    /// The most addresses kept for one name.
+    /// The most addresses that one name may have.
     pub dns_max_addresses: usize,
 
     /// How long an attempt may make no progress before the next starts. `None` dials one at a time.

@@ -162,6 +162,12 @@ impl Error {
         }
     }
 
+    /// The same failure, as it concerns a request that never left.
+    pub(crate) fn before_sending(mut self) -> Self {
+        self.maybe_sent = false;
+        self
+    }
+
     pub(crate) fn after_sending(mut self) -> Self {
         self.maybe_sent = true;
         self

@@ -32,6 +32,10 @@ impl Identity {
         self.enforced
     }
 
+    pub fn is_released(&self) -> bool {
+        self.released
+    }
+
     /// Lets another cluster take over, unless `cluster.id` forbids it. Says whether one now may.
     pub fn release(&mut self) -> bool {
         self.released = !self.configured;

@@ -24,7 +24,7 @@ pub use health::AddressState;
 pub(crate) use health::Health;
 pub(crate) use identity::Identity;
 pub(crate) use race::Race;
-pub(crate) use stages::Ready;
+pub(crate) use stages::{Progress, Ready};
 
 use crate::config::{Config, Endpoint};
 use crate::diagnostics::{Observer, Origin, Peer};
@@ -32,7 +32,7 @@ use crate::dns::Directory;
 use crate::net::Connector;
 use crate::security::Security;
 
-/// The stagger for side dials when `dial.stagger.ms` is off.
+/// The stagger for judging a peer when `dial.stagger.ms` is off, or shorter.
 const FALLBACK_STAGGER: Duration = Duration::from_millis(100);
 /// A slow link lengthens the stagger no further than this.
 const LONGEST_STAGGER: Duration = Duration::from_secs(2);
@@ -58,6 +58,11 @@ impl Dialer {
     pub fn stagger(&self, round_trip: Duration) -> Duration {
         let configured = self.config.dial_stagger.unwrap_or(FALLBACK_STAGGER);
         configured.max((3 * round_trip).min(LONGEST_STAGGER))
+    }
+
+    /// The stagger for judging a peer, which a setting meant to dial sooner must not shorten.
+    pub fn patience(&self, round_trip: Duration) -> Duration {
+        self.stagger(round_trip).max(FALLBACK_STAGGER)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Dials the addresses of some names in order, until one becomes a connection.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,6 +40,9 @@ pub(crate) struct Race {
     backoff: Option<Backoff>,
     freshness: Freshness,
     suspect: Option<Peer>,
+    began: Instant,
+    /// The bootstrap addresses that DNS listed in the latest round.
+    seeds: BTreeSet<SocketAddr>,
     round: Option<Round>,
     next_round: Instant,
     lookups: FuturesUnordered<BoxFuture<'static, Lookup>>,
@@ -56,6 +60,8 @@ impl Race {
             backoff: None,
             freshness,
             suspect: None,
+            began: Instant::now(),
+            seeds: BTreeSet::new(),
             round: None,
             next_round: Instant::now(),
             lookups: FuturesUnordered::new(),
@@ -123,6 +129,7 @@ impl Race {
 
     fn begin_round(&mut self, destinations: Vec<Destination>, now: Instant) {
         let mut schedule = Schedule::new(destinations.len(), now);
+        self.seeds.clear();
         for destination in &destinations {
             for &question in self.dialer.questions(destination) {
                 self.ask(destination.clone(), question, now);
@@ -169,8 +176,17 @@ impl Race {
         }
         match found {
             Ok(candidates) => {
+                let is_released = self.dialer.identity.lock().is_released();
                 let health = self.dialer.health.lock();
                 for candidate in candidates {
+                    if candidate.peer.origin == Origin::Bootstrap {
+                        if !candidate.lingering {
+                            self.seeds.insert(candidate.peer.address);
+                        } else if is_released {
+                            // It may be anyone's by now, and whoever answers would take over.
+                            continue;
+                        }
+                    }
                     let standing = health.standing(&candidate.peer, now);
                     round.schedule.add(name, candidate, standing);
                 }
@@ -255,15 +271,21 @@ impl Race {
         }
     }
 
+    /// Another cluster is the explanation only if DNS points to it, and ours is not merely slow.
     fn explain(&self, attempts: Vec<Attempt>) -> Error {
-        let stranger = attempts
-            .iter()
-            .find_map(|attempt| match (&attempt.cause, attempt.origin) {
-                (Some(Cause::WrongCluster { expected, found }), Origin::Bootstrap) => {
-                    Some((expected.clone(), found.clone()))
-                }
-                _ => None,
-            });
+        let is_seed = |attempt: &&Attempt| {
+            attempt.origin == Origin::Bootstrap
+                && attempt.address.is_some_and(|it| self.seeds.contains(&it))
+        };
+        let seeds = || attempts.iter().filter(is_seed);
+        let may_answer = self.began.elapsed() < self.dialer.config.socket_connection_setup_timeout
+            && seeds().any(|attempt| attempt.outcome == Outcome::Timeout);
+        let stranger = seeds().find_map(|attempt| match &attempt.cause {
+            Some(Cause::WrongCluster { expected, found }) if !may_answer => {
+                Some((expected.clone(), found.clone()))
+            }
+            _ => None,
+        });
         let configured = self.dialer.config.cluster_id.is_some();
         match stranger {
             Some((expected, found)) => Problem::WrongCluster {

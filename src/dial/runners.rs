@@ -42,12 +42,10 @@ impl Runner {
 
     fn stalls_at(&self) -> Instant {
         self.progressed
-            + self.stagger
-                * if self.is_finishing() {
-                    WINNER_PATIENCE
-                } else {
-                    1
-                }
+            + match self.is_finishing() {
+                true => WINNER_PATIENCE * self.stagger.max(super::FALLBACK_STAGGER),
+                false => self.stagger,
+            }
     }
 }
 

@@ -117,8 +117,7 @@ impl Dialer {
     }
 
     /// Runs the stages up to the first answer. It has no deadline of its own.
-    pub async fn reach(&self, peer: &Peer) -> Result<Progress, Cause> {
-        let mut progress = Progress::Start;
+    pub async fn reach(&self, peer: &Peer, mut progress: Progress) -> Result<Progress, Cause> {
         while !progress.has_answered() {
             progress = self.advance(peer, progress).await?;
         }
@@ -211,7 +210,8 @@ impl Dialer {
 
     /// Checks that the address still belongs to the right cluster and broker.
     async fn verify(&self, peer: &Peer, mut session: Box<Session>) -> Result<Progress, Cause> {
-        if !self.identity.lock().is_enforced() {
+        // Even unchecked, a bootstrap address must show that it gives metadata.
+        if !self.identity.lock().is_enforced() && peer.origin != Origin::Bootstrap {
             return Ok(Progress::Verified(session));
         }
         let cluster = self.identity.lock().cluster().map(str::to_owned);

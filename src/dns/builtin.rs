@@ -7,15 +7,14 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig, ResolverOpts};
-use hickory_resolver::net::runtime::TokioRuntimeProvider;
-use hickory_resolver::net::{DnsError, NetError};
-use hickory_resolver::proto::op::{Query, ResponseCode};
+use hickory_resolver::Hosts;
+use hickory_resolver::config::NameServerConfig;
+use hickory_resolver::proto::op::Query;
 use hickory_resolver::proto::rr::{Name, RData, Record, RecordType};
-use hickory_resolver::{Hosts, TokioResolver};
 use parking_lot::Mutex;
 
 use super::search::SearchList;
+use super::servers::Servers;
 use super::{Answer, Family, LookupError, Resolver};
 use crate::BoxFuture;
 
@@ -23,7 +22,7 @@ use crate::BoxFuture;
 const LOCAL_TTL: Duration = Duration::from_secs(30);
 
 pub(super) struct Builtin {
-    servers: Result<TokioResolver, LookupError>,
+    servers: Servers,
     search: SearchList,
     /// The hosts file, with the time of the change that it was read after.
     hosts: Mutex<(Option<SystemTime>, Arc<Hosts>)>,
@@ -59,20 +58,8 @@ impl Builtin {
     }
 
     fn new(servers: Vec<NameServerConfig>, search: SearchList, timeout: Duration) -> Self {
-        let mut options = ResolverOpts::default();
-        options.timeout = timeout;
-        options.attempts = 0;
-        options.cache_size = 0;
-        options.use_hosts_file = ResolveHosts::Never;
-        // All at once, so that dead servers cost nothing.
-        options.num_concurrent_reqs = servers.len();
-        let config = ResolverConfig::from_name_servers(servers);
-        let servers = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default())
-            .with_options(options)
-            .build()
-            .map_err(explain);
         Self {
-            servers,
+            servers: Servers::new(servers, timeout),
             search,
             hosts: Mutex::new((None, read_hosts())),
         }
@@ -123,34 +110,10 @@ impl Builtin {
     }
 
     async fn ask(&self, name: &Name, family: Family) -> Result<Answer, LookupError> {
-        match self
-            .servers()?
-            .lookup(name.clone(), record_type(family))
-            .await
-        {
-            Ok(found) => {
-                let ttl = found
-                    .answers()
-                    .iter()
-                    .map(|record| record.ttl)
-                    .min()
-                    .unwrap_or(0);
-                Ok(Answer::new(
-                    addresses(found.answers()),
-                    Duration::from_secs(ttl.into()),
-                ))
-            }
-            Err(NetError::Dns(DnsError::NoRecordsFound(none)))
-                if none.response_code == ResponseCode::NoError =>
-            {
-                Ok(Answer::new([], LOCAL_TTL))
-            }
-            Err(error) => Err(explain(error)),
-        }
-    }
-
-    fn servers(&self) -> Result<&TokioResolver, LookupError> {
-        self.servers.as_ref().map_err(Clone::clone)
+        let records = self.servers.ask(name, record_type(family)).await?;
+        let shortest = records.iter().map(|record| record.ttl).min();
+        let ttl = shortest.map_or(LOCAL_TTL, |ttl| Duration::from_secs(ttl.into()));
+        Ok(Answer::new(addresses(&records), ttl))
     }
 }
 
@@ -173,18 +136,11 @@ impl Resolver for Builtin {
 
     fn reverse(&self, address: IpAddr) -> BoxFuture<'_, Result<String, LookupError>> {
         Box::pin(async move {
-            let found = self
-                .servers()?
-                .reverse_lookup(address)
-                .await
-                .map_err(explain)?;
-            let name = found
-                .answers()
-                .iter()
-                .find_map(|record| match &record.data {
-                    RData::PTR(name) => Some(name.0.to_ascii()),
-                    _ => None,
-                });
+            let records = self.servers.ask(&address.into(), RecordType::PTR).await?;
+            let name = records.iter().find_map(|record| match &record.data {
+                RData::PTR(name) => Some(name.0.to_ascii()),
+                _ => None,
+            });
             name.map(|name| name.trim_end_matches('.').to_owned())
                 .ok_or(LookupError::NoSuchName)
         })
@@ -206,17 +162,26 @@ fn addresses(records: &[Record]) -> impl Iterator<Item = IpAddr> {
     records.iter().filter_map(|record| record.data.ip_addr())
 }
 
-fn explain(error: NetError) -> LookupError {
-    let code = match &error {
-        NetError::Timeout => return LookupError::Timeout,
-        NetError::Dns(DnsError::ResponseCode(code)) => Some(*code),
-        NetError::Dns(DnsError::NoRecordsFound(none)) => Some(none.response_code),
-        _ => None,
-    };
-    match code {
-        Some(ResponseCode::NXDomain) => LookupError::NoSuchName,
-        Some(ResponseCode::ServFail) => LookupError::ServerFailure,
-        Some(ResponseCode::Refused) => LookupError::Refused,
-        _ => LookupError::Other(error.to_string()),
+#[cfg(all(test, feature = "testkit", target_os = "linux"))]
+mod tests {
+    use super::*;
+    use crate::testkit::{DnsFault, Network};
+
+    #[tokio::test]
+    async fn both_families_settle_on_the_first_domain_that_has_the_name() {
+        let network = Network::loopback().unwrap();
+        let dns = network.dns();
+        let mut builtin = Builtin::with_servers(&[dns.server().unwrap()], Duration::from_secs(60));
+        let domains = ["a.test.", "b.test.", "c.test."].map(|it| it.parse().unwrap());
+        (builtin.search.domains, builtin.search.ndots) = (domains.into(), 1);
+        let (v4, v6) = (network.spare_ip(), std::net::Ipv6Addr::LOCALHOST.into());
+        dns.set("redial-short.b.test", [v4]);
+        dns.set("redial-short.c.test", [network.spare_ip(), v6]);
+        let found = async |family| Ok(builtin.lookup("redial-short", family).await?.addresses);
+        assert_eq!(found(Family::V4).await, Ok(vec![v4]));
+        assert_eq!(found(Family::V6).await, Ok(vec![]));
+
+        dns.fail("redial-short.a.test", DnsFault::ServerFailure);
+        assert_eq!(found(Family::V4).await, Err(LookupError::ServerFailure));
     }
 }

@@ -8,6 +8,7 @@ mod directory;
 mod entry;
 mod resolver;
 mod search;
+mod servers;
 mod system;
 
 use std::sync::Arc;

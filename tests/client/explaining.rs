@@ -151,3 +151,31 @@ async fn a_bad_reply_costs_one_connection_and_counts_against_its_address() {
         Some(NotKafka)
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn connect_makes_one_round_with_the_cluster_check_off() {
+    let world = World::new(1);
+    let [seed] = world.seeds([Live]);
+    world
+        .cluster
+        .intercept::<MetadataRequest>(|_| Action::Close);
+    let (result, _) = world
+        .probe(&[("metadata.cluster.check.enable", "false")])
+        .await;
+    assert!(result.unwrap_err().to_string().contains("expects SASL"));
+    assert_eq!(seed.dialled(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_found_no_leader_was_not_sent() {
+    let world = World::new(1);
+    let client = world.warm(&[]).await;
+    world
+        .cluster
+        .intercept::<MetadataRequest>(|call| match &call.request.topics {
+            Some(topics) if !topics.is_empty() => Action::Close,
+            _ => Action::Pass,
+        });
+    let sending = client.send(Target::leader(TOPIC, 0), produce(-1, 10));
+    assert!(!sending.await.unwrap_err().maybe_sent());
+}

@@ -1,11 +1,15 @@
 //! The rows of the verdict table that say "switch", and following DNS.
 
+use std::time::Duration;
+
 use redial::config::Endpoint;
 use redial::diagnostics::FailoverReason::{
     self, AddressHung, AddressWithdrawn, BrokerMoved, PathDead,
 };
 use redial::protocol::messages::{ApiKey, FetchRequest, MetadataRequest, ProduceRequest};
-use redial::testkit::Behavior::{BlackHoled, Frozen, Live, Mute};
+use redial::testkit::Behavior::{
+    self, BlackHoled, Closing, Frozen, Http, Live, Mute, Refusing, Slow,
+};
 use redial::testkit::{Action, Address};
 use redial::{ErrorKind, NO_TOPICS};
 use tokio::time::sleep;
@@ -256,4 +260,68 @@ async fn a_broker_with_a_new_host_and_port_is_followed() {
         moved.socket_addr()
     );
     assert_eq!(failovers(&mut events), [BrokerMoved]);
+}
+
+/// How long the next request takes after the first of `paths` gets `fault`.
+async fn pause<const N: usize>(
+    paths: [Behavior; N],
+    fault: Behavior,
+    settings: &[(&str, &str)],
+) -> Duration {
+    let world = World::new(1);
+    let paths = world.paths(paths);
+    let client = world.warm(settings).await;
+    paths[0].set(fault);
+    let (reply, took) = timed(client.send(BROKER, ping())).await;
+    reply.unwrap();
+    took
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hung_proxy_is_left_past_dead_addresses() {
+    assert!(pause([Live, Refusing, Http, Closing, Live], Frozen, &[]).await < ms(400));
+    assert!(pause([Live, BlackHoled, BlackHoled, Live], Frozen, &[]).await < ms(600));
+    assert!(pause([Live, Mute, Live], Frozen, &[]).await < ms(1700));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_stagger_setting_does_not_turn_failover_off() {
+    for stagger in ["0", "off"] {
+        for fault in [Frozen, BlackHoled] {
+            let settings = [("dial.stagger.ms", stagger)];
+            let took = pause([Live, Slow(ms(40))], fault, &settings).await;
+            assert!(took < ms(600), "{stagger} {fault:?} {took:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_liveness_off_a_dead_path_waits_for_the_request_timeout() {
+    let world = World::new(1);
+    let [first, _] = world.paths([Live; 2]);
+    let client = world.warm(&[("liveness.suspect.ms", "off")]).await;
+    first.set(BlackHoled);
+    let (reply, took) = timed(client.send(BROKER, ping())).await;
+    assert_eq!(
+        (reply.unwrap_err().kind(), took.as_secs()),
+        (ErrorKind::Timeout, 30)
+    );
+    client.send(BROKER, ping()).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn earlier_false_alarms_do_not_hide_a_hang() {
+    let world = World::new(1);
+    let [first, _] = world.paths([Live; 2]);
+    let client = world.warm(&[]).await;
+    let slow = world
+        .cluster
+        .intercept::<MetadataRequest>(|_| Action::DelayReply(ms(400)));
+    for _ in 0..28 {
+        client.send(BROKER, ping()).await.unwrap();
+    }
+    slow.remove();
+    first.set(Frozen);
+    let (reply, took) = timed(client.send(BROKER, ping())).await;
+    assert!(reply.is_ok() && took < ms(700), "{took:?}");
 }

@@ -160,3 +160,66 @@ async fn the_check_can_be_turned_off() {
     client.send(BROKER, produce(-1, 10)).await.unwrap();
     assert_eq!(other.requests(ApiKey::Produce), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stranger_is_not_followed_while_our_cluster_only_pauses() {
+    for still_listed in [false, true] {
+        let world = World::new(1);
+        let [old] = world.seeds([Live]);
+        let client = world.warm(&[("cluster.change", "follow")]).await;
+        let [new] = world.seeds([Live]);
+        if still_listed {
+            world.net.dns().set("kafka.test", [old.ip(), new.ip()]);
+        }
+        let other = stranger(&world, Release::V4_4);
+        sleep(secs(1)).await;
+        old.lead_to(&other.broker(1));
+        world.cluster.broker(1).stall();
+        old.reset_flows();
+        world.cluster.broker(1).address().reset_flows();
+        let pause = async {
+            sleep(secs(4)).await;
+            world.cluster.broker(1).resume();
+        };
+        let (metadata, ()) = tokio::join!(client.refresh_metadata(NO_TOPICS), pause);
+        assert_eq!(metadata.unwrap().cluster_id, Some(world.cluster.id()));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cluster_made_again_at_the_name_that_it_advertises_is_recognised() {
+    for change in ["follow", "fail"] {
+        let world = World::new(1);
+        let name = world.cluster.broker(1).endpoint().to_string();
+        let client = world
+            .warm(&[("bootstrap.servers", &name), ("cluster.change", change)])
+            .await;
+        world.cluster.set_id("made-again");
+        world.cluster.broker(1).address().reset_flows();
+        sleep(secs(2)).await;
+        let (result, took) = timed(client.refresh_metadata(NO_TOPICS)).await;
+        match change {
+            "follow" => assert_eq!(result.unwrap().generation, 1),
+            _ => assert_eq!(result.unwrap_err().kind(), ErrorKind::WrongCluster),
+        }
+        assert!(took < secs(1), "{took:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn error_129_leads_to_no_other_cluster_if_the_settings_forbid_it() {
+    for is_pinned in [true, false] {
+        let world = World::new(1);
+        let id = world.cluster.id();
+        let setting = match is_pinned {
+            true => ("cluster.id", id.as_str()),
+            false => ("metadata.recovery.strategy", "none"),
+        };
+        let client = world.warm(&[setting]).await;
+        let other = stranger(&world, Release::V4_4);
+        world.net.host("kafka.test", &other.broker(1), [Live]);
+        world.cluster.require_rebootstrap(true);
+        client.refresh_metadata(NO_TOPICS).await.unwrap_err();
+        assert_eq!(client.cached_metadata().cluster_id, Some(id));
+    }
+}

@@ -2,6 +2,7 @@
 
 #![cfg(feature = "testkit")]
 
+mod blind;
 mod calm;
 mod dialling;
 mod explaining;

@@ -1,8 +1,10 @@
 //! The real I/O path: loopback sockets, `TCP_INFO`, and DNS packets.
 
+use redial::Client;
 use redial::diagnostics::Outcome::{Connected, Unresolved};
 use redial::diagnostics::{Cause, FailoverReason};
 use redial::dns::LookupError;
+use redial::protocol::messages::MetadataRequest;
 use redial::testkit::Behavior::{BlackHoled, Frozen, Http, Live, Mute, Refusing};
 use redial::testkit::{DnsFault, Network};
 
@@ -106,4 +108,64 @@ async fn a_hung_proxy_is_left_for_another_address() {
         .set(Frozen);
     client.send(BROKER, ping()).await.unwrap();
     assert_ne!(in_use().await, before);
+}
+
+#[tokio::test]
+async fn a_later_name_server_stands_in_for_an_earlier_one_but_cannot_deny_its_names() {
+    use DnsFault::*;
+    let (first, second) = (world(), world());
+    let servers = [&first, &second].map(|it| it.net.dns().server().unwrap().to_string());
+    let ips = [[127, 9, 0, 1].into(), [127, 9, 0, 2].into()];
+    first.net.dns().set("split.test", [ips[0]]);
+    second.net.dns().set("split.test", [ips[1]]);
+    let resolve = async || {
+        let config = first.cluster.config();
+        let config = with(
+            config,
+            &[
+                ("dns.servers", &servers.join(",")),
+                ("dns.timeout.ms", "60000"),
+            ],
+        );
+        Client::new(config).unwrap().resolve("split.test").await
+    };
+    for fault in [ServerFailure, Refused, Silence] {
+        first.net.dns().fail("split.test", fault);
+        assert_eq!(resolve().await, Ok(vec![ips[1]]), "{fault:?}");
+    }
+    second.net.dns().fail("split.test", NoSuchName);
+    assert_eq!(resolve().await, Err(LookupError::NoSuchName));
+    first.net.dns().fail("split.test", Delay(ms(150)));
+    for fault in [NoSuchName, Refused] {
+        second.net.dns().fail("split.test", fault);
+        assert_eq!(resolve().await, Ok(vec![ips[0]]), "{fault:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn tasks_on_many_threads_ride_out_one_address_after_another() {
+    let world = world();
+    let paths = world.paths([Live; 4]);
+    let client = world.warm(&[]).await;
+    for fault in [BlackHoled, Frozen, Refusing] {
+        let callers = (0..16).map(|_| {
+            let client = client.clone();
+            tokio::spawn(async move {
+                for _ in 0..20 {
+                    client.send(BROKER, ping()).await.unwrap();
+                }
+            })
+        });
+        let callers: Vec<_> = callers.collect();
+        let in_use = client.channel::<MetadataRequest>(BROKER).await.unwrap();
+        let path = paths
+            .iter()
+            .find(|it| it.socket_addr() == in_use.peer().address);
+        path.unwrap().set(fault);
+        for caller in callers {
+            caller.await.unwrap();
+        }
+        client.send(BROKER, ping()).await.unwrap();
+        assert!(!in_use.is_open());
+    }
 }

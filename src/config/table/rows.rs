@@ -78,7 +78,7 @@ table! {
         "dns.timeout.ms" => dns_timeout: Millis(1);
         /// How long the last good answer serves while DNS is failing.
         "dns.stale.max.ms" => dns_stale_max: Millis(0);
-        /// The most addresses kept for one name.
+        /// The most addresses that one name may have. A longer answer fails the lookup.
         "dns.max.addresses" => dns_max_addresses: Number::between(1, 65_536);
     }
 
