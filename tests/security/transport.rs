@@ -144,3 +144,20 @@ async fn a_programs_own_provider_does_the_cryptography() {
     builder.connect().await.unwrap();
     assert_eq!(listener.last().version, TLSv1_2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_cheapest_key_exchange_is_offered_first() {
+    let rig = Rig::new();
+    let offered = Arc::new(Mutex::new(Vec::new()));
+    let seen = offered.clone();
+    rig.publish([Destination::server(move |stream| {
+        let seen = seen.clone();
+        async move {
+            let start = tokio_rustls::LazyConfigAcceptor::new(Default::default(), stream);
+            let start = start.await.unwrap();
+            *seen.lock() = start.client_hello().named_groups().unwrap().to_vec();
+        }
+    })]);
+    rig.failure(rig.tls(&[])).await;
+    assert_eq!(offered.lock()[0], rustls::NamedGroup::X25519);
+}

@@ -47,9 +47,11 @@ pub(super) fn before_data(error: &io::Error, observed: &Observed) -> Option<Secu
             server_certificate(fault, observed),
         )),
         Some(Error::AlertReceived(alert)) => Some(alerted(*alert, observed)),
-        // Kafka 2.8 sends its TLS 1.3 alert under a key that the client does not expect.
-        Some(Error::DecryptError) if observed.client.get().is_some() => {
-            Some(client_refused(observed, "its alert cannot be decrypted"))
+        // When Kafka 2.8 refuses a client, what it sends is not an alert that can be read.
+        Some(Error::DecryptError | Error::InappropriateMessage { .. })
+            if observed.client.get().is_some() =>
+        {
+            Some(client_refused(observed, "its answer is garbled"))
         }
         Some(Error::PeerIncompatible(
             PeerIncompatible::ServerDoesNotSupportTls12Or13

@@ -116,17 +116,25 @@ impl Settings {
 fn default_provider() -> Result<Arc<CryptoProvider>, SecurityError> {
     let provider = CryptoProvider::get_default().cloned();
     #[cfg(feature = "ring")]
-    #[expect(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, as the manual says"
-    )]
-    let provider = provider.or_else(|| Some(rustls::crypto::ring::default_provider().into()));
+    let provider = provider.or_else(|| Some(ring().into()));
     provider.ok_or_else(|| {
         SecurityError::settings(
             "TLS needs a crypto provider: turn on redial's `ring` feature, give one to the \
              client's builder, or install one as rustls's default",
         )
     })
+}
+
+#[cfg(feature = "ring")]
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, as the manual says"
+)]
+fn ring() -> CryptoProvider {
+    let mut provider = rustls::crypto::ring::default_provider();
+    // X25519 leads, as in Java's client. A broker computes P-384 slowly, on its network thread.
+    (provider.kx_groups).sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    provider
 }
 
 /// Certificates and SNI know nothing of a name's final dot or an IPv6 zone.
