@@ -7,7 +7,7 @@ use redial::doctor::{Code, Doctor, Report};
 use redial::testkit::Behavior::Live;
 use redial::testkit::Network;
 
-use crate::support::{Builder, Kafka, Listener, PATIENCE, major_version};
+use crate::support::{Builder, Kafka, Listener, PATIENCE};
 
 const LOGIN: &str =
     r#"org.apache.kafka.common.security.plain.PlainLoginModule required user_ann="hunter2";"#;
@@ -128,10 +128,6 @@ mod every_version {
                 "PLAIN",
             ),
         ] {
-            // The alert of Kafka 2.8 can't be decrypted, so there this is only `tls-handshake`.
-            if listener == "MUTUAL" && major_version() < 3 {
-                continue;
-            }
             println!("{protocol} to {listener}");
             let front = kafka.front(listener, [Live]);
             let report = check(secured(front.config(), protocol, password, &trusted)).await;

@@ -7,6 +7,7 @@ pub struct Builder {
     pub(super) brokers: i32,
     pub(super) listeners: Vec<Listener>,
     pub(super) properties: Vec<(String, String)>,
+    pub(super) jvm_options: Vec<String>,
     pub(super) scram_users: Vec<(String, String)>,
 }
 
@@ -19,6 +20,7 @@ impl Builder {
                 Listener::new("NAMED", "PLAINTEXT"),
             ],
             properties: Vec::new(),
+            jvm_options: Vec::new(),
             scram_users: Vec::new(),
         }
     }
@@ -37,6 +39,11 @@ impl Builder {
     /// Sets a property on every server, over the harness's own value.
     pub fn property(mut self, name: &str, value: impl ToString) -> Self {
         self.properties.push((name.to_owned(), value.to_string()));
+        self
+    }
+
+    pub fn jvm_option(mut self, option: String) -> Self {
+        self.jvm_options.push(option);
         self
     }
 

@@ -21,8 +21,8 @@ pub use admin::metadata;
 pub use builder::{Builder, Listener};
 pub use front::Front;
 pub use kafka::Kafka;
-pub use process::{Process, Program, java, kcat};
-pub use release::major_version;
+pub use process::{Process, Program, java, java_with, kcat};
+pub use release::{major_version, scratch_folder};
 
 /// How long anything may take. It guards against hangs only, so it allows for a very slow machine.
 pub const PATIENCE: Duration = Duration::from_secs(180);

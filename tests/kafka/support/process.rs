@@ -26,7 +26,12 @@ const JVM_OPTIONS: &[&str] = &[
 
 /// A main class from the newest Kafka release or from `tests/kafka/java`.
 pub fn java(class: &str) -> Program {
-    jvm(Jars::Newest, "warn", &[], class)
+    java_with(&[], class)
+}
+
+/// The same, with options for the JVM.
+pub fn java_with(options: &[String], class: &str) -> Program {
+    jvm(Jars::Newest, "warn", options, class)
 }
 
 /// `kcat`, connected to `brokers`.

@@ -16,7 +16,7 @@ pub(super) fn uses_zookeeper() -> bool {
 }
 
 /// A folder that the script removes, even if its owner is never dropped.
-pub(super) fn scratch_folder() -> TempDir {
+pub fn scratch_folder() -> TempDir {
     TempDir::new_in(variable("SCRATCH")).unwrap()
 }
 

@@ -86,9 +86,9 @@ impl Plan {
         let chosen = chosen.map(|(name, value)| (name.as_str(), value.as_str()));
         for (name, value) in TUNING.iter().copied().chain(chosen) {
             let escaped = value.replace('\\', r"\\").replace('\n', r"\n");
-            text += &format!("{name}={escaped}\n");
+            text += &format!("{name}={}\n", escaped.replace('\r', r"\r"));
         }
-        let mut options = Vec::new();
+        let mut options = self.shape.jvm_options.clone();
         if !uses_zookeeper() {
             options.push(format!("-Dformat.cluster.id={}", self.cluster_id));
         }
