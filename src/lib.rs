@@ -79,6 +79,7 @@ mod manual {
         failover: "../docs/failover.md",
         migrating: "../docs/migrating.md",
         producer: "../docs/producer.md",
+        security: "../docs/security.md",
         settings: "../docs/settings.md",
         testkit: "../docs/testkit.md",
     }
