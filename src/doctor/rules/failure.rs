@@ -73,6 +73,11 @@ fn transport(attempt: &Attempt, cause: &Cause) -> Diagnosis {
             cause.to_string(),
             format!("Check the port in {source}, the backends of any proxy, and the broker's log and connection limits."),
         ),
+        (Outcome::NotKafka, _) if matches!(cause, Cause::Incompatible("Metadata")) => (
+            Code::NotKafka,
+            "it speaks Kafka's protocol but offers no usable Metadata, so it is probably a KRaft controller listener".into(),
+            format!("Use the port of a broker's listener in {source}, not one in controller.listener.names (often 9093)."),
+        ),
         (Outcome::NotKafka, _) => (
             Code::NotKafka,
             cause.to_string(),

@@ -183,3 +183,18 @@ async fn a_configured_cluster_id_is_the_measure() {
         .finds(&["error cluster-mismatch"]);
     check(&network, expecting(&cluster.id())).await.finds(&[]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_port_without_metadata_is_taken_for_a_controller_listener() {
+    let (network, cluster) = cluster(1);
+    cluster.remove_api(ApiKey::Metadata);
+    check(&network, cluster.config())
+        .await
+        .finds(&["error not-kafka"])
+        .says("controller.listener.names");
+    network.host("kafka.test", &cluster.broker(1), [Http]);
+    check(&network, cluster.config())
+        .await
+        .finds(&["error not-kafka"])
+        .says("REST proxy");
+}
