@@ -204,3 +204,56 @@ async fn dns_is_asked_only_with_resolve() {
         .await
         .finds(&[UNRESOLVABLE]);
 }
+
+#[test]
+fn loopback_listeners_of_their_own_work_on_one_machine() {
+    let first = "listeners=http://localhost:8081\n";
+    for second in ["localhost:8082", "127.0.0.2:8081"] {
+        workers(&[first, &format!("listeners=http://{second}")])
+            .finds(&[LOOPBACK_ALONE; 2])
+            .says("runs on one machine");
+    }
+    for second in [
+        "listeners=http://127.0.0.1:8081",
+        "listeners=http://0.0.0.0:8082",
+        "listeners=http://localhost:8082\nrest.advertised.host.name=localhost",
+    ] {
+        workers(&[first, second]).finds(&[LOOPBACK; 2]);
+    }
+    let variables = |port| format!("CONNECT_GROUP_ID=g\nCONNECT_LISTENERS=http://localhost:{port}");
+    Folder::new()
+        .file("1.env", variables(8081))
+        .file("2.env", variables(8082))
+        .connect("1.env 2.env")
+        .finds(&[LOOPBACK; 2]);
+}
+
+#[test]
+fn a_name_that_an_unknown_value_may_give_is_noted_and_no_mistake() {
+    let check =
+        |host, rest: &str| compose(&[service("a", "a", ""), service("b", host, ""), rest.into()]);
+    for (host, rest) in [
+        ("prod-b-1", "name: ${STACK}"),
+        ("b.prod_default", "name: $STACK"),
+        ("b.prod", "networks: {default: {name: $NET}}"),
+        ("lb", "  other: {container_name: '${X}'}"),
+        ("prod-lb", "  other: {hostname: $X-lb}"),
+        ("lb-1", "  other: {hostname: 'lb-{{.Task.Slot}}'}"),
+        ("lb", "  other: {networks: {default: {aliases: [$X]}}}"),
+        ("lb", "  lb: {networks: [$NET]}"),
+        ("lb", "  other: {extends: $BASE}"),
+        ("lb", "include: [$MORE]"),
+    ] {
+        check(host, rest).finds(&[]).says("note: ");
+    }
+    for (host, rest) in [
+        ("prod-c-1", "name: ${STACK}"),
+        ("prod-b-1", "name: shop"),
+        ("lb", "networks: {default: {name: $NET}}"),
+        ("lb", "  other: {container_name: '${X}-db'}"),
+        ("lb", "  other: {container_name: $X, networks: [back]}"),
+        ("lb", "  other: {env_file: $X}"),
+    ] {
+        check(host, rest).finds(&[UNRESOLVABLE]);
+    }
+}

@@ -194,3 +194,44 @@ fn other_images_have_other_prefixes() {
             .finds(&[LOOPBACK_ALONE]);
     }
 }
+
+#[test]
+fn a_helper_that_is_named_after_connect_is_no_worker() {
+    let with = |other: &str| {
+        compose(&[
+            service("a", "a", ""),
+            format!("  {other}, env_file: absent.env}}"),
+        ])
+    };
+    for helper in [
+        "connector-init: {image: curlimages/curl",
+        "wait-for-connect: {image: curlimages/curl",
+        "ui: {image: landoop/kafka-connect-ui",
+        "connect-setup: {build: .",
+    ] {
+        with(helper).finds(&[]).says("taken to be no worker");
+    }
+    for worker in [
+        "w: {image: 'registry.test:5000/debezium/connect:2.7'",
+        "w: {image: 'cp-kafka-connect-base:${TAG}'",
+        "connect-2: {build: .",
+        "connect: {image: $IMAGE",
+    ] {
+        with(worker).is_refused("can't read absent.env");
+    }
+}
+
+#[test]
+fn a_source_with_an_unknown_name_is_noted() {
+    for body in ["    env_file: ${STAGE}.env", "    extends: ${STAGE}"] {
+        let run = one_service(body).connect("compose.yaml");
+        assert!(
+            run.stderr.contains("compose.yaml:3: the name of"),
+            "{run:?}"
+        );
+    }
+    let run = one_service("    env_file: ${STAGE:-dev}.env")
+        .file("dev.env", format!("{HOST}=w"))
+        .connect("compose.yaml");
+    assert_eq!(run.finds(&[]).stderr, "");
+}

@@ -76,3 +76,55 @@ fn a_value_that_makes_no_sense_is_not_passed_over() {
     }
     workers(&["security.protocol=plaintext\nrest.advertised.host.name=fd00::1\nrest.advertised.port=${env:PORT}"]).finds(&[]);
 }
+
+#[test]
+fn tasks_need_the_workers_protocol_on_the_same_servers() {
+    let using = |worker, producer, consumer, rest| {
+        workers(&[&format!(
+            "security.protocol={worker}\nproducer.security.protocol={producer}\nconsumer.security.protocol={consumer}\n{rest}"
+        )])
+    };
+    using("SASL_SSL", "SSL", "SASL_PLAINTEXT", "")
+        .finds(&[NOT_INHERITED])
+        .says("producer.security.protocol is `SSL` and consumer.security.protocol is `SASL_PLAINTEXT`");
+    using("SASL_SSL", "SSL", "SASL_SSL", "")
+        .finds(&[HALF_INHERITED])
+        .says("source tasks");
+    using("", "SSL", "SSL", "")
+        .finds(&[NOT_INHERITED])
+        .says("uses PLAINTEXT");
+    using("SASL_SSL", "sasl_ssl", "${env:P}", "").finds(&[]);
+    using(
+        "SASL_SSL",
+        "SSL",
+        "SASL_SSL",
+        "producer.bootstrap.servers=k1:9094",
+    )
+    .finds(&[]);
+}
+
+#[test]
+fn quotes_are_part_of_a_value_unless_the_format_removes_them() {
+    let invalid = ["error connect-invalid-value"];
+    for line in [
+        "config.storage.topic=\"c\"",
+        "rest.advertised.host.name='w1'",
+        "bootstrap.servers=\"k:9092\"",
+    ] {
+        workers(&[line])
+            .finds(&invalid)
+            .says("Leave out the quotes");
+    }
+    let check = |name, text| Folder::new().file(name, text).connect(name);
+    check(
+        "c.yml",
+        "services:\n w:\n  environment:\n  - CONNECT_CONFIG_STORAGE_TOPIC=\"c\"",
+    )
+    .finds(&invalid);
+    check(
+        "c.yml",
+        "services:\n w:\n  environment:\n   CONNECT_CONFIG_STORAGE_TOPIC: \"c\"",
+    )
+    .finds(&[]);
+    check("w.env", "CONNECT_CONFIG_STORAGE_TOPIC=\"c\"").finds(&[]);
+}

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use redial::config::syntax::{is_dotenv, parse_properties, read_text};
 
-use super::compose::{Container, Project, Variables};
+use super::compose::{self, Container, Project, Variables};
 use super::input::{BadInput, Input, Place, identity};
 use super::settings::{Settings, Value, Values};
 use super::worker::Worker;
@@ -51,19 +51,19 @@ impl Deployment {
         let files = distinct
             .map(|path| File::read(path))
             .collect::<Result<Vec<_>, _>>()?;
-        let (compose, plain): (Vec<_>, _) = files
+        let (stacks, plain): (Vec<_>, _) = files
             .into_iter()
             .partition(|it| it.format == Format::Compose);
+        let stacks = stacks.iter().map(|it| (it.path, it.text.as_str()));
 
         let (mut deployment, input) = (Self::default(), Input::default());
-        deployment.add_projects(projects(&compose, &input, environment)?, prefix, &input)?;
+        deployment.add_projects(
+            compose::projects(stacks, &input, environment)?,
+            prefix,
+            &input,
+        )?;
         for file in plain.iter().filter(|file| !input.was_named(file.path)) {
-            let name = file.path.display().to_string();
-            deployment.add(
-                name,
-                Place::Line(file.path.into(), 1),
-                file.settings(prefix, &input)?,
-            )?;
+            deployment.add_file(file, prefix, &input)?;
         }
         if let Some(prefix) = prefix {
             let settings = Settings::from_prefixed(environment, prefix);
@@ -96,6 +96,31 @@ impl Deployment {
         Ok(())
     }
 
+    fn add_file(
+        &mut self,
+        file: &File<'_>,
+        prefix: Option<&str>,
+        input: &Input,
+    ) -> Result<(), BadInput> {
+        let (name, settings) = (
+            file.path.display().to_string(),
+            file.settings(prefix, input)?,
+        );
+        // A project's `.env` is a worker only if the project leaves that worker's settings alone.
+        if let Some(used) = input.used_lines(file.path) {
+            if !settings.describe_a_worker() {
+                return Ok(());
+            }
+            let is_used =
+                |place: &Place| matches!(place, Place::Line(_, line) if used.contains(line));
+            if settings.iter().any(|(_, value)| is_used(&value.place)) {
+                input.note(format!("{name}: not checked as a worker of its own, as a Compose file takes settings from it"));
+                return Ok(());
+            }
+        }
+        self.add(name, Place::Line(file.path.into(), 1), settings)
+    }
+
     fn add(&mut self, name: String, place: Place, settings: Settings) -> Result<(), BadInput> {
         if settings.describe_a_worker() {
             return self.push(Worker::new(name, place, settings));
@@ -113,26 +138,6 @@ impl Deployment {
         self.workers.push(worker);
         Ok(())
     }
-}
-
-fn projects(
-    files: &[File<'_>],
-    input: &Input,
-    environment: &Values,
-) -> Result<Vec<Project>, BadInput> {
-    let mut projects: Vec<Project> = Vec::new();
-    // A shell sorts `compose.override.yaml` before the file that it overrides.
-    let mut files: Vec<_> = files.iter().collect();
-    files.sort_by_key(|file| super::compose::is_override(file.path));
-    for file in files.into_iter().filter(|file| !input.was_named(file.path)) {
-        let home = projects.iter().position(|it| it.is_home_of(file.path));
-        let index = home.unwrap_or_else(|| {
-            projects.push(Project::new(file.path));
-            projects.len() - 1
-        });
-        projects[index].add_file(file.path, &file.text, input, environment)?;
-    }
-    Ok(projects)
 }
 
 impl<'a> File<'a> {

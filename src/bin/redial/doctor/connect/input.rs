@@ -1,7 +1,7 @@
 //! Reads files, and keeps count, since one file can name others.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -57,16 +57,41 @@ pub struct Input {
     spent: Cell<usize>,
     /// The files that a Compose file named, which are therefore no workers of their own.
     named: RefCell<BTreeSet<PathBuf>>,
+    /// Each project's `.env` file, with the lines whose variables the project uses.
+    dotenvs: RefCell<BTreeMap<PathBuf, BTreeSet<usize>>>,
     notes: RefCell<Vec<String>>,
 }
 
 impl Input {
     /// Reads a file that the one at `place` names.
     pub fn read_named(&self, path: &Path, place: &Place) -> Result<String, BadInput> {
-        let text = read_text(path).map_err(|cause| place.error(cause))?;
-        self.spend(text.len().max(LEAST_FILE_BYTES), place)?;
+        let text = self.read(path, place)?;
         self.named.borrow_mut().insert(identity(path));
         Ok(text)
+    }
+
+    /// Reads the `.env` file beside the Compose file at `place`.
+    pub fn read_dotenv(&self, path: &Path, place: &Place) -> Result<String, BadInput> {
+        self.dotenvs.borrow_mut().entry(identity(path)).or_default();
+        self.read(path, place)
+    }
+
+    fn read(&self, path: &Path, place: &Place) -> Result<String, BadInput> {
+        let text = read_text(path).map_err(|cause| place.error(cause))?;
+        self.spend(text.len().max(LEAST_FILE_BYTES), place)?;
+        Ok(text)
+    }
+
+    /// Records the use of a line of the `.env` file that has this [`identity`].
+    pub fn use_line(&self, dotenv: &Path, line: usize) {
+        if let Some(lines) = self.dotenvs.borrow_mut().get_mut(dotenv) {
+            lines.insert(line);
+        }
+    }
+
+    /// `None` unless `path` is a project's `.env` file.
+    pub fn used_lines(&self, path: &Path) -> Option<BTreeSet<usize>> {
+        self.dotenvs.borrow().get(&identity(path)).cloned()
     }
 
     pub fn was_named(&self, path: &Path) -> bool {
@@ -88,7 +113,10 @@ impl Input {
     }
 
     pub fn into_notes(self) -> Vec<String> {
-        self.notes.into_inner()
+        // An anchor, or a file that is named twice, would say the same again.
+        let (mut notes, mut seen) = (self.notes.into_inner(), BTreeSet::new());
+        notes.retain(|note| seen.insert(note.clone()));
+        notes
     }
 }
 

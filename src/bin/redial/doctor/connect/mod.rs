@@ -55,7 +55,16 @@ pub async fn run(args: Args, timeout: Duration, options: &Options) -> Result<(),
     };
     let findings = checks::findings(&deployment, &lookups);
     let unknowns = deployment.workers.iter().filter_map(checks::unknowns);
-    let notes = deployment.notes.iter().cloned().chain(unknowns);
+    let undecided = deployment
+        .workers
+        .iter()
+        .filter_map(|it| checks::undecided(it, &deployment));
+    let notes = deployment
+        .notes
+        .iter()
+        .cloned()
+        .chain(unknowns)
+        .chain(undecided);
     let notes: Vec<_> = notes.chain(checks::unanswered(&lookups)).collect();
     for note in &notes {
         output::note(format_args!("note: {}", Printable(note)));

@@ -63,12 +63,9 @@ impl Value {
     }
 
     /// The value as the worker sees it: trimmed, and unknown if something later fills it in.
+    /// Quotes that are left by now reach Java, which keeps them.
     fn settled(&self) -> Self {
         let text = self.text.trim();
-        let unquoted = ['"', '\'']
-            .iter()
-            .find_map(|&quote| text.strip_prefix(quote)?.strip_suffix(quote));
-        let text = unquoted.unwrap_or(text);
         let is_wrapped = |mark| text.len() > 4 && text.starts_with(mark) && text.ends_with(mark);
         let is_template = text.contains(['$', '{', '<', '`', '%', '@']) || is_wrapped("__");
         Self {
@@ -87,6 +84,8 @@ pub struct Settings {
     pub is_partial: bool,
     /// Whether the names had a prefix, which by itself says that they are Connect's.
     has_prefix: bool,
+    /// Whether they are from a properties file, and not the variables of a container.
+    pub are_properties: bool,
 }
 
 impl Settings {
@@ -96,6 +95,7 @@ impl Settings {
             .map(|(name, value)| (name.clone(), value.settled()));
         Self {
             values: settled.collect(),
+            are_properties: true,
             ..Self::default()
         }
     }

@@ -1,7 +1,7 @@
 //! Whether the workers of a group can reach one another, to forward requests to the leader.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use redial::dns::LookupError;
 use redial::doctor::Severity;
@@ -27,10 +27,14 @@ pub fn loopback(worker: &Worker, deployment: &Deployment) -> Option<Finding> {
             Severity::Warning,
             "which works only while the whole group is on one host's network".into(),
         ),
+        _ if is_laid_out_for_one_machine(worker, deployment) => (
+            Severity::Warning,
+            "which works only while the whole group runs on one machine".into(),
+        ),
         _ => (
             Severity::Error,
             format!(
-                "so a request that another of the group's {size} workers forwards to it never gets there"
+                "so a request that another of the group's {size} workers forwards to it from another machine or container never gets there"
             ),
         ),
     };
@@ -46,6 +50,21 @@ pub fn loopback(worker: &Worker, deployment: &Deployment) -> Option<Finding> {
         &problem,
         rename(worker),
     ))
+}
+
+/// Whether each worker of the group merely listens on a loopback address and port of its own.
+fn is_laid_out_for_one_machine(worker: &Worker, deployment: &Deployment) -> bool {
+    let mut taken = BTreeSet::new();
+    peers(worker, deployment).chain([worker]).all(|member| {
+        let inferred =
+            forwarded_to(member).filter(|it| it.property == "listeners" && is_local(&it.host));
+        inferred.is_some_and(|it| {
+            let ip = it.host.parse().unwrap_or(IpAddr::from(Ipv4Addr::LOCALHOST));
+            member.settings.are_properties
+                && !ip.is_unspecified()
+                && it.port.is_none_or(|port| taken.insert((ip, port)))
+        })
+    })
 }
 
 pub fn duplicate(worker: &Worker, earlier: &[Worker]) -> Option<Finding> {
@@ -160,18 +179,46 @@ pub fn unanswered(lookups: &Lookups) -> impl Iterator<Item = String> {
     })
 }
 
+/// Says that whether the advertised name resolves depends on a value that can't be known.
+pub fn undecided(worker: &Worker, deployment: &Deployment) -> Option<String> {
+    let advertised = forwarded_to(worker).filter(|it| is_looked_up(&it.host))?;
+    let host = &advertised.host;
+    stranger_by(Container::reaches, worker, host, deployment)?;
+    stranger(worker, host, deployment).is_none().then(|| {
+        format!(
+            "{}: worker {}: {} was not checked, as it may be a name that can't be known here",
+            advertised.place,
+            worker.name,
+            shown(host)
+        )
+    })
+}
+
+fn is_looked_up(host: &str) -> bool {
+    !(is_local(host) || host.parse::<IpAddr>().is_ok() || host.ends_with(".docker.internal"))
+}
+
 fn needing_dns<'a>(worker: &'a Worker, deployment: &Deployment) -> Option<&'a Advertised> {
     let advertised = forwarded_to(worker)?;
     let host = &advertised.host;
-    let needs_none =
-        is_local(host) || host.parse::<IpAddr>().is_ok() || host.ends_with(".docker.internal");
     let uses_machine_dns = worker.container.is_none() || on_host_network(worker);
-    (!needs_none && (uses_machine_dns || stranger(worker, host, deployment).is_some()))
+    (is_looked_up(host) && (uses_machine_dns || stranger(worker, host, deployment).is_some()))
         .then_some(advertised)
 }
 
-/// A container of the group in which Docker does not resolve `host`.
+/// A container of the group in which Docker does not resolve `host`, whatever the unknown values are.
 fn stranger<'a>(
+    worker: &'a Worker,
+    host: &str,
+    deployment: &'a Deployment,
+) -> Option<&'a Container> {
+    // The exact search is quicker, and as a rule settles it.
+    stranger_by(Container::reaches, worker, host, deployment)?;
+    stranger_by(Container::may_reach, worker, host, deployment)
+}
+
+fn stranger_by<'a>(
+    reaches: fn(&Container, &Container, &str) -> bool,
     worker: &'a Worker,
     host: &str,
     deployment: &'a Deployment,
@@ -186,11 +233,11 @@ fn stranger<'a>(
     let bearers: Vec<_> = deployment
         .containers
         .iter()
-        .filter(|it| it.is_named(host))
+        .filter(|it| reaches(it, it, host))
         .collect();
     askers.into_iter().find(|asker| {
         let resolves =
-            asker.has_private_name(host) || bearers.iter().any(|it| asker.reaches(it, host));
+            asker.has_private_name(host) || bearers.iter().any(|it| reaches(asker, it, host));
         !resolves && !asker.is_uncertain
     })
 }

@@ -4,7 +4,7 @@ mod advertised;
 mod properties;
 mod topics;
 
-pub use advertised::{Lookups, names_to_resolve, unanswered};
+pub use advertised::{Lookups, names_to_resolve, unanswered, undecided};
 
 use redial::doctor::Severity;
 

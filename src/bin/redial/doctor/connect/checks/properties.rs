@@ -19,13 +19,16 @@ const CREDENTIALS: [(&str, &[&str]); 4] = [
     ("SSL", &["ssl.keystore.location", "ssl.keystore.key"]),
 ];
 
+const CLIENTS: [&str; 2] = ["producer.", "consumer."];
 const PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 
 /// Values that the other checks need, and would otherwise pass over in silence.
 pub fn invalid(worker: &Worker) -> impl Iterator<Item = Finding> {
     worker.settings.iter().filter_map(|(name, value)| {
         let text = value.known().filter(|text| !text.is_empty())?;
+        let is_quoted = text.starts_with(['"', '\'']);
         let expected = match name {
+            "bootstrap.servers" if is_quoted => "a list of host:port",
             "rest.advertised.host.name" if !is_host(text) => {
                 "a host name or IP address, without a scheme or port"
             }
@@ -39,12 +42,17 @@ pub fn invalid(worker: &Worker) -> impl Iterator<Item = Finding> {
             _ => return None,
         };
         let problem = format!("{name} can't be {}", shown(text));
+        let hint = if is_quoted {
+            " Leave out the quotes, which the worker takes as part of the value."
+        } else {
+            ""
+        };
         Some(worker.finding(
             "connect-invalid-value",
             Severity::Error,
             &value.place,
             &problem,
-            format!("Set it to {expected}."),
+            format!("Set it to {expected}.{hint}"),
         ))
     })
 }
@@ -88,13 +96,12 @@ fn removed_lookup(name: &str, value: &Value) -> Option<(String, &'static str)> {
 
 /// A task's producer and consumer get only `bootstrap.servers` from the worker. Its admin client gets all.
 pub fn security_not_inherited(worker: &Worker) -> Option<Finding> {
-    let value = worker.settings.get("security.protocol")?;
-    let protocol = value.known()?.to_ascii_uppercase();
-    if !PROTOCOLS[1..].contains(&protocol.as_str()) {
+    let settings = &worker.settings;
+    let protocol = protocol_of(settings, "")?;
+    if !PROTOCOLS.contains(&protocol.as_str()) {
         return None;
     }
-    let [producer, consumer] =
-        ["producer", "consumer"].map(|client| missing(&worker.settings, client, &protocol));
+    let [producer, consumer] = CLIENTS.map(|client| missing(settings, client, &protocol));
     let tasks = match (producer.is_empty(), consumer.is_empty()) {
         (true, true) => return None,
         (false, true) => "source tasks",
@@ -103,22 +110,42 @@ pub fn security_not_inherited(worker: &Worker) -> Option<Finding> {
     };
     let missing = [producer, consumer].concat();
     // Half a setup may be deliberate: a worker for sinks only, or a login for each connector.
-    let in_plaintext = missing
+    let protocols: Vec<_> = missing
         .iter()
         .filter(|it| it.ends_with("security.protocol"))
-        .count();
-    let severity = if in_plaintext == 2 {
+        .collect();
+    let severity = if protocols.len() == CLIENTS.len() {
         Severity::Error
     } else {
         Severity::Warning
     };
-    let problem = format!(
-        "the worker uses {protocol}, but its {tasks} don't inherit its security settings, so they can't connect unless each connector brings its own"
-    );
+    let conflicts: Vec<_> = protocols
+        .iter()
+        .filter_map(|name| Some(format!("{name} is {}", shown(settings.known(name)?))))
+        .collect();
+    let (problem, fix) = if conflicts.is_empty() {
+        (
+            format!(
+                "the worker uses {protocol}, but its {tasks} don't inherit its security settings, so they can't connect unless each connector brings its own"
+            ),
+            "Repeat the worker's ssl.* and sasl.* settings with a prefix.",
+        )
+    } else {
+        (
+            format!(
+                "the worker uses {protocol}, but {} for the same servers, and a listener has one protocol, so the worker and its {tasks} can't both connect",
+                conflicts.join(" and ")
+            ),
+            "Give the worker and its tasks the same security settings, or give the tasks bootstrap.servers of their own.",
+        )
+    };
     let fix = format!(
-        "Repeat the worker's ssl.* and sasl.* settings with a prefix. Set at least {}.",
+        "{fix} To match the worker, set at least {}.",
         missing.join(", ")
     );
+    let value = settings
+        .get("security.protocol")
+        .or_else(|| settings.get(protocols.first()?))?;
     Some(worker.finding(
         "connect-security-not-inherited",
         severity,
@@ -128,27 +155,34 @@ pub fn security_not_inherited(worker: &Worker) -> Option<Finding> {
     ))
 }
 
+/// The protocol of the client whose properties have `prefix`, if it can be known.
+fn protocol_of(settings: &Settings, prefix: &str) -> Option<String> {
+    let name = format!("{prefix}security.protocol");
+    let default = settings.lacks(&name).then_some("PLAINTEXT");
+    default
+        .or(settings.known(&name))
+        .map(str::to_ascii_uppercase)
+}
+
+/// The properties that `client` must be given to connect as the worker does.
 fn missing(settings: &Settings, client: &str, protocol: &str) -> Vec<String> {
-    let prefixed = |name: &str| format!("{client}.{name}");
-    let own_servers = settings.get(&prefixed("bootstrap.servers"));
-    if own_servers
-        .is_some_and(|it| it.known().is_none() || it.known() != settings.known("bootstrap.servers"))
-    {
+    let prefixed = |name: &str| format!("{client}{name}");
+    let own_servers = prefixed("bootstrap.servers");
+    let repeats_servers = settings
+        .known(&own_servers)
+        .is_some_and(|it| Some(it) == settings.known("bootstrap.servers"));
+    if !settings.lacks(&own_servers) && !repeats_servers {
         return Vec::new();
     }
-    let own_protocol = prefixed("security.protocol");
-    let in_plaintext = settings.lacks(&own_protocol)
-        || settings
-            .known(&own_protocol)
-            .is_some_and(|it| it.eq_ignore_ascii_case("PLAINTEXT"));
+    let differs = protocol_of(settings, client).is_some_and(|own| own != protocol);
     let credentials = CREDENTIALS.iter().filter_map(|(layer, names)| {
         let used = names.iter().find(|name| settings.get(name).is_some())?;
         let is_missing =
             protocol.contains(layer) && names.iter().all(|name| settings.lacks(&prefixed(name)));
         is_missing.then(|| prefixed(used))
     });
-    in_plaintext
-        .then_some(own_protocol)
+    differs
+        .then(|| prefixed("security.protocol"))
         .into_iter()
         .chain(credentials)
         .collect()

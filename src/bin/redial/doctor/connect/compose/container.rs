@@ -4,18 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::super::settings::Value;
 use super::super::worker::normal_host;
-use super::Project;
 use super::service::Service;
+use super::{Project, pattern};
 
 pub struct Container {
+    /// What tells its project from others.
     pub project: String,
+    is_project_name_unknown: bool,
     pub service: String,
     pub replicas: usize,
     profiles: BTreeSet<String>,
-    /// The names that it has on every network.
+    /// The names that it has on every network, each of which may be a [`pattern`].
     names: BTreeSet<String>,
-    /// Its aliases on each network, by the name that Docker has for the network.
-    networks: BTreeMap<String, BTreeSet<String>>,
+    /// By the name that Docker has for each.
+    networks: BTreeMap<String, Network>,
+    on_unknown_network: bool,
     /// The names that `links` and `extra_hosts` add for this container alone.
     private_names: BTreeSet<String>,
     /// Whether it has names or networks that the files don't tell.
@@ -23,6 +26,13 @@ pub struct Container {
     /// Whether a name without a dot may be answered from outside these files.
     pub sees_outside: bool,
     pub on_host_network: bool,
+}
+
+/// A network that a container is on.
+struct Network {
+    aliases: BTreeSet<String>,
+    /// Whether it has a `name` or is `external`, as it must for two projects to meet on it.
+    is_named: bool,
 }
 
 impl Container {
@@ -47,8 +57,15 @@ impl Container {
         let mut all_names = (own_names.into_iter().flatten())
             .chain(owner.networks.values().flatten())
             .chain(links.chain(values("extra_hosts")));
+        let is_unknown = |key: &str| {
+            pattern::is_open(project.network_names.get(key).map_or(key, String::as_str))
+        };
         Self {
-            project: project.name.clone(),
+            project: project.id.clone(),
+            is_project_name_unknown: pattern::is_open(&project.name),
+            on_unknown_network: owner.lacks_base
+                || is_unknown("default")
+                || owner.networks.keys().any(|key| is_unknown(key)),
             service: service.name.clone(),
             replicas: service
                 .scalars
@@ -59,7 +76,10 @@ impl Container {
             names: names(owner, &project.name),
             networks: networks(owner, project),
             private_names: linked.chain(extra).map(normal_host).collect(),
-            is_uncertain: owner.is_partial || mode(owner).is_some() || all_names.any(is_unsettled),
+            is_uncertain: project.is_partial
+                || owner.is_partial
+                || mode(owner).is_some()
+                || all_names.any(is_unsettled),
             sees_outside: values("dns_search").next().is_some()
                 || owner
                     .networks
@@ -70,7 +90,11 @@ impl Container {
     }
 
     /// Two services that each need a profile, and share none, are taken for alternatives.
+    /// So are namesakes in two folders that have one project name.
     pub fn runs_with(&self, other: &Self) -> bool {
+        if self.service == other.service && self.project == other.project {
+            return false;
+        }
         let is_always_on = self.profiles.is_empty() || other.profiles.is_empty();
         let share_a_profile = !self.profiles.is_disjoint(&other.profiles);
         self.replicas > 0 && other.replicas > 0 && (is_always_on || share_a_profile)
@@ -81,13 +105,46 @@ impl Container {
         let mut shared = other
             .networks
             .iter()
-            .filter(|(network, _)| self.networks.contains_key(*network));
-        shared.any(|(network, aliases)| {
+            .filter(|(name, _)| self.meets(other, name));
+        shared.any(|(network, Network { aliases, .. })| {
             let short = host
                 .strip_suffix(network.as_str())
                 .and_then(|it| it.strip_suffix('.'));
             let short = short.unwrap_or(host);
             other.names.contains(short) || aliases.contains(short)
+        })
+    }
+
+    /// Whether `host` leads to `other` for some value of what can't be known.
+    pub fn may_reach(&self, other: &Self, host: &str) -> bool {
+        let may_meet_anywhere = [self, other].iter().any(|it| {
+            it.on_unknown_network || (it.is_project_name_unknown && self.project != other.project)
+        });
+        let mut shared = other
+            .networks
+            .iter()
+            .filter(|(name, _)| may_meet_anywhere || self.meets(other, name));
+        shared.any(|(network, Network { aliases, .. })| {
+            let may_be_named = |short: &str| {
+                other
+                    .names
+                    .iter()
+                    .chain(aliases)
+                    .any(|name| pattern::may_be(name, short))
+            };
+            let mut dots = host.match_indices('.');
+            may_be_named(host)
+                || dots.any(|(at, _)| {
+                    pattern::may_be(network, &host[at + 1..]) && may_be_named(&host[..at])
+                })
+        })
+    }
+
+    /// Two folders called `docker` each have a `docker_default`, which is not one network.
+    fn meets(&self, other: &Self, network: &str) -> bool {
+        let both = self.networks.get(network).zip(other.networks.get(network));
+        both.is_some_and(|(ours, theirs)| {
+            ours.is_named || theirs.is_named || self.project == other.project
         })
     }
 
@@ -107,25 +164,26 @@ fn is_unsettled(name: &Value) -> bool {
 }
 
 fn names(service: &Service, project: &str) -> BTreeSet<String> {
-    let known = |key| service.scalars.get(key).and_then(Value::known);
+    let given = |key| service.scalars.get(key).map(pattern::of);
     let name = &service.name;
     let mut names = vec![
         name.clone(),
         format!("tasks.{name}"),
         format!("{project}_{name}"),
     ];
-    match known("container_name") {
+    match given("container_name") {
         Some(chosen) => names.push(chosen.to_owned()),
         None => names.extend([format!("{project}-{name}-1"), format!("{project}_{name}_1")]),
     }
-    if let Some(host) = known("hostname") {
+    if let Some(host) = given("hostname") {
         names.push(host.to_owned());
-        names.extend(known("domainname").map(|domain| format!("{host}.{domain}")));
+        names.extend(given("domainname").map(|domain| format!("{host}.{domain}")));
     }
+    names.extend(service.lacks_base.then(|| pattern::ANY.to_owned()));
     names.iter().map(|name| normal_host(name)).collect()
 }
 
-fn networks(service: &Service, project: &Project) -> BTreeMap<String, BTreeSet<String>> {
+fn networks(service: &Service, project: &Project) -> BTreeMap<String, Network> {
     let default = BTreeMap::from([("default".to_owned(), Vec::new())]);
     let joined = if service.networks.is_empty() {
         &default
@@ -133,8 +191,14 @@ fn networks(service: &Service, project: &Project) -> BTreeMap<String, BTreeSet<S
         &service.networks
     };
     let network = |(key, aliases): (&String, &Vec<Value>)| {
-        let aliases = aliases.iter().map(|alias| normal_host(&alias.text));
-        (project.network_name(key), aliases.collect())
+        let aliases = aliases.iter().map(|alias| normal_host(pattern::of(alias)));
+        let name = project.network_names.get(key).cloned();
+        let network = Network {
+            aliases: aliases.collect(),
+            is_named: name.is_some(),
+        };
+        let name = name.unwrap_or_else(|| format!("{}_{key}", project.name));
+        (name.to_lowercase(), network)
     };
     joined.iter().map(network).collect()
 }

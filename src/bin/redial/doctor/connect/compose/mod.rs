@@ -2,6 +2,8 @@
 
 mod container;
 mod interpolate;
+mod order;
+mod pattern;
 mod service;
 mod variables;
 mod yaml;
@@ -14,7 +16,7 @@ pub use container::Container;
 pub use variables::Variables;
 
 use super::input::{BadInput, Input, Place, identity};
-use super::settings::{Settings, Values};
+use super::settings::{Settings, Value, Values};
 use super::worker::Worker;
 use service::{Document, Service};
 use yaml::{Content, Node};
@@ -22,20 +24,55 @@ use yaml::{Content, Node};
 const MAX_INCLUDE_DEPTH: usize = 16;
 const MAX_SERVICES: usize = 2000;
 
+/// Makes a project of the files of each folder. A file is its path and its text.
+pub fn projects<'a>(
+    files: impl Iterator<Item = (&'a Path, &'a str)>,
+    input: &Input,
+    environment: &Values,
+) -> Result<Vec<Project>, BadInput> {
+    let mut folders: Vec<(PathBuf, Vec<_>)> = Vec::new();
+    for file in files {
+        let folder = folder_of(file.0);
+        match folders.iter_mut().find(|(known, _)| *known == folder) {
+            Some((_, files)) => files.push(file),
+            None => folders.push((folder, vec![file])),
+        }
+    }
+    let mut projects = Vec::new();
+    for (_, mut files) in folders {
+        order::put_base_first(&mut files);
+        let mut project = None;
+        for (path, text) in files.into_iter().filter(|(path, _)| !input.was_named(path)) {
+            project.get_or_insert_with(|| Project::new(path)).add_file(
+                path,
+                text,
+                input,
+                environment,
+            )?;
+        }
+        projects.extend(project);
+    }
+    Ok(projects)
+}
+
 /// The Compose files of one folder, which share a name and so a default network.
 pub struct Project {
     /// The first of its files.
     pub path: PathBuf,
-    folder: PathBuf,
+    /// What tells it from other projects: the name that it was given, or else its folder's path.
+    id: String,
+    /// What Docker puts in the names of its containers and networks.
     name: String,
     services: Vec<Service>,
+    /// Whether an included file, which may have more services, could not be read.
+    is_partial: bool,
     /// The networks that have a `name` of their own.
     network_names: BTreeMap<String, String>,
     external_networks: BTreeSet<String>,
 }
 
 impl Project {
-    pub fn new(path: &Path) -> Self {
+    fn new(path: &Path) -> Self {
         let folder = folder_of(path);
         let name = folder
             .file_name()
@@ -44,22 +81,30 @@ impl Project {
             .to_lowercase();
         Self {
             path: path.to_owned(),
+            id: folder.display().to_string(),
             name: name.replace(
                 |c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c),
                 "",
             ),
-            folder,
             services: Vec::new(),
+            is_partial: false,
             network_names: BTreeMap::new(),
             external_networks: BTreeSet::new(),
         }
     }
 
-    pub fn is_home_of(&self, path: &Path) -> bool {
-        self.folder == folder_of(path)
+    fn rename(&mut self, name: &Value) {
+        (self.id, self.name) = match name.known().filter(|it| !pattern::is_open(it)) {
+            Some("") => return,
+            Some(name) => (name.to_owned(), name.to_owned()),
+            None => (
+                folder_of(&self.path).display().to_string(),
+                pattern::ANY.to_owned(),
+            ),
+        };
     }
 
-    pub fn add_file(
+    fn add_file(
         &mut self,
         path: &Path,
         text: &str,
@@ -70,13 +115,17 @@ impl Project {
         let variables = Variables::new(input, environment)
             .with_dotenv_in(folder, &Place::Line(path.into(), 1))?;
         for document in Document::parse_all(path, text, &variables)? {
-            if let Some(name) = document.root.get("name").filter(|it| it.text().is_some()) {
-                self.name = document.value(name)?.text;
+            if let Some(name) = document
+                .root
+                .get("name")
+                .filter(|it| !matches!(it.content, Content::Null))
+            {
+                self.rename(&document.value(name)?);
             }
             self.add(&document, 0)?;
         }
         if let Some(name) = variables.get("COMPOSE_PROJECT_NAME") {
-            self.name.clone_from(&name.text);
+            self.rename(name);
         }
         Ok(())
     }
@@ -89,9 +138,11 @@ impl Project {
                 return Err(document.place(include).error(problem));
             }
             for file in include.get("path").unwrap_or(include).items() {
-                document
-                    .open(file)?
+                let documents = document.open(file)?;
+                self.is_partial |= documents.is_none();
+                documents
                     .iter()
+                    .flatten()
                     .try_for_each(|included| self.add(included, depth + 1))?;
             }
         }
@@ -118,26 +169,25 @@ impl Project {
             self.network_names.insert(key.to_owned(), key.to_owned());
         }
         if let Some(name) = network.get("name").or_else(|| external?.get("name")) {
-            self.network_names
-                .insert(key.to_owned(), document.value(name)?.text);
+            self.network_names.insert(
+                key.to_owned(),
+                pattern::of(&document.value(name)?).to_owned(),
+            );
         }
         Ok(())
     }
 
-    /// A definition amends an earlier one of its name, unless it is whole, with an image of its own.
+    /// A definition amends an earlier one of its name, as in `docker compose -f A -f B`.
     fn add_service(
         &mut self,
         name: &str,
         definition: &Node,
         document: &Document<'_>,
     ) -> Result<(), BadInput> {
-        let in_override = is_override(&document.path);
-        let is_whole = ["image", "build", "extends"]
-            .iter()
-            .any(|key| definition.get(key).is_some());
         let place = document.place(definition);
-        let mut namesakes = self.services.iter_mut().filter(|it| it.name == name);
-        if let Some(earlier) = namesakes.rfind(|it| in_override || !is_whole || it.place == place) {
+        let whole = order::is_whole(definition).then(|| place.clone());
+        if let Some(earlier) = self.services.iter_mut().find(|it| it.name == name) {
+            earlier.whole_definitions.extend(whole);
             return earlier.merge(definition, document);
         }
         if self.services.len() == MAX_SERVICES {
@@ -146,6 +196,7 @@ impl Project {
             )));
         }
         let mut service = Service::new(name, place);
+        service.whole_definitions.extend(whole);
         service.merge(definition, document)?;
         self.services.push(service);
         Ok(())
@@ -153,12 +204,6 @@ impl Project {
 
     fn service(&self, name: &str) -> Option<&Service> {
         self.services.iter().find(|service| service.name == name)
-    }
-
-    fn network_name(&self, key: &str) -> String {
-        let name = self.network_names.get(key).cloned();
-        name.unwrap_or_else(|| format!("{}_{key}", self.name))
-            .to_lowercase()
     }
 
     /// A container for each service, in order.
@@ -178,10 +223,13 @@ impl Project {
             let variables = service.variables();
             let mut settings = Settings::from_variables(&variables, prefix);
             settings.is_partial = service.is_partial;
-            let image = service.scalars.get("image").map_or("", |it| &it.text);
-            let may_be_worker = settings.describe_a_worker()
-                || image.contains("connect")
-                || service.name.contains("connect");
+            let may_be_worker = settings.describe_a_worker() || looks_like_a_worker(&service);
+            if may_be_worker && service.whole_definitions.len() > 1 {
+                input.note(format!(
+                    "{}: service {} has an image in more than one file, and the definitions were merged; if the files are alternatives, check each alone",
+                    service.place, service.name
+                ));
+            }
             match service.bad_env_file {
                 Some(error) if may_be_worker => return Err(error),
                 Some(error) => input.note(format!(
@@ -210,9 +258,15 @@ fn section<'a>(
     }
 }
 
-pub fn is_override(path: &Path) -> bool {
-    path.file_name()
-        .is_some_and(|name| name.to_string_lossy().contains("override"))
+/// Goes by the image, or else the service's name: `connect-2`, but not `connect-ui` or `connector-init`.
+fn looks_like_a_worker(service: &Service) -> bool {
+    let image = service.scalars.get("image").and_then(|image| {
+        let name = image.text.rsplit('/').next()?.split([':', '@']).next()?;
+        (!pattern::is_open(name)).then_some(name)
+    });
+    let name = image.unwrap_or(&service.name).trim_end_matches("-base");
+    name.trim_end_matches(|c: char| !c.is_ascii_alphabetic())
+        .ends_with("connect")
 }
 
 fn folder_of(path: &Path) -> PathBuf {

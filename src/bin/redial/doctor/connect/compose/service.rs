@@ -1,11 +1,12 @@
 //! What one or more definitions say about a service.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::super::input::{BadInput, Place};
 use super::super::settings::{Value, Values};
+use super::pattern;
 use super::variables::Variables;
 use super::yaml::{self, Content, Node};
 
@@ -59,8 +60,8 @@ impl<'a> Document<'a> {
         folder.join(name.trim_start_matches("./"))
     }
 
-    /// Reads the Compose file that `node` names. Nothing, if its name can't be known.
-    pub fn open(&self, node: &Node) -> Result<Vec<Self>, BadInput> {
+    /// Reads the Compose file that `node` names. `None` if it is remote, or its name can't be known.
+    pub fn open(&self, node: &Node) -> Result<Option<Vec<Self>>, BadInput> {
         let (name, input) = (self.value(node)?, self.variables.input);
         let Some(local) = name
             .known()
@@ -70,7 +71,7 @@ impl<'a> Document<'a> {
                 "{}: this file is remote or its name is unknown, so it was not read",
                 name.place
             ));
-            return Ok(Vec::new());
+            return Ok(None);
         };
         let path = self.sibling(local);
         Self::parse_all(
@@ -78,6 +79,7 @@ impl<'a> Document<'a> {
             &input.read_named(&path, &name.place)?,
             self.variables,
         )
+        .map(Some)
     }
 
     /// The pairs of a map, or of a list of `NAME=value`. A name alone has no value.
@@ -117,10 +119,14 @@ impl<'a> Document<'a> {
 pub struct Service {
     pub name: String,
     pub place: Place,
+    /// Its definitions that could each do without the others.
+    pub whole_definitions: BTreeSet<Place>,
     environment: Values,
     from_env_files: Values,
     /// Whether a part of the definition could not be read.
     pub is_partial: bool,
+    /// Whether that part is what it `extends`, which may give it any name on any network.
+    pub lacks_base: bool,
     /// The first `env_file` that Compose would stop at.
     pub bad_env_file: Option<BadInput>,
     /// The keys that hold one value, such as `hostname`.
@@ -136,9 +142,11 @@ impl Service {
         Self {
             name: name.to_owned(),
             place,
+            whole_definitions: BTreeSet::new(),
             environment: Values::new(),
             from_env_files: Values::new(),
             is_partial: false,
+            lacks_base: false,
             bad_env_file: None,
             scalars: BTreeMap::new(),
             lists: BTreeMap::new(),
@@ -196,12 +204,18 @@ impl Service {
             )));
         }
         let name = document.value(base.get("service").unwrap_or(base))?;
+        if !name.is_known {
+            document.variables.input.note(format!(
+                "{place}: the name of the service to extend is unknown, so it was not read"
+            ));
+        }
         let home = match base.get("file") {
-            Some(file) => document.open(file)?.into_iter().next(),
+            Some(file) => document.open(file)?.into_iter().flatten().next(),
             None => Some(document.clone()),
         };
         let Some((home, name)) = home.zip(name.known()) else {
             self.is_partial = true;
+            self.lacks_base = true;
             return Ok(());
         };
         let definition = home.root.get("services").and_then(|all| all.get(name));
@@ -239,6 +253,10 @@ impl Service {
             let path = document.sibling(&name.text);
             let is_optional = file.get("required").and_then(Node::text) == Some("false");
             if !name.is_known {
+                document.variables.input.note(format!(
+                    "{}: the name of this env_file is unknown, so it was not read",
+                    name.place
+                ));
                 self.miss_env_file();
             } else if path.exists() || !is_optional {
                 let text = document.variables.input.read_named(&path, &name.place);
@@ -268,7 +286,9 @@ impl Service {
         for item in node.items().iter().filter(|item| item.text().is_some()) {
             let name = document.value(item)?;
             self.is_partial |= !name.is_known;
-            self.networks.entry(name.text).or_default();
+            self.networks
+                .entry(pattern::of(&name).to_owned())
+                .or_default();
         }
         for (name, options) in node.entries() {
             document

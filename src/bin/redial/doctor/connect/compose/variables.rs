@@ -1,11 +1,11 @@
 //! The variables that a Compose file can use, and the `.env` files that set them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use redial::config::syntax::parse_dotenv;
 
-use super::super::input::{BadInput, Input, Place};
+use super::super::input::{BadInput, Input, Place, identity};
 use super::super::settings::{Value, Values};
 use super::interpolate::{Variable, interpolate};
 
@@ -14,6 +14,7 @@ pub struct Variables<'a> {
     pub input: &'a Input,
     environment: &'a Values,
     dotenv: Values,
+    dotenv_identity: PathBuf,
 }
 
 impl<'a> Variables<'a> {
@@ -22,6 +23,7 @@ impl<'a> Variables<'a> {
             input,
             environment,
             dotenv: Values::new(),
+            dotenv_identity: PathBuf::new(),
         }
     }
 
@@ -29,14 +31,19 @@ impl<'a> Variables<'a> {
     pub fn with_dotenv_in(mut self, folder: &Path, place: &Place) -> Result<Self, BadInput> {
         let path = folder.join(".env");
         if path.is_file() {
-            let text = self.input.read_named(&path, place)?;
+            let text = self.input.read_dotenv(&path, place)?;
+            self.dotenv_identity = identity(&path);
             self.dotenv = self.parse_env_file(&path, &text)?;
         }
         Ok(self)
     }
 
     pub fn get(&self, name: &str) -> Option<&Value> {
-        self.environment.get(name).or_else(|| self.dotenv.get(name))
+        let from_dotenv = self.dotenv.get(name);
+        if let Some(&Place::Line(_, line)) = from_dotenv.map(|it| &it.place) {
+            self.input.use_line(&self.dotenv_identity, line);
+        }
+        self.environment.get(name).or(from_dotenv)
     }
 
     pub fn expand(&self, text: &str, place: Place) -> Result<Value, BadInput> {
