@@ -24,6 +24,14 @@ impl<T: Display> Display for Printable<T> {
     }
 }
 
+/// Cuts text from a peer to a length that suits a log line.
+pub(crate) fn excerpt(text: &str, max_chars: usize) -> String {
+    match text.char_indices().nth(max_chars) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
 /// Unicode's line separators and direction overrides, which `is_control` leaves out.
 fn rearranges_text(c: char) -> bool {
     matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -25,16 +26,31 @@ impl<R: Request<Response: Send> + Send + Sync + 'static> ApiRequest for R {}
 ///
 /// Dropping it discards the response; the request still goes out.
 #[must_use = "the request goes out either way, but only this says whether it arrived"]
-pub struct Reply<R: ApiRequest>(oneshot::Receiver<Result<R::Response>>);
+pub struct Reply<R: ApiRequest>(oneshot::Receiver<Outcome<R>>);
+
+/// A response and the size of its frame.
+type Outcome<R> = Result<(<R as Request>::Response, usize)>;
+
+impl<R: ApiRequest> Reply<R> {
+    /// Gives the response with the size of its frame, all of which stays in memory for as long as
+    /// any string or record of the response does.
+    pub async fn with_size(mut self) -> Result<(R::Response, usize)> {
+        poll_fn(|cx| self.poll_outcome(cx)).await
+    }
+
+    fn poll_outcome(&mut self, cx: &mut Context<'_>) -> Poll<Outcome<R>> {
+        let dropped = |_| Err(Error::from(Problem::Closed).after_sending());
+        Pin::new(&mut self.0)
+            .poll(cx)
+            .map(|reply| reply.unwrap_or_else(dropped))
+    }
+}
 
 impl<R: ApiRequest> Future for Reply<R> {
     type Output = Result<R::Response>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let dropped = |_| Err(Error::from(Problem::Closed).after_sending());
-        Pin::new(&mut self.0)
-            .poll(cx)
-            .map(|reply| reply.unwrap_or_else(dropped))
+        self.poll_outcome(cx).map_ok(|(response, _)| response)
     }
 }
 
@@ -98,13 +114,13 @@ pub(super) trait Caller: Send {
 }
 
 struct Waiting<R: ApiRequest> {
-    sender: Option<oneshot::Sender<Result<R::Response>>>,
+    sender: Option<oneshot::Sender<Outcome<R>>>,
     version: i16,
     _room: OwnedSemaphorePermit,
 }
 
 impl<R: ApiRequest> Waiting<R> {
-    fn finish(&mut self, result: Result<R::Response>) {
+    fn finish(&mut self, result: Outcome<R>) {
         if let Some(sender) = self.sender.take() {
             // Fails only if the caller has stopped waiting.
             let _ = sender.send(result);
@@ -114,9 +130,10 @@ impl<R: ApiRequest> Waiting<R> {
 
 impl<R: ApiRequest> Caller for Waiting<R> {
     fn answer(&mut self, frame: Bytes, limits: &Limits) -> Result<Duration, DecodeError> {
+        let size = frame.len();
         let response = wire::decode_response::<R>(frame, self.version, limits)?;
         let throttle = throttle(&response);
-        self.finish(Ok(response));
+        self.finish(Ok((response, size)));
         Ok(throttle)
     }
 
@@ -124,7 +141,7 @@ impl<R: ApiRequest> Caller for Waiting<R> {
         // Only Produce is ever one-way.
         let empty: Box<dyn Any> = Box::new(ProduceResponse::default());
         if let Ok(response) = empty.downcast() {
-            self.finish(Ok(*response));
+            self.finish(Ok((*response, 0)));
         }
     }
 

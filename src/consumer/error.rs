@@ -96,8 +96,8 @@ pub enum Error {
         /// The coordinator's answer.
         code: ResponseError,
     },
-    /// The group's leader sent an assignment that can't be read.
-    #[error("the group's leader sent a bad assignment: {0}")]
+    /// The group sent an assignment that can't be read, or is too large.
+    #[error("the group sent a bad assignment: {0}")]
     BadAssignment(DecodeError),
     /// A commit came too late: its partitions may belong to another member by now.
     #[error("offsets were not committed, because the group has moved on without this consumer")]

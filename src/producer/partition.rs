@@ -15,7 +15,11 @@ use super::verdict::Verdict;
 use crate::config::Compression;
 use crate::protocol::ResponseError;
 use crate::protocol::messages::produce_response::PartitionProduceResponse;
+use crate::text::excerpt;
 use crate::{Config, Error};
+
+/// Every batch that fails keeps a copy of the broker's explanation.
+const MAX_MESSAGE_CHARS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Leader {
@@ -282,7 +286,8 @@ fn refusal(id: &PartitionId, reply: &PartitionProduceResponse, message: Option<&
     Cause::Broker {
         subject: id.to_string(),
         code: code.unwrap_or(ResponseError::UnknownServerError),
-        message: message.filter(|text| !text.is_empty()).map(str::to_owned),
+        message: (message.filter(|text| !text.is_empty()))
+            .map(|text| excerpt(text, MAX_MESSAGE_CHARS)),
     }
 }
 

@@ -58,8 +58,5 @@ impl SecurityError {
 /// Cuts text from a peer to a length that suits a log line.
 pub(super) fn excerpt(text: &str) -> String {
     const MAX_CHARS: usize = 200;
-    match text.char_indices().nth(MAX_CHARS) {
-        Some((end, _)) => format!("{}...", &text[..end]),
-        None => text.to_owned(),
-    }
+    crate::text::excerpt(text, MAX_CHARS)
 }

@@ -3,6 +3,7 @@
 mod command;
 mod commits;
 mod damage;
+mod excess;
 mod faults;
 mod groups;
 mod incremental;

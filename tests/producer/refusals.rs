@@ -125,6 +125,19 @@ async fn records_that_the_broker_names_as_invalid_fail_alone() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_long_explanation_is_cut() {
+    let rig = Rig::new(1, &[]);
+    let refuse = Action::edit(|reply: &mut ProduceResponse| {
+        let partition = &mut reply.responses[0].partition_responses[0];
+        partition.error_code = PolicyViolation.code();
+        partition.error_message = Some("é".repeat(10_000).into());
+    });
+    rig.cluster.intercept_next::<ProduceRequest>(refuse);
+    let error = rig.deliver(Record::to(TOPIC)).await.unwrap_err();
+    assert_says(&error, &format!("({}...)", "é".repeat(1000)));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_missing_topic_or_partition_fails_after_max_block_and_holds_up_nothing() {
     for (record, kind, words) in [
         (

@@ -13,9 +13,6 @@ use crate::consumer::state::{Ask, Entry, Item, Need, Shared, State};
 use crate::consumer::{Error, TopicPartition};
 use crate::wire::records::BatchError;
 
-/// About what a partition takes in a reply, besides its records.
-const PARTITION_OVERHEAD: usize = 48;
-
 pub(super) struct Absorber<'a> {
     shared: &'a Shared,
     now: Instant,
@@ -27,14 +24,23 @@ pub(super) struct Absorber<'a> {
 }
 
 impl<'a> Absorber<'a> {
-    pub fn new(shared: &'a Shared, code: i16, answers: &[(TopicPartition, PartitionData)]) -> Self {
+    pub fn new(
+        shared: &'a Shared,
+        code: i16,
+        answers: &[(TopicPartition, PartitionData)],
+        frame_size: usize,
+    ) -> Self {
         let first = answers.iter().find(|(_, data)| records_size(data) > 0);
         Self {
             shared,
             now: Instant::now(),
             code: ResponseError::try_from_code(code),
             first: first.map(|(partition, _)| partition.clone()),
-            size: answers.iter().map(|(_, data)| weight(data)).sum(),
+            size: frame_size
+                + answers
+                    .iter()
+                    .map(|(_, data)| aborted_size(data))
+                    .sum::<usize>(),
         }
     }
 
@@ -122,7 +128,7 @@ fn records_size(data: &PartitionData) -> usize {
     data.records.as_ref().map_or(0, Bytes::len)
 }
 
-fn weight(data: &PartitionData) -> usize {
+fn aborted_size(data: &PartitionData) -> usize {
     let aborted = data.aborted_transactions.as_ref().map_or(0, Vec::len);
-    PARTITION_OVERHEAD + records_size(data) + aborted * size_of::<AbortedTransaction>()
+    aborted * size_of::<AbortedTransaction>()
 }

@@ -1,6 +1,6 @@
 //! Keeps one fetch going to a broker while there is room for what it brings.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
@@ -43,13 +43,14 @@ async fn fetch(shared: &Shared, broker: i32, plan: Plan) -> crate::Result<()> {
         .channel::<FetchRequest>(Target::Broker(broker))
         .await?;
     let (request, version) = plan.request(shared, *channel.versions().end());
-    let mut response = channel.submit(&request, version).await?.await?;
+    let reply = channel.submit(&request, version).await?;
+    let (mut response, frame_size) = reply.with_size().await?;
 
     let answers = plan.answers(&mut response);
     pass_on_hints(client, &answers, &response.node_endpoints);
     let codes = answers.iter().map(|(_, data)| data.error_code);
     heed(client, broker, codes.chain([response.error_code]));
-    let absorber = Absorber::new(shared, response.error_code, &answers);
+    let absorber = Absorber::new(shared, response.error_code, &answers, frame_size);
     let is_empty = absorber.is_empty();
     shared.deliver(|state| absorber.absorb(state, &plan.asks, answers));
     if is_empty {
@@ -115,19 +116,22 @@ impl Plan {
         (request, version)
     }
 
-    /// Takes each partition's data out of `response`, in the broker's order.
+    /// Takes each partition's data out of `response`, in the broker's order. Only the first answer
+    /// about a partition that was asked for counts, so the work that follows is bounded by the request.
     fn answers(&self, response: &mut FetchResponse) -> Vec<(TopicPartition, PartitionData)> {
         let names = self
             .asks
             .iter()
             .map(|ask| (topic_id(ask), &ask.partition.topic));
         let names: BTreeMap<_, _> = names.filter(|(id, _)| !id.is_nil()).collect();
+        let mut unanswered: BTreeSet<_> = self.asks.iter().map(|ask| &ask.partition).collect();
         let mut answers = Vec::new();
         for topic in response.responses.drain(..) {
             let name = names.get(&topic.topic_id).copied().unwrap_or(&topic.topic);
             let named =
                 |data: PartitionData| (TopicPartition::of(name, data.partition_index), data);
-            answers.extend(topic.partitions.into_iter().map(named));
+            let all = topic.partitions.into_iter().map(named);
+            answers.extend(all.filter(|(partition, _)| unanswered.remove(partition)));
         }
         answers
     }
@@ -139,14 +143,14 @@ fn pass_on_hints(
     answers: &[(TopicPartition, PartitionData)],
     nodes: &[NodeEndpoint],
 ) {
+    let nodes: BTreeMap<_, _> = nodes.iter().map(|node| (node.node_id, node)).collect();
     for (partition, data) in answers {
         let (leader, epoch) = (
             data.current_leader.leader_id,
             data.current_leader.leader_epoch,
         );
         if data.error_code != 0 && leader.0 >= 0 && epoch >= 0 {
-            let node = nodes.iter().find(|node| node.node_id == leader);
-            let endpoint = node.and_then(|node| {
+            let endpoint = nodes.get(&leader).and_then(|node| {
                 Some(Endpoint::new(
                     node.host.as_str(),
                     node.port.try_into().ok()?,

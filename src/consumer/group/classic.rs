@@ -21,8 +21,9 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::assignor::{self, Candidate, Counts};
-use super::{release, resubscribed, subscription};
+use super::{afford, release, resubscribed, subscription};
 use crate::cluster::Metadata;
+use crate::config::Limits;
 use crate::consumer::backoff::Backoff;
 use crate::consumer::coordinator::Coordinator;
 use crate::consumer::partition::indexes_by_topic;
@@ -33,6 +34,8 @@ use crate::wire::group::{decode_assignment, decode_subscription};
 const PROTOCOL_TYPE: StrBytes = StrBytes::from_static_str("consumer");
 /// A coordinator converts a group to the newer protocol only if its members write this version.
 const PAYLOAD_VERSION: i16 = 3;
+/// About the memory that the leader takes for each topic of each member.
+const SUBSCRIPTION_COST: usize = 64;
 
 /// What one rebalance settled.
 struct Generation {
@@ -95,7 +98,9 @@ async fn rebalance(
     let reply = coordinator.call(&request, |reply| reply.error_code).await?;
     let limits = &shared.client.config().limits;
     let share = decode_assignment(reply.assignment, limits).map_err(Error::BadAssignment)?;
-    let partitions = share.assigned_partitions.iter().flat_map(|topic| {
+    let topics = share.assigned_partitions.iter();
+    afford(shared, topics.clone().map(|topic| topic.partitions.len()))?;
+    let partitions = topics.flat_map(|topic| {
         topic
             .partitions
             .iter()
@@ -158,10 +163,11 @@ async fn lead(
     let chosen =
         offers.find(|offer| joined.protocol_name.as_deref() == Some(assignor::name(*offer)));
     let chosen = chosen.ok_or_else(|| coordinator.refusal(InconsistentGroupProtocol))?;
+    let mut budget = shared.client.config().limits;
     let members: Vec<_> = joined
         .members
         .iter()
-        .map(|member| candidate(shared, member))
+        .map(|member| candidate(member, &mut budget))
         .collect();
     let counts = count_partitions(coordinator, &members).await?;
     // A static leader that comes back finds the shares as they were.
@@ -186,12 +192,15 @@ async fn lead(
 }
 
 /// A member whose subscription can't be read gets nothing, and doesn't hold up the others.
-fn candidate(shared: &Shared, member: &JoinGroupResponseMember) -> Candidate {
-    let wanted = decode_subscription(member.metadata.clone(), &shared.client.config().limits)
+/// The subscriptions came in one reply, so they share one `budget`.
+fn candidate(member: &JoinGroupResponseMember, budget: &mut Limits) -> Candidate {
+    let wanted = decode_subscription(member.metadata.clone(), budget)
         .inspect_err(
             |error| tracing::warn!(%error, "a member of the group sent a bad subscription"),
         )
         .unwrap_or_default();
+    let cost = wanted.topics.len().saturating_mul(SUBSCRIPTION_COST);
+    budget.decoded_bytes = budget.decoded_bytes.saturating_sub(cost);
     Candidate {
         member_id: member.member_id.clone(),
         instance_id: member.group_instance_id.clone(),

@@ -14,11 +14,11 @@ use kafka_protocol::protocol::StrBytes;
 use tokio::time::sleep;
 use uuid::Uuid;
 
-use super::{release, resubscribed, subscription};
+use super::{afford, release, resubscribed, subscription};
 use crate::Client;
 use crate::cluster::Metadata;
 use crate::consumer::coordinator::Coordinator;
-use crate::consumer::partition::by_topic;
+use crate::consumer::partition::{by_topic, topic_name};
 use crate::consumer::state::{Member, Shared};
 use crate::consumer::{Error, TopicPartition, millis};
 
@@ -90,6 +90,8 @@ impl<'a> Membership<'a> {
         self.interval = Duration::from_millis(interval).max(MIN_INTERVAL);
         if let Some(assignment) = reply.assignment {
             let topics = assignment.topic_partitions.iter();
+            let sizes = topics.clone().map(|topic| topic.partitions.len());
+            afford(self.coordinator.shared, sizes)?;
             let keys = topics.flat_map(|topic| {
                 topic
                     .partitions
@@ -155,7 +157,7 @@ impl<'a> Membership<'a> {
     fn take_on(&mut self, metadata: &Metadata) -> bool {
         let names: BTreeMap<_, _> = metadata
             .topics()
-            .map(|topic| (topic.id, &topic.name))
+            .map(|topic| (topic.id, topic_name(&topic.name)))
             .collect();
         let new = self
             .target
@@ -163,7 +165,7 @@ impl<'a> Membership<'a> {
             .filter(|key| !self.owned.contains_key(key));
         let new: Vec<_> = new
             .filter_map(|&(id, index)| {
-                Some(((id, index), TopicPartition::new(names.get(&id)?, index)))
+                Some(((id, index), TopicPartition::of(names.get(&id)?, index)))
             })
             .collect();
         if new.is_empty() {

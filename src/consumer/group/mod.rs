@@ -17,11 +17,14 @@ use super::coordinator::Coordinator;
 use super::state::{Member, Shared, State};
 use super::{Error, TopicPartition, commit};
 use crate::config::GroupProtocol;
+use crate::wire::DecodeError;
 
 /// Leaving only spares the others a wait for the session to end, so it isn't worth a long one.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How often the application's progress is looked at, and a lasting failure repeated.
 const TICK: Duration = Duration::from_secs(1);
+/// About the memory that reading a partition takes. Assigning one takes four bytes.
+const PARTITION_COST: usize = 1024;
 
 pub(super) async fn run(shared: Arc<Shared>) {
     let shared = &*shared;
@@ -104,6 +107,19 @@ pub(super) async fn leave(shared: &Shared) {
     if let Err(error) = outcome {
         tracing::debug!(%error, "the group will notice by itself that the consumer has left");
     }
+}
+
+/// Refuses an assignment, given the size of each topic's part, that would exceed the memory limit.
+fn afford(shared: &Shared, sizes: impl Iterator<Item = usize>) -> Result<(), Error> {
+    let limit = shared.client.config().limits.decoded_bytes;
+    if sizes.sum::<usize>() > limit / PARTITION_COST {
+        let message = "assignment";
+        return Err(Error::BadAssignment(DecodeError::DecodedTooLarge {
+            message,
+            limit,
+        }));
+    }
+    Ok(())
 }
 
 /// Gives partitions up, once the application has heard of it and has had its chance to commit.
