@@ -107,7 +107,7 @@ fn check_split(records: &Records) {
     let halves = front.iter().chain(&back);
     assert!(halves.map(content).eq(records.iter().map(content)));
     assert_eq!(
-        records.last().map(content),
+        (records.iter().nth(records.len().saturating_sub(1))).map(content),
         records.iter().last().map(content)
     );
 }

@@ -75,11 +75,6 @@ impl Records {
         }
     }
 
-    /// The last record. Finding it steps over all the others.
-    pub fn last(&self) -> Option<Record<'_>> {
-        self.iter().nth(self.count.checked_sub(1)?)
-    }
-
     /// Removes and returns the first `count` records, or all if there are fewer.
     pub fn split_to(&mut self, count: usize) -> Self {
         let count = count.min(self.count);
