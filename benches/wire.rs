@@ -120,3 +120,48 @@ mod batch {
         builder.finish(codec).unwrap()
     }
 }
+
+/// 1,000 small requests on one loopback connection to the test kit, with this many in flight.
+/// The time includes the fake broker's.
+#[divan::bench_group(sample_count = 20)]
+mod connection {
+    use std::collections::VecDeque;
+
+    use divan::Bencher;
+    use redial::protocol::messages::HeartbeatRequest;
+    use redial::testkit::Network;
+    use redial::{Client, Target};
+
+    const REQUESTS: usize = 1000;
+
+    #[divan::bench(args = [1, 5, 100])]
+    fn pipelined(bencher: Bencher, in_flight: usize) {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_all().build().unwrap();
+        let _context = runtime.enter();
+        let network = Network::loopback().unwrap();
+        let cluster = network.cluster(1);
+        let mut config = cluster.config();
+        config.max_in_flight_requests_per_connection = in_flight;
+        let client = runtime.block_on(network.client(config).connect()).unwrap();
+
+        let run = || runtime.block_on(exchange(&client, in_flight));
+        run();
+        bencher.counter(REQUESTS).bench_local(run);
+    }
+
+    async fn exchange(client: &Client, in_flight: usize) {
+        let channel = client.channel(Target::Broker(1)).await.unwrap();
+        let (request, version) = (HeartbeatRequest::default(), *channel.versions().end());
+        let mut replies = VecDeque::with_capacity(in_flight);
+        for _ in 0..REQUESTS {
+            replies.push_back(channel.submit(&request, version).await.unwrap());
+            if replies.len() == in_flight {
+                replies.pop_front().unwrap().await.unwrap();
+            }
+        }
+        for reply in replies {
+            reply.await.unwrap();
+        }
+    }
+}
