@@ -4,6 +4,7 @@
 
 pub mod batches;
 pub mod compose;
+pub mod connection;
 pub mod frames;
 pub mod group;
 pub mod memory;
@@ -12,6 +13,7 @@ pub mod samples;
 #[path = "../../src/wire/schema/mod.rs"]
 pub mod schema;
 pub mod settings;
+pub mod stores;
 
 /// One fuzz target.
 pub struct Target {
@@ -29,4 +31,6 @@ macro_rules! targets {
     };
 }
 
-pub const TARGETS: &[Target] = targets![frames, batches, group, settings, compose];
+pub const TARGETS: &[Target] = targets![
+    stores, connection, frames, batches, group, settings, compose
+];

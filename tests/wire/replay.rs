@@ -8,7 +8,13 @@ use fastrand::Rng;
 
 use crate::fuzz::{TARGETS, Target};
 
-const MUTANTS: usize = 1000;
+/// Fewer where one input may have a password hashed thousands of times.
+fn mutants(target: &Target) -> usize {
+    match target.name {
+        "connection" | "stores" => 50,
+        _ => 1000,
+    }
+}
 
 fn kept_corpus() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/kept")
@@ -56,7 +62,7 @@ fn mutate(input: &mut Vec<u8>, random: &mut Rng) {
     }
 }
 
-/// `fuzz/coverage` sets the variable, to replay what the fuzzer has found.
+/// `fuzz/cover` sets the variable, to replay what the fuzzer has found.
 #[test]
 fn the_corpus_passes() {
     let root = env::var_os("REDIAL_FUZZ_CORPUS").map_or_else(kept_corpus, PathBuf::from);
@@ -75,7 +81,7 @@ fn seeds_and_their_mutants_pass() {
         inputs.extend(read_corpus(&kept_corpus(), target));
 
         let random = &mut Rng::with_seed(3);
-        for _ in 0..MUTANTS {
+        for _ in 0..mutants(target) {
             let mut input = random.choice(&inputs).unwrap().clone();
             (0..random.u8(1..4)).for_each(|_| mutate(&mut input, random));
             check(target, &input);
