@@ -100,6 +100,14 @@ impl Runners {
             .filter(|(_, it)| it.peer == peer)
             .map(|(&id, _)| id)
             .collect();
+        // A handshake costs the broker CPU even once we have left, so these are renewed ever less often.
+        let twin = |id: Option<&u64>| id.and_then(|id| self.running.get(id));
+        if let Some((oldest, newest)) = twin(twins.first()).zip(twin(twins.last()))
+            && newest.stage == Stage::Tls
+            && 2 * newest.began.elapsed() < oldest.began.elapsed()
+        {
+            return;
+        }
         for id in twins.iter().skip(1) {
             self.running
                 .remove(id)

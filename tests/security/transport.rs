@@ -161,3 +161,13 @@ async fn the_cheapest_key_exchange_is_offered_first() {
     rig.failure(rig.tls(&[])).await;
     assert_eq!(offered.lock()[0], rustls::NamedGroup::X25519);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_broker_too_busy_to_shake_hands_is_asked_ever_less_often() {
+    let rig = Rig::new();
+    let [busy] = rig.net.host("kafka.test", &rig.cluster.broker(1), [Mute]);
+    let config = rig.tls(&[("request.timeout.ms", "9500")]);
+    let client = rig.net.client(config).build().unwrap();
+    client.metadata(["orders"]).await.unwrap_err();
+    assert!((3..=5).contains(&busy.opened()), "{}", busy.opened());
+}
