@@ -81,6 +81,8 @@ pub(super) enum Cause {
     Unanswered,
     #[error("no answer came, and a resend could overtake records that were sent earlier")]
     Stranded,
+    #[error("no answer came, and the broker no longer takes the batch's numbers: {0}")]
+    Outdated(ResponseError),
     #[error("no answer came before the client moved to another cluster")]
     ClusterChanged,
     #[error("the producer is closed")]
@@ -138,7 +140,7 @@ impl ProduceError {
                 _ => ProduceErrorKind::Rejected,
             },
             Cause::Client(_) | Cause::NoIdempotence(_) => ProduceErrorKind::Client,
-            Cause::Unanswered | Cause::Stranded | Cause::ClusterChanged => {
+            Cause::Unanswered | Cause::Stranded | Cause::Outdated(_) | Cause::ClusterChanged => {
                 ProduceErrorKind::Unconfirmed
             }
             Cause::Closed => ProduceErrorKind::Closed,
@@ -154,7 +156,7 @@ impl ProduceError {
     /// The cluster's error code. After a timeout, it is the last that the cluster gave.
     pub fn code(&self) -> Option<ResponseError> {
         match self.cause.root() {
-            Cause::Broker { code, .. } => Some(*code),
+            Cause::Broker { code, .. } | Cause::Outdated(code) => Some(*code),
             Cause::Client(error) => error.code(),
             Cause::UnknownTopic(_) | Cause::UnknownPartition { .. } => {
                 Some(ResponseError::UnknownTopicOrPartition)

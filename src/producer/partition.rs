@@ -198,7 +198,8 @@ impl Partition {
             }
             Verdict::OutOfSequence => {
                 self.pause(request, Resend::Eagerly, &cause(&self.id), now);
-                fail(self.sequencer.out_of_sequence(request), cause(&self.id));
+                let outdated = Cause::Outdated(code_in(reply));
+                fail(self.sequencer.out_of_sequence(request), outdated);
             }
             Verdict::Split => return self.split(request, cause(&self.id)),
             Verdict::Weed => self.weed(request, reply),
@@ -281,11 +282,14 @@ impl Partition {
     }
 }
 
+fn code_in(reply: &PartitionProduceResponse) -> ResponseError {
+    ResponseError::try_from_code(reply.error_code).unwrap_or(ResponseError::UnknownServerError)
+}
+
 fn refusal(id: &PartitionId, reply: &PartitionProduceResponse, message: Option<&str>) -> Cause {
-    let code = ResponseError::try_from_code(reply.error_code);
     Cause::Broker {
         subject: id.to_string(),
-        code: code.unwrap_or(ResponseError::UnknownServerError),
+        code: code_in(reply),
         message: (message.filter(|text| !text.is_empty()))
             .map(|text| excerpt(text, MAX_MESSAGE_CHARS)),
     }

@@ -180,12 +180,12 @@ async fn a_batch_that_may_be_written_is_never_renumbered() {
     for action in [Action::DropReply, Action::Error(OutOfOrderSequenceNumber)] {
         rig.cluster.intercept_next::<ProduceRequest>(action);
     }
-    assert!(
-        rig.deliver(Record::to(TOPIC).value("1"))
-            .await
-            .unwrap_err()
-            .maybe_written()
+    let error = rig.deliver(Record::to(TOPIC).value("1")).await.unwrap_err();
+    assert_eq!(
+        (error.kind(), error.maybe_written()),
+        (ProduceErrorKind::Unconfirmed, true)
     );
+    assert_eq!(error.code(), Some(OutOfOrderSequenceNumber));
     rig.deliver_all(2..4).await;
     rig.assert_stored(0..4);
 }
