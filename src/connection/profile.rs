@@ -7,8 +7,6 @@ use kafka_protocol::messages::{self, ApiKey, FetchRequest, JoinGroupRequest, Pro
 
 /// A longer throttle is a mistake or an attack.
 const MAX_THROTTLE: Duration = Duration::from_secs(300);
-/// SyncGroup waits for the group's leader, and names no timeout. This is Java's rebalance timeout.
-const SYNC_WAIT: Duration = Duration::from_secs(300);
 
 /// Evaluates `$read` if `$message` is one of the listed types.
 macro_rules! read_any {
@@ -48,8 +46,6 @@ impl Profile {
             profile.wait = profile.hold;
         } else if let Some(join) = request.downcast_ref::<JoinGroupRequest>() {
             profile.wait = millis(join.rebalance_timeout_ms.max(join.session_timeout_ms));
-        } else if request.is::<messages::SyncGroupRequest>() {
-            profile.wait = SYNC_WAIT;
         } else {
             let timeout = read_any!(
                 request,

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use redial::consumer::{Consumer, Error, Start};
+use redial::protocol::messages::SyncGroupRequest;
 use redial::testkit::Behavior::{self, BlackHoled, Frozen, Live, Refusing};
-use redial::testkit::{Address, Network};
+use redial::testkit::{Action, Address, Network};
 use tokio::time::{Instant, sleep};
 
 use crate::support::*;
@@ -208,4 +209,16 @@ async fn random_faults_cause_no_gap_repeat_or_rebalance() {
         assert_eq!(seen, grid(0..4, 0..40), "seed {seed}");
         assert_undisturbed(&world, &mut consumer, 40).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sync_that_hangs_costs_one_request_timeout() {
+    let world = World::new(1);
+    world.fill(0, 0..1);
+    world
+        .cluster
+        .intercept_next::<SyncGroupRequest>(Action::Hang);
+    let (began, mut member) = (Instant::now(), world.member(&[]));
+    assert_eq!(offsets(&mut member, 1).await, [0]);
+    assert_eq!(began.elapsed().as_secs(), 30);
 }
