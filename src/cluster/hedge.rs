@@ -3,7 +3,6 @@
 //! A paused broker keeps its connection, since it may only be slow. But who leads now has to come
 //! from somewhere, so the same question also goes over a standby connection.
 
-use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use super::Purpose;
 use super::shared::Shared;
 use super::slot::Key;
 use crate::connection::{ApiRequest, Connection};
-use crate::diagnostics::{Problem, Result};
+use crate::diagnostics::{Peer, Problem, Result};
 
 /// Long enough for a side dial to settle the matter first.
 const HEDGE_AFTER: Duration = Duration::from_millis(500);
@@ -33,7 +32,7 @@ impl Shared {
                     biased;
                     answer = self.ask(Purpose::Standby, &build) => match answer {
                         Ok(answer) => return answer,
-                        Err(_) => pending().await,
+                        Err(_) => sleep(HEDGE_AFTER).await,
                     },
                     quiet = self.until_suspect(Purpose::Standby, STANDBY_PATIENCE) => {
                         quiet.abort(&Problem::Retired(quiet.peer.clone()).into());
@@ -64,7 +63,7 @@ impl Shared {
         }
     }
 
-    /// Looks every `period`, until the connection is suspect and there is another broker to ask.
+    /// Looks every `period`, until the connection is suspect and there is another name to ask at.
     async fn until_suspect(&self, purpose: Purpose, period: Duration) -> Arc<Connection> {
         loop {
             sleep(period).await;
@@ -73,9 +72,15 @@ impl Shared {
                 purpose,
             });
             match connection.filter(|connection| connection.is_suspect()) {
-                Some(connection) if self.routes.current().brokers().len() > 1 => return connection,
+                Some(connection) if self.has_other_than(&connection.peer) => return connection,
                 _ => {}
             }
         }
+    }
+
+    /// A lone broker behind a lone bootstrap name is left to the side dials.
+    fn has_other_than(&self, peer: &Peer) -> bool {
+        let seeds = &self.config.bootstrap_servers;
+        self.routes.current().brokers().len() > 1 || seeds.iter().any(|it| *it != peer.endpoint)
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::shared::Shared;
 use super::verdict::{SideDial, Verdict, ask_again_after, verdict};
@@ -18,6 +18,16 @@ use crate::tasks::sleep_until_some;
 
 /// Side dials get this many staggers to answer.
 const PATIENCE: u32 = 10;
+/// Inquiries thin out no further than this while nothing answers, since any address may come back.
+const OUTAGE_GAP: Duration = Duration::from_secs(4);
+
+/// Why an inquiry has found nothing to switch to.
+enum Miss {
+    OnlySlow,
+    NoAnswer,
+    /// Another address answered, and then failed a later stage.
+    Unfit,
+}
 
 pub(super) struct Inquiry {
     shared: Arc<Shared>,
@@ -39,84 +49,116 @@ impl Inquiry {
     /// `usual` is how long this connection has been quiet before without harm. Twice that is news,
     /// so false alarms that have thinned the inquiries out don't delay the first one for long.
     pub async fn run(self, usual: Duration) -> Ready {
-        let mut turn = 0;
+        let (mut urgent_at, mut is_outage) = (Some(self.began + 2 * usual), false);
         loop {
-            let mut others = self.others().await;
+            let others = self.others(is_outage).await;
             if others.is_empty() {
                 sleep(ask_again_after(self.began.elapsed())).await;
                 continue;
             }
             let (address, budgets) = (self.suspect.address, &self.shared.budgets);
-            let urgent_at = (turn == 0).then(|| self.began + 2 * usual);
-            let allowed = budgets.lock().spend(address, Instant::now(), urgent_at);
-            if let Err(later) = allowed {
-                sleep_until(later).await;
-                continue;
-            }
-            let first = turn % others.len();
-            others.rotate_left(first);
-            if let Some(ready) = self.compare(&others).await {
-                budgets.lock().refund(address);
-                return ready;
-            }
-            turn += 1;
+            let now = Instant::now();
+            let allowed = budgets
+                .lock()
+                .spend(address, self.suspect.origin, now, urgent_at);
+            let width = match allowed {
+                Ok(width) => width,
+                Err(later) => {
+                    sleep_until(later).await;
+                    continue;
+                }
+            };
+            let gap = match self.compare(&others, width).await {
+                Ok(ready) => {
+                    budgets.lock().refund(address);
+                    return ready;
+                }
+                Err(Miss::OnlySlow) => None,
+                Err(Miss::NoAnswer) => Some(OUTAGE_GAP),
+                Err(Miss::Unfit) => Some(Duration::ZERO),
+            };
+            (urgent_at, is_outage) = (gap.map(|gap| now + gap), gap.is_some());
         }
     }
 
-    /// The other addresses of the name, best first.
-    async fn others(&self) -> Vec<Peer> {
+    /// The other addresses of the name, best first. In an outage even those that DNS has dropped
+    /// take their turn.
+    async fn others(&self, is_outage: bool) -> Vec<Peer> {
         let dialer = &self.shared.dialer;
         let mut all = dialer
             .known_candidates(&Destination::of(&self.suspect), Freshness::Fresh)
             .await;
         all.retain(|other| other.peer.address != self.suspect.address);
-        // Judged as of the start, so that taking turns visits them all.
-        let health = dialer.health.lock();
+        let (health, now) = (dialer.health.lock(), Instant::now());
         all.sort_by_cached_key(|it| {
+            let standing = health.standing(&it.peer, now);
             (
+                it.lingering && !is_outage,
+                standing,
                 it.lingering,
-                health.standing(&it.peer, self.began),
                 it.position,
             )
         });
         all.into_iter().map(|candidate| candidate.peer).collect()
     }
 
-    /// Dials past the addresses that are dead. It stops at one that accepts and says nothing, since
-    /// all of them do that while the broker pauses.
+    /// Dials past the addresses that are dead. It stops once `width` of them have accepted and said
+    /// nothing, since all of them do that while the broker pauses.
     async fn reach_one_of<'a>(
         &self,
         others: &'a [Peer],
+        width: usize,
         stagger: Duration,
+        deadline: Instant,
     ) -> Option<(&'a Peer, Progress)> {
         let dialer = &self.shared.dialer;
-        let (mut untried, mut opening) = (others.iter(), FuturesUnordered::new());
-        loop {
-            let next = untried.next();
-            opening.extend(
-                next.map(|peer| async move { (peer, dialer.advance(peer, Progress::Start).await) }),
-            );
-            let (peer, opened) = tokio::select! {
-                biased;
-                opened = opening.next() => opened?,
-                () = sleep(stagger), if next.is_some() => continue,
-            };
-            match async { dialer.reach(peer, opened?).await }.await {
-                Ok(progress) => return Some((peer, progress)),
-                Err(cause) => self.shared.demote(peer, cause.outcome()),
+        let (mut opening, mut greeting) = (FuturesUnordered::new(), FuturesUnordered::new());
+        let (mut untried, mut silent, mut next_at) = (others.iter(), Vec::new(), Instant::now());
+        while !silent.is_empty() || untried.len() > 0 {
+            let may_dial = greeting.len() < width && untried.len() > 0;
+            if may_dial
+                && Instant::now() >= next_at
+                && let Some(peer) = untried.next()
+            {
+                opening.push(async move { (peer, dialer.advance(peer, Progress::Start).await) });
+                silent.push(peer);
+                next_at = Instant::now() + stagger;
             }
+            let (peer, cause) = tokio::select! {
+                biased;
+                Some((peer, greeted)) = greeting.next() => match greeted {
+                    Ok(progress) => return Some((peer, progress)),
+                    Err(cause) => (peer, cause),
+                },
+                Some((peer, opened)) = opening.next() => match opened {
+                    Ok(open) => {
+                        greeting.push(async move { (peer, dialer.reach(peer, open).await) });
+                        next_at = Instant::now() + stagger;
+                        continue;
+                    }
+                    Err(cause) => (peer, cause),
+                },
+                () = sleep_until(deadline) => break,
+                () = sleep_until(next_at), if may_dial => continue,
+            };
+            silent.retain(|other| *other != peer);
+            self.shared.demote(peer, cause.outcome());
+            next_at = Instant::now();
         }
+        // They go to the back, so the next inquiry, of whichever connection, tries the others.
+        for peer in silent {
+            self.shared.demote(peer, Outcome::Timeout);
+        }
+        None
     }
 
-    async fn compare(&self, others: &[Peer]) -> Option<Ready> {
+    async fn compare(&self, others: &[Peer], width: usize) -> Result<Ready, Miss> {
         let (dialer, began) = (&self.shared.dialer, Instant::now());
         let stagger = dialer.patience(dialer.health.lock().round_trip());
-        let patience = PATIENCE * stagger;
-        let mut same_dial = pin!(timeout(
-            patience,
-            dialer.reach(&self.suspect, Progress::Start)
-        ));
-        let mut other_dial = pin!(timeout(patience, self.reach_one_of(others, stagger)));
+        let deadline = began + PATIENCE * stagger;
+        let same_dial = dialer.reach(&self.suspect, Progress::Start);
+        let mut same_dial = pin!(timeout_at(deadline, same_dial));
+        let mut other_dial = pin!(self.reach_one_of(others, width, stagger, deadline));
         let (mut same_state, mut other_state, mut reached) =
             (SideDial::Silent, SideDial::Silent, None);
         let state = |answered| {
@@ -135,24 +177,25 @@ impl Inquiry {
                 Instant::now(),
             ) {
                 Verdict::Switch => break,
-                Verdict::Stay | Verdict::Outage => return None,
+                Verdict::Stay => return Err(Miss::OnlySlow),
+                Verdict::Outage => return Err(Miss::NoAnswer),
                 Verdict::Undecided(wake) => wake,
             };
             tokio::select! {
                 biased;
-                result = &mut same_dial, if same_state == SideDial::Silent => match result {
-                    // Running out of patience is not the same as being turned away.
-                    Err(_) if reached.is_none() => return None,
-                    result => same_state = state(matches!(result, Ok(Ok(_)))),
-                },
                 result = &mut other_dial, if other_state == SideDial::Silent => {
-                    reached = result.ok().flatten();
+                    reached = result;
                     other_state = state(reached.is_some());
                 }
+                result = &mut same_dial, if same_state == SideDial::Silent => match result {
+                    // Running out of patience is not the same as being turned away.
+                    Err(_) if reached.is_none() => return Err(Miss::NoAnswer),
+                    result => same_state = state(matches!(result, Ok(Ok(_)))),
+                },
                 () = sleep_until_some(wake) => {}
             }
         }
-        let (other, progress) = reached?;
+        let (other, progress) = reached.ok_or(Miss::NoAnswer)?;
         let finished = timeout(
             self.shared.config.socket_connection_setup_timeout,
             dialer.finish(other, progress),
@@ -169,7 +212,7 @@ impl Inquiry {
                     .health
                     .lock()
                     .worked(other, session.facts.round_trip, Instant::now());
-                Some(Ready {
+                Ok(Ready {
                     peer: other.clone(),
                     attempts: vec![attempt(Outcome::Connected, None)],
                     session,
@@ -179,7 +222,7 @@ impl Inquiry {
                 self.shared.demote(other, cause.outcome());
                 self.shared
                     .emit(Event::AttemptFailed(attempt(cause.outcome(), Some(cause))));
-                None
+                Err(Miss::Unfit)
             }
         }
     }

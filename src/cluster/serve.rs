@@ -10,7 +10,7 @@ use super::routes::Scope;
 use super::supervisor::Supervisor;
 use super::verdict::ask_again_after;
 use crate::BoxFuture;
-use crate::connection::{Condition, Driver, Order, Signal};
+use crate::connection::{Condition, Connection, Driver, Order, Signal};
 use crate::diagnostics::{Error, ErrorKind, Event, FailoverReason, Outcome, Peer, Problem, Result};
 use crate::dial::{Backoff, Race, Ready};
 use crate::dns::Freshness;
@@ -20,6 +20,8 @@ const WITHDRAWAL_CHECK: Duration = Duration::from_secs(30);
 /// The pauses between tries to replace a connection that still works.
 const SUCCESSOR_BACKOFF: (Duration, Duration) =
     (Duration::from_millis(250), Duration::from_secs(30));
+/// How long such a try may keep a suspect connection waiting.
+const HURRY_AFTER: Duration = Duration::from_secs(1);
 
 /// What goes on beside the connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,12 +141,12 @@ impl<'a> Service<'a> {
         }
     }
 
-    /// Asks the other brokers who leads now.
+    /// Asks who leads now, and where. Even a lone broker may have come back under another name.
     fn ask_around(&mut self) {
         let Supervisor { shared, slot, .. } = self.supervisor;
         self.ask_around_at = Some(Instant::now() + ask_again_after(self.driver.silence()));
         // A rebalance is silent by nature.
-        if slot.key.purpose != Purpose::Rebalance && shared.routes.current().brokers().len() > 1 {
+        if slot.key.purpose != Purpose::Rebalance {
             shared.want_metadata(Scope::Everything);
         }
     }
@@ -173,7 +175,14 @@ impl<'a> Service<'a> {
                     .map_or_else(Found::Hopeless, Found::Replacement)
             }),
             Errand::Succeed => {
-                Box::pin(async { Found::Replacement(dial_successor(supervisor).await) })
+                let old = self.driver.connection().clone();
+                Box::pin(async move {
+                    Found::Replacement(tokio::select! {
+                        biased;
+                        ready = dial_successor(supervisor) => ready,
+                        ready = hurry_while_suspect(supervisor, &old) => ready,
+                    })
+                })
             }
         }
     }
@@ -332,6 +341,24 @@ async fn dial_successor(supervisor: &Supervisor) -> Ready {
         {
             Ok(ready) => return ready,
             Err(_) => sleep(backoff.pause(dialer.random())).await,
+        }
+    }
+}
+
+/// The long pauses of [`dial_successor`], and its wait for silent addresses, suit only a connection
+/// that carries traffic meanwhile.
+async fn hurry_while_suspect(supervisor: &Supervisor, old: &Connection) -> Ready {
+    let shared = &supervisor.shared;
+    loop {
+        sleep(HURRY_AFTER).await;
+        let backoff = Backoff::reconnect(&shared.config);
+        let mut race = Race::lasting(&shared.dialer, Freshness::Fresh, backoff);
+        while old.is_suspect() {
+            match race.run(|| supervisor.destinations()).await {
+                Ok(ready) => return ready,
+                Err(error) if error.kind() == ErrorKind::Auth => sleep(SUCCESSOR_BACKOFF.1).await,
+                Err(_) => {}
+            }
         }
     }
 }

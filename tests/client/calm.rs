@@ -49,7 +49,7 @@ async fn a_ten_second_pause() {
         sleep(secs(10)).await;
         world.cluster.broker(1).resume();
     };
-    assert_eq!(rides_out(produce(-1, 100), 10, pause).await, 8);
+    assert_eq!(rides_out(produce(-1, 100), 10, pause).await, 10);
 }
 
 #[tokio::test(start_paused = true)]

@@ -325,3 +325,56 @@ async fn earlier_false_alarms_do_not_hide_a_hang() {
     let (reply, took) = timed(client.send(BROKER, ping())).await;
     assert!(reply.is_ok() && took < ms(700), "{took:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn every_address_hangs_and_any_one_comes_back() {
+    for (survivor, outage) in (1..=4).flat_map(|it| [(it, 5), (it, 20)]) {
+        let world = World::new(1);
+        let paths = world.paths([Live; 5]);
+        let client = world.warm(&[]).await;
+        paths.iter().for_each(|path| path.set(Mute));
+        let repair = async {
+            sleep(secs(outage)).await;
+            paths[survivor].set(Live);
+        };
+        let ((reply, took), ()) = tokio::join!(timed(client.send(BROKER, ping())), repair);
+        assert!(reply.is_ok() && took < secs(outage + 5), "{took:?}");
+    }
+}
+
+/// Broker 1 hangs at its address, and comes back as `new.kafka.test` with these.
+fn rename_lone_broker<const N: usize>(
+    world: &World,
+    old: &Address,
+    behaviors: [Behavior; N],
+) -> [Address; N] {
+    let broker = world.cluster.broker(1);
+    old.set(Mute);
+    broker.advertise(Endpoint::new("new.kafka.test", world.net.port()));
+    world.net.host("new.kafka.test", &broker, behaviors)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lone_broker_hangs_and_comes_back_under_another_name() {
+    let world = World::new(1);
+    let [old] = world.paths([Live]);
+    let client = world.warm(&[]).await;
+    rename_lone_broker(&world, &old, [Live]);
+    let (reply, took) = timed(client.send(BROKER, ping())).await;
+    assert!(reply.is_ok() && took < secs(2), "{took:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hung_connection_does_not_wait_out_a_silent_successor() {
+    let world = World::new(1);
+    let [old] = world.paths([Live]);
+    let client = world.warm(&[]).await;
+    let [_, late] = rename_lone_broker(&world, &old, [Mute, Refusing]);
+    client.refresh_metadata(NO_TOPICS).await.unwrap();
+    let repair = async {
+        sleep(secs(3)).await;
+        late.set(Live);
+    };
+    let ((reply, took), ()) = tokio::join!(timed(client.send(BROKER, ping())), repair);
+    assert!(reply.is_ok() && took < secs(5), "{took:?}");
+}

@@ -191,3 +191,22 @@ async fn an_hour_with_every_address_dead_keeps_the_pace_and_ends_within_a_second
     addresses[2].set(Live);
     assert!(timed(client.send(BROKER, ping())).await.1 < ms(1300));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_standby_tries_again_after_meeting_another_cluster() {
+    let world = World::new(2);
+    let stranger = world.net.cluster_named("stranger.test", 1);
+    let client = world.lazy(&[]);
+    client.bootstrap().await.unwrap();
+    let [first, second] = [1, 2].map(|id| world.cluster.broker(id));
+    first.stall();
+    second.kill();
+    world.net.host("kafka.test", &stranger.broker(1), [Live]);
+    let repair = async {
+        sleep(secs(4)).await;
+        second.start();
+    };
+    let refresh = timed(client.refresh_metadata([TOPIC]));
+    let ((reply, took), ()) = tokio::join!(refresh, repair);
+    assert!(reply.is_ok() && took < secs(7), "{took:?}");
+}
