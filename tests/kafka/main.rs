@@ -13,5 +13,6 @@ mod doctor;
 mod harness;
 mod producer;
 mod security;
+mod soak;
 mod support;
 mod testkit;

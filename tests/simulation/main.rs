@@ -1,0 +1,86 @@
+//! The real client, producer and consumer in virtual time, under faults that a seed chooses.
+//!
+//! `SEEDS=17` replays one seed and prints its journal. `SEEDS=0..100000` runs a range.
+
+#![cfg(feature = "testkit")]
+
+mod calls;
+mod dice;
+mod fault;
+mod journal;
+mod meter;
+mod reader;
+mod run;
+mod sandbox;
+mod scenario;
+mod totals;
+mod world;
+mod writer;
+
+use std::ops::Range;
+use std::thread;
+
+use totals::Totals;
+
+const USUAL_SEEDS: Range<u64> = 0..200;
+
+fn chosen_seeds() -> Option<Range<u64>> {
+    let text = std::env::var("SEEDS").ok()?;
+    let number = |text: &str| text.parse().expect("SEEDS is like 17, or 0..1000");
+    Some(match text.split_once("..") {
+        Some((start, end)) => number(start)..number(end),
+        None => number(&text)..number(&text) + 1,
+    })
+}
+
+fn simulate(seed: u64) -> Result<Totals, String> {
+    sandbox::run(|| run::simulate(seed))
+}
+
+#[test]
+fn every_promise_holds_under_random_faults() {
+    let seeds = chosen_seeds().unwrap_or(USUAL_SEEDS);
+    assert!(!seeds.is_empty(), "SEEDS is an empty range");
+    if seeds.end - seeds.start == 1 {
+        print!("{}", journal::keep(|| simulate(seeds.start)).1);
+    }
+
+    let (mut totals, mut failed) = (Totals::default(), Vec::new());
+    for seed in seeds {
+        let _watch = sandbox::watch(seed);
+        match simulate(seed) {
+            Ok(one) => totals.add(&one),
+            Err(reason) => {
+                println!("seed {seed} fails: {reason}");
+                failed.push(seed);
+            }
+        }
+        if (seed + 1) % 10_000 == 0 {
+            println!("up to seed {seed}: {totals:?}");
+        }
+    }
+    println!("{totals:#?}");
+    if let Some(first) = failed.first() {
+        let replay = format!("SEEDS={first} cargo test --test simulation random_faults");
+        panic!("{} seeds fail; replay one with: {replay}", failed.len());
+    }
+    if chosen_seeds().is_none() {
+        totals.assert_eventful();
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let journal = |seed| journal::keep(|| simulate(seed));
+    let mut previous = String::new();
+    for seed in 0..6 {
+        let (outcome, first) = journal(seed);
+        // Another thread has other hash keys, and other addresses on the heap.
+        let (_, second) = thread::spawn(move || journal(seed)).join().unwrap();
+        let difference = first.lines().zip(second.lines()).find(|(a, b)| a != b);
+        assert_eq!((difference, first.len()), (None, second.len()), "{seed}");
+        assert!(first.contains("connected to") && first != previous);
+        assert_eq!(outcome, simulate(seed), "a journal changes seed {seed}");
+        previous = first;
+    }
+}

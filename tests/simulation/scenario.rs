@@ -1,0 +1,87 @@
+//! The cluster and the settings that a seed starts with.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use redial::Config;
+use redial::config::OffsetReset;
+use redial::testkit::Release;
+
+use crate::dice::{Dice, ms};
+
+pub const TOPIC: &str = "orders";
+pub const GROUP: &str = "billing";
+pub const SESSION: Duration = ms(6000);
+pub const HEARTBEAT: Duration = ms(2000);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Scenario {
+    pub release: Release,
+    pub brokers: usize,
+    /// Of each broker.
+    pub addresses: usize,
+    pub partitions: i32,
+    pub round_trip: Duration,
+    pub ttl: Duration,
+    /// With none, one consumer is assigned its partitions by hand.
+    pub members: usize,
+    /// If it does, the client starts lazily. Otherwise it learns the id before the first fault.
+    pub knows_cluster_id: bool,
+    pub request_timeout: Duration,
+    pub delivery_timeout: Duration,
+    max_in_flight: usize,
+    batch_size: usize,
+    linger: Duration,
+    buffer_memory: usize,
+    fetch_bytes: usize,
+    max_poll_records: usize,
+    auto_commit: bool,
+}
+
+impl Scenario {
+    pub fn draw(rng: &mut Rng) -> Self {
+        use Release::*;
+        Self {
+            release: rng.pick(&[V1_0, V2_8, V3_9, V4_4, V4_4]),
+            brokers: rng.pick(&[1, 2, 3, 3]),
+            addresses: rng.usize(1..=3),
+            partitions: rng.i32(1..=4),
+            round_trip: ms(rng.pick(&[2, 2, 10, 60])),
+            ttl: ms(rng.pick(&[0, 5000, 3_600_000])),
+            members: rng.pick(&[0, 0, 1, 2]),
+            knows_cluster_id: rng.bool(),
+            request_timeout: ms(rng.pick(&[30_000, 30_000, 4000])),
+            delivery_timeout: ms(rng.pick(&[120_000, 120_000, 1500])),
+            max_in_flight: rng.pick(&[1, 2, 5, 5]),
+            batch_size: rng.pick(&[0, 100, 16_384]),
+            linger: ms(rng.pick(&[0, 5, 50])),
+            buffer_memory: rng.pick(&[4096, 1 << 20, 1 << 20]),
+            fetch_bytes: rng.pick(&[200, 1 << 20]),
+            max_poll_records: rng.pick(&[2, 500]),
+            auto_commit: !rng.one_in(3),
+        }
+    }
+
+    pub fn configure(&self, mut config: Config, cluster_id: String) -> Config {
+        config.cluster_id = self.knows_cluster_id.then_some(cluster_id);
+        config.request_timeout = self.request_timeout;
+        config.max_in_flight_requests_per_connection = self.max_in_flight;
+
+        let producer = &mut config.producer;
+        producer.delivery_timeout = self.delivery_timeout;
+        producer.batch_size = self.batch_size;
+        producer.linger = self.linger;
+        producer.buffer_memory = self.buffer_memory;
+        producer.max_block = ms(1000);
+
+        let consumer = &mut config.consumer;
+        consumer.group_id = Some(GROUP.into());
+        consumer.auto_offset_reset = OffsetReset::Earliest;
+        consumer.session_timeout = SESSION;
+        consumer.heartbeat_interval = HEARTBEAT;
+        consumer.enable_auto_commit = self.auto_commit;
+        consumer.max_partition_fetch_bytes = self.fetch_bytes;
+        consumer.max_poll_records = self.max_poll_records;
+        config
+    }
+}

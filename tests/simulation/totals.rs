@@ -1,0 +1,42 @@
+//! What happened in one run, or in many.
+
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Totals {
+    pub seeds: usize,
+    pub faults: usize,
+    pub dials: usize,
+    pub records_acknowledged: usize,
+    pub records_failed: usize,
+    pub seeds_that_met_the_stranger: usize,
+    /// From a working path to a record in every partition, if no broker ignores a request.
+    pub slowest_recovery: Duration,
+    pub seeds_slower_than_3_s: usize,
+    /// At one address.
+    pub most_dials_in_1_s: usize,
+    pub most_dials_in_10_s: usize,
+}
+
+impl Totals {
+    pub fn add(&mut self, other: &Self) {
+        self.seeds += other.seeds;
+        self.faults += other.faults;
+        self.dials += other.dials;
+        self.records_acknowledged += other.records_acknowledged;
+        self.records_failed += other.records_failed;
+        self.seeds_that_met_the_stranger += other.seeds_that_met_the_stranger;
+        self.slowest_recovery = self.slowest_recovery.max(other.slowest_recovery);
+        self.seeds_slower_than_3_s += other.seeds_slower_than_3_s;
+        self.most_dials_in_1_s = self.most_dials_in_1_s.max(other.most_dials_in_1_s);
+        self.most_dials_in_10_s = self.most_dials_in_10_s.max(other.most_dials_in_10_s);
+    }
+
+    /// Checks pass easily if the faults miss.
+    pub fn assert_eventful(&self) {
+        assert!(self.records_acknowledged > 20 * self.seeds);
+        assert!(self.records_failed > self.seeds / 10);
+        assert!(self.seeds_that_met_the_stranger > self.seeds / 10);
+        assert!(self.dials > 30 * self.seeds);
+    }
+}
