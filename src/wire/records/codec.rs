@@ -5,8 +5,8 @@ use std::io::{self, Read, Write};
 use flate2::bufread::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
-use ruzstd::decoding::StreamingDecoder;
-use ruzstd::encoding::CompressionLevel;
+use zrip::DecompressError;
+use zrip::push::{PushDecoder, Status};
 
 use super::BatchError;
 use crate::config::Compression;
@@ -17,8 +17,10 @@ const MIB: usize = 1 << 20;
 const UNCOUNTED_OUTPUT: usize = 16 * MIB;
 /// Producers write one frame to a batch, and each costs a decoder to set up.
 const MAX_FRAMES: usize = 1024;
-/// What zstd's ordinary levels need, and what its highest does.
-const ZSTD_WINDOW: (usize, usize) = (8 * MIB, 128 * MIB);
+/// The window allowed to a frame whose output is counted: what zstd's ordinary levels need, and
+/// what its level 21 does. Counting holds two windows.
+const ZSTD_WINDOW: (usize, usize) = (8 * MIB, 64 * MIB);
+const ZSTD_LEVEL: i32 = 1;
 
 /// Java frames snappy blocks as the xerial library does: this header, then each with a length.
 const XERIAL_HEADER: &[u8] = b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01";
@@ -34,10 +36,7 @@ pub fn compress(codec: Compression, input: &[u8], output: &mut Vec<u8>) -> Resul
         Compression::Gzip => compress_gzip(input, output),
         Compression::Snappy => compress_snappy(input, output),
         Compression::Lz4 => compress_lz4(input, output),
-        Compression::Zstd => {
-            ruzstd::encoding::compress(input, output, CompressionLevel::Fastest);
-            Ok(())
-        }
+        Compression::Zstd => compress_zstd(input, output),
     };
     outcome.map_err(|error| failure(codec, &error))
 }
@@ -98,6 +97,14 @@ fn compress_snappy(input: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
     Ok(())
 }
 
+fn compress_zstd(input: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
+    // A frame's window is as large as its content.
+    for part in input.chunks(ZSTD_WINDOW.1) {
+        output.extend(zrip::compress(part, ZSTD_LEVEL).map_err(io::Error::other)?);
+    }
+    Ok(())
+}
+
 /// Keeps the first `keep` bytes of output, and counts the rest until there are more than `limit`.
 struct Output {
     bytes: Vec<u8>,
@@ -118,10 +125,31 @@ impl Output {
     }
 
     fn zstd_frame(&mut self, input: &mut &[u8]) -> io::Result<()> {
-        // The decoder holds back a whole window of output, where `limit` can't see it.
+        let room = self.keep.saturating_sub(self.total);
+        match zrip::decompress_frame_into(input, &mut self.bytes, room) {
+            Ok(frame) => {
+                *input = &input[frame.consumed..];
+                self.count(frame.produced)
+            }
+            Err(DecompressError::OutputTooSmall) => self.count_zstd_frame(input),
+            Err(error) => Err(io::Error::other(error)),
+        }
+    }
+
+    fn count_zstd_frame(&mut self, input: &mut &[u8]) -> io::Result<()> {
         let window = self.limit.clamp(ZSTD_WINDOW.0, ZSTD_WINDOW.1);
-        let decoder = StreamingDecoder::new_with_max_window_size(input, window as u64);
-        self.drain(decoder.map_err(io::Error::other)?)
+        let mut decoder = PushDecoder::new().max_window(window as u64);
+        let mut scratch = vec![0; 64 << 10];
+        loop {
+            let step = (decoder.decode(input, &mut scratch)).map_err(io::Error::other)?;
+            *input = &input[step.consumed..];
+            self.count(step.produced)?;
+            match step.status {
+                Status::NeedsOutput => {}
+                Status::NeedsInput => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Status::Finished => return Ok(()),
+            }
+        }
     }
 
     /// Reads Java's framing, or the bare block that librdkafka writes.
