@@ -7,7 +7,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use kafka_protocol::messages::ProduceResponse;
 use kafka_protocol::protocol::Request;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
@@ -15,7 +15,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use super::profile::{Profile, throttle};
 use crate::config::Limits;
 use crate::diagnostics::{Error, Problem, Result};
-use crate::wire::{self, DecodeError};
+use crate::wire::{self, DecodeError, Outgoing};
 
 /// Any request in [`protocol::messages`](crate::protocol::messages).
 pub trait ApiRequest: Request<Response: Send> + Send + Sync + 'static {}
@@ -61,7 +61,7 @@ impl<R: ApiRequest> fmt::Debug for Reply<R> {
 }
 
 pub(super) struct Call {
-    pub frame: BytesMut,
+    pub frame: Outgoing,
     pub profile: Profile,
     /// `None` for a liveness probe.
     pub caller: Option<Box<dyn Caller>>,
@@ -69,7 +69,7 @@ pub(super) struct Call {
 
 impl Call {
     pub fn new<R: ApiRequest>(
-        frame: BytesMut,
+        frame: Outgoing,
         profile: Profile,
         version: i16,
         room: OwnedSemaphorePermit,

@@ -20,6 +20,8 @@ const GROWTH: usize = 16;
 #[derive(Debug, Default)]
 pub(super) struct Frames {
     buffer: BytesMut,
+    /// The size of the last frame. The next is often alike, and is spared the copying.
+    last_size: usize,
 }
 
 impl Frames {
@@ -46,6 +48,7 @@ impl Frames {
             return Ok(None);
         }
         self.buffer.advance(PREFIX);
+        self.last_size = size;
         let frame = self.buffer.split_to(size).freeze();
         if size > FIRST_CLAIM {
             // Lets go of the large allocation, so that it is freed with the frame.
@@ -76,7 +79,8 @@ impl Frames {
         let whole = self
             .announced()
             .map_or(0, |size| (size as usize).saturating_add(PREFIX));
-        let earned = arrived.saturating_mul(GROWTH).max(FIRST_CLAIM);
+        let proven = arrived.saturating_mul(GROWTH);
+        let earned = (proven.max(self.last_size.saturating_mul(2))).max(FIRST_CLAIM);
         let mut larger = BytesMut::with_capacity(whole.min(earned).max(arrived + SMALL_READ));
         larger.extend_from_slice(&self.buffer);
         self.buffer = larger;

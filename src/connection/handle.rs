@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::call::{ApiRequest, Call, Reply};
 use super::{Profile, Versions};
 use crate::diagnostics::{Error, FailoverReason, Peer, Problem, Result};
-use crate::wire;
+use crate::wire::Outgoing;
 
 /// What the rest of the client can ask of the task that owns a connection.
 #[derive(Debug)]
@@ -78,8 +78,7 @@ impl Connection {
             .await
             .map_err(|_| self.why_closed())?;
         // The driver numbers the frame when it writes it.
-        let frame =
-            wire::encode_request(request, version, 0, &self.client_id).map_err(Problem::Encode)?;
+        let frame = Outgoing::new(request, version, &self.client_id).map_err(Problem::Encode)?;
         let (call, reply) = Call::new(frame, Profile::of(request), version, room);
         self.mailbox
             .send(Message::Call(call))

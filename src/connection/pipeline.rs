@@ -1,6 +1,7 @@
 //! Writes requests in order, and pairs each reply with its request.
 
 use std::collections::VecDeque;
+use std::io::IoSlice;
 use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -16,8 +17,7 @@ use crate::diagnostics::{Cause, Error};
 use crate::net::Socket;
 use crate::wire::handshake;
 
-/// Where a request's frame has its correlation id.
-const ID_BYTES: std::ops::Range<usize> = 8..12;
+const SLICES_PER_WRITE: usize = 64;
 /// After this many reads the task yields, so that a flood cannot starve its timers.
 const READS_PER_POLL: usize = 128;
 
@@ -61,13 +61,13 @@ impl Pipeline {
 
     pub fn push(&mut self, mut call: Call) {
         let id = self.link.next_id();
-        call.frame[ID_BYTES].copy_from_slice(&id.to_be_bytes());
+        call.frame.set_correlation_id(id);
         self.unwritten.push_back((id, call));
     }
 
     /// Queues the smallest request there is, for the sake of its TCP acknowledgement.
     pub fn push_probe(&mut self) {
-        let frame = handshake::encode(0, 0, &self.link.client_id, None);
+        let frame = handshake::encode(0, 0, &self.link.client_id, None).into();
         self.push(Call {
             frame,
             profile: Profile::default(),
@@ -149,8 +149,12 @@ impl Pipeline {
     ) -> Poll<Result<(), Cause>> {
         while let Some((_, call)) = self.unwritten.front() {
             let mut socket = Pin::new(&mut self.link.socket);
-            while self.written < call.frame.len() {
-                let count = ready!(socket.as_mut().poll_write(cx, &call.frame[self.written..]))?;
+            while self.written < call.frame.size() {
+                let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
+                let count = ready!(match call.frame.slices(self.written, &mut slices) {
+                    [only] => socket.as_mut().poll_write(cx, only),
+                    slices => socket.as_mut().poll_write_vectored(cx, slices),
+                })?;
                 if count == 0 {
                     return Poll::Ready(Err(Cause::Closed));
                 }
@@ -185,7 +189,7 @@ impl Pipeline {
             call.fail(error.clone().after_sending());
         }
         for (_, call) in self.unwritten.drain(..) {
-            let whole = mem::take(&mut self.written) == call.frame.len();
+            let whole = mem::take(&mut self.written) == call.frame.size();
             call.fail(if whole {
                 error.clone().after_sending()
             } else {

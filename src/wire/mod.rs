@@ -10,6 +10,7 @@ mod frame;
 pub mod group;
 mod guard;
 pub(crate) mod handshake;
+mod outgoing;
 pub mod records;
 mod schema;
 mod varint;
@@ -20,3 +21,4 @@ pub use frame::{
     decode_request, decode_request_header, decode_response, encode_request, encode_response,
     supported_versions,
 };
+pub(crate) use outgoing::Outgoing;
