@@ -1,6 +1,6 @@
 //! A batch on its way: open for records at first, then sealed for the wire.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use tokio::time::Instant;
@@ -35,9 +35,20 @@ impl Origin {
     }
 
     /// Counting from the origin saves each record a second reading of the clock.
-    fn timestamp(&self, now: Instant) -> i64 {
-        (self.unix_micros + now.duration_since(self.at).as_micros() as i64) / 1000
+    fn millisecond(&self, now: Instant) -> Millisecond {
+        let micros = self.unix_micros + now.duration_since(self.at).as_micros() as i64;
+        Millisecond {
+            timestamp: micros / 1000,
+            end: now.max(self.at) + Duration::from_micros(1000 - micros as u64 % 1000),
+        }
     }
+}
+
+/// Thousands of records can share one, and comparing instants costs less than subtracting them.
+#[derive(Clone, Copy)]
+struct Millisecond {
+    timestamp: i64,
+    end: Instant,
 }
 
 /// What a batch owes its callers, whatever form its records are in.
@@ -64,6 +75,9 @@ pub(super) struct OpenBatch {
     pub is_full: bool,
     /// The partition that its records asked for, if it waits for metadata.
     pub requested: Option<i32>,
+    /// When it stops taking records.
+    pub closes_at: Instant,
+    latest: Millisecond,
     builder: BatchBuilder,
 }
 
@@ -78,6 +92,8 @@ impl OpenBatch {
             },
             is_full: false,
             requested: None,
+            closes_at: origin.at,
+            latest: origin.millisecond(origin.at),
             builder: BatchBuilder::with_capacity(capacity),
         }
     }
@@ -90,7 +106,7 @@ impl OpenBatch {
         self.builder.capacity()
     }
 
-    pub fn size_with(&self, record: &Record<'_>, now: Instant) -> usize {
+    pub fn size_with(&mut self, record: &Record<'_>, now: Instant) -> usize {
         let timestamp = self.timestamp(record, now);
         self.builder
             .size_with(timestamp, record.key, record.value, record.wire_headers())
@@ -145,10 +161,11 @@ impl OpenBatch {
     }
 
     #[inline]
-    fn timestamp(&self, record: &Record<'_>, now: Instant) -> i64 {
-        record
-            .timestamp
-            .unwrap_or_else(|| self.ticket.origin.timestamp(now))
+    fn timestamp(&mut self, record: &Record<'_>, now: Instant) -> i64 {
+        if now >= self.latest.end {
+            self.latest = self.ticket.origin.millisecond(now);
+        }
+        record.timestamp.unwrap_or(self.latest.timestamp)
     }
 }
 

@@ -35,6 +35,7 @@ const NO_WAKER: u32 = u32::MAX;
 impl Future for Delivery {
     type Output = Result<Receipt, ProduceError>;
 
+    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
         loop {

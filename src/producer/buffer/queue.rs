@@ -118,8 +118,7 @@ impl Queue {
         let Some(batch) = self.batches.back_mut().filter(|batch| !batch.is_full) else {
             return Ok(None);
         };
-        let origin = &batch.ticket.origin;
-        if origin.cohort <= terms.cohort && terms.at <= origin.at + terms.max_span {
+        if batch.ticket.origin.cohort <= terms.cohort && terms.at <= batch.closes_at {
             let max_size = batch.capacity().min(terms.max_size);
             if let Some(delivery) = batch.push(record, terms.at, max_size) {
                 return Ok(Some(delivery));
@@ -148,6 +147,7 @@ impl Queue {
         };
         let lease = terms.ledger.lease(origin.cohort, capacity + OVERHEAD);
         let mut batch = OpenBatch::new(origin, lease, capacity);
+        batch.closes_at += terms.max_span;
         let delivery = batch.push(record, terms.at, capacity).ok_or(NoRoom)?;
         batch.is_full = batch.size() >= terms.max_size;
         self.batches.push_back(batch);

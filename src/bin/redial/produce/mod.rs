@@ -1,6 +1,7 @@
 //! `redial produce`: a record for each line of stdin.
 
 mod input;
+mod stdio;
 mod tally;
 
 use std::collections::VecDeque;
@@ -11,19 +12,18 @@ use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 use futures_util::FutureExt;
-use memchr::{memchr, memmem};
+use memchr::memmem;
 use redial::Client;
 use redial::producer::{Delivery, ProduceError, ProduceErrorKind, Producer, Record};
-use tokio::sync::mpsc::Receiver;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
-use self::input::Chunk;
+use self::input::{Filled, Input};
 use self::tally::Tally;
 use crate::interrupts::Interrupts;
 use crate::{Failure, Options, output};
 
 /// The most lines that wait for a result. Each takes memory that `buffer.memory` doesn't count.
-const MAX_WAITING: usize = 1 << 18;
+const MAX_WAITING: usize = 100_000;
 /// The most results that are taken before the report is written.
 const MAX_RESULTS_AT_ONCE: usize = 8192;
 const PROGRESS_PERIOD: Duration = Duration::from_millis(200);
@@ -93,10 +93,8 @@ struct Pump {
     /// The setting that limits a line, and its value.
     line_limit: (&'static str, usize),
     producer: Producer,
-    input: Option<Receiver<io::Result<Chunk>>>,
+    input: Option<Input>,
     failure: Option<Failure>,
-    /// The last chunk, and where its first line starts that is not queued yet.
-    lines: (Vec<u8>, usize),
     waiting: VecDeque<Waiting>,
     tally: Tally,
 }
@@ -114,9 +112,8 @@ impl Pump {
             separator: args.key_separator.as_ref().map(finder),
             line_limit,
             producer: Producer::new(client),
-            input: Some(input::read_stdin(line_limit.1)),
+            input: Some(Input::new(stdio::stdin(), line_limit.1)),
             failure: None,
-            lines: (Vec::new(), 0),
             waiting: VecDeque::new(),
             tally: Tally::new(args.report),
             args,
@@ -155,7 +152,7 @@ impl Pump {
     }
 
     fn end_input(&mut self, failure: Option<Failure>) {
-        (self.input, self.lines, self.failure) = (None, (Vec::new(), 0), failure);
+        (self.input, self.failure) = (None, failure);
         // Starting a flush is enough: the results are awaited one by one.
         self.producer.flush().now_or_never();
     }
@@ -192,29 +189,29 @@ impl Pump {
     }
 
     fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let has_room = self.lines.1 == self.lines.0.len() && self.waiting.len() < MAX_WAITING;
-        let Some(input) = self.input.as_mut().filter(|_| has_room) else {
+        let has_room = |input: &&mut Input| !input.has_lines() && self.waiting.len() < MAX_WAITING;
+        let Some(input) = self.input.as_mut().filter(has_room) else {
             return Poll::Pending;
         };
-        match ready!(input.poll_recv(cx)) {
-            Some(Ok(Chunk::Lines(lines))) => self.lines = (lines, 0),
-            Some(Ok(Chunk::TooLong)) => self.waiting.push_back(Waiting::TooLong),
-            Some(Err(error)) => {
+        match ready!(input.poll_fill(cx)) {
+            Ok(Filled::More) => {}
+            Ok(Filled::TooLong) => self.waiting.push_back(Waiting::TooLong),
+            Ok(Filled::End) => self.end_input(None),
+            Err(error) => {
                 self.end_input(Some(Failure::failed(format!("can't read stdin: {error}"))));
             }
-            None => self.end_input(None),
         }
         Poll::Ready(())
     }
 
     /// Stdin can wait for as long as it takes, so a full buffer fails no line.
     fn queue_lines(&mut self) {
-        while self.waiting.len() < MAX_WAITING {
-            let rest = &self.lines.0[self.lines.1..];
-            let Some(length) = memchr(b'\n', rest) else {
-                return;
-            };
-            let line = match self.producer.try_send(self.record(&rest[..length])) {
+        while self.waiting.len() < MAX_WAITING
+            && let Some(input) = &mut self.input
+            && let Some(line) = input.line()
+        {
+            let record = record(&self.args, self.separator.as_ref(), line);
+            let waiting = match self.producer.try_send(record) {
                 Ok(delivery) => Waiting::Queued(delivery),
                 Err(error) => match error.kind() {
                     ProduceErrorKind::BufferFull => return,
@@ -224,22 +221,22 @@ impl Pump {
                     _ => Waiting::Refused(error),
                 },
             };
-            self.waiting.push_back(line);
-            self.lines.1 += length + 1;
+            self.waiting.push_back(waiting);
+            input.pass(line.len());
         }
     }
+}
 
-    fn record<'a>(&'a self, line: &'a [u8]) -> Record<'a> {
-        let mut record = Record::to(&self.args.topic).value(line);
-        if let Some(separator) = &self.separator
-            && let Some(start) = separator.find(line)
-        {
-            record = record
-                .key(&line[..start])
-                .value(&line[start + separator.needle().len()..]);
-        }
-        self.args
-            .partition
-            .map_or(record, |partition| record.partition(partition))
+#[inline]
+fn record<'a>(args: &'a Args, separator: Option<&memmem::Finder>, line: &'a [u8]) -> Record<'a> {
+    let mut record = Record::to(&args.topic).value(line);
+    if let Some(separator) = separator
+        && let Some(start) = separator.find(line)
+    {
+        record = record
+            .key(&line[..start])
+            .value(&line[start + separator.needle().len()..]);
     }
+    args.partition
+        .map_or(record, |partition| record.partition(partition))
 }

@@ -6,8 +6,9 @@ use std::time::Instant;
 use redial::producer::{ProduceError, ProduceErrorKind, Receipt};
 use redial::protocol::ResponseError;
 use serde_json::json;
-use tokio::io::{AsyncWriteExt, Stdout};
+use tokio::io::AsyncWriteExt;
 
+use super::stdio::{self, Writer};
 use crate::{Failure, output};
 
 const ERASE_LINE: &str = "\r\x1b[K";
@@ -19,7 +20,7 @@ pub struct Tally {
     /// The sorts of failure that have been shown. A million records may fail of one cause.
     shown: Vec<(ProduceErrorKind, Option<ResponseError>)>,
     /// Where `--report` goes, and the lines that are not yet there.
-    report: Option<(Stdout, Vec<u8>)>,
+    report: Option<(Writer, Vec<u8>)>,
     report_error: Option<io::Error>,
     shows_progress: bool,
     started: Instant,
@@ -33,13 +34,14 @@ impl Tally {
             failed: 0,
             maybe_written: 0,
             shown: Vec::new(),
-            report: report.then(|| (tokio::io::stdout(), Vec::new())),
+            report: report.then(|| (stdio::stdout(), Vec::new())),
             report_error: None,
             shows_progress: io::stderr().is_terminal() && !terminal_is_busy,
             started: Instant::now(),
         }
     }
 
+    #[inline]
     pub fn add(&mut self, result: Result<Receipt, ProduceError>) {
         match result {
             Ok(Receipt {
@@ -88,7 +90,7 @@ impl Tally {
 
     /// If the report can't be written, the records still are.
     pub async fn flush_report(&mut self) {
-        let Some((stdout, lines)) = &mut self.report else {
+        let Some((stdout, lines)) = self.report.as_mut().filter(|(_, it)| !it.is_empty()) else {
             return;
         };
         let write = async {
