@@ -29,9 +29,11 @@ struct Progress {
     /// Topics that are to be read, but of which no partition is known yet.
     awaited: BTreeSet<String>,
     stages: BTreeMap<TopicPartition, Stage>,
+    /// How many are at each stage. A search after every event would take quadratic time.
+    counts: [usize; 3],
 }
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, PartialEq)]
 enum Stage {
     Reading,
     Ended,
@@ -190,20 +192,24 @@ impl Session {
 
 impl Progress {
     fn add(&mut self, partitions: Vec<TopicPartition>) {
+        self.remove(&partitions);
         for partition in partitions {
             self.awaited.remove(partition.topic());
             self.stages.insert(partition, Stage::Reading);
+            self.counts[Stage::Reading as usize] += 1;
         }
     }
 
     fn remove(&mut self, partitions: &[TopicPartition]) {
-        for partition in partitions {
-            self.stages.remove(partition);
+        for stage in partitions.iter().filter_map(|it| self.stages.remove(it)) {
+            self.counts[stage as usize] -= 1;
         }
     }
 
     fn set(&mut self, partition: &TopicPartition, stage: Stage) {
         if let Some(current) = self.stages.get_mut(partition) {
+            self.counts[*current as usize] -= 1;
+            self.counts[stage as usize] += 1;
             *current = stage;
         }
     }
@@ -212,6 +218,6 @@ impl Progress {
     fn has_reached(&self, last: Stage) -> bool {
         self.awaited.is_empty()
             && !self.stages.is_empty()
-            && self.stages.values().all(|stage| *stage >= last)
+            && self.counts[..last as usize].iter().all(|count| *count == 0)
     }
 }
