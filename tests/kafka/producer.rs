@@ -64,7 +64,8 @@ mod every_version {
         let (kafka, topic) = (Kafka::shared().await, "producer-codecs");
         kafka.create_topic(topic, 1).await;
         let mut expected = String::new();
-        for codec in ["none", "gzip", "snappy", "lz4", "zstd"] {
+        let codecs = ["none", "gzip", "snappy", "lz4", "zstd"];
+        for codec in codecs {
             // Enough for several blocks of each codec's framing.
             let values: Vec<_> = (0..3000).map(|n| format!("{codec} {n:0>80}")).collect();
             let producer = direct(kafka, &[("compression.type", codec)]);
@@ -75,6 +76,8 @@ mod every_version {
             );
             expected.extend(values.iter().flat_map(|value| [value, "\n"]));
         }
+        let stored = kafka.stored_codecs(topic).await;
+        assert!(codecs.iter().all(|it| stored.contains(it)), "{stored:?}");
         assert!(read_back(kafka, topic, "%s\n").await == expected);
         let consumer = java("org.apache.kafka.tools.consumer.ConsoleConsumer")
             .args([

@@ -12,6 +12,11 @@ use crate::support::{Kafka, eventually, java, kcat};
 
 const CODECS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
 
+async fn assert_has_every_codec(kafka: &Kafka, topic: &str) {
+    let stored = kafka.stored_codecs(topic).await;
+    assert!(CODECS.iter().all(|it| stored.contains(it)), "{stored:?}");
+}
+
 mod every_version {
     use super::*;
 
@@ -30,6 +35,7 @@ mod every_version {
                 .run()
                 .await;
         }
+        assert_has_every_codec(kafka, topic).await;
         let mut consumer = consumer(direct(kafka), &[("max.partition.fetch.bytes", "3000")]);
         consumer.assign_topic(topic, Start::Beginning).unwrap();
         let records = read_to_end(&mut consumer).await;
@@ -66,6 +72,7 @@ async fn reads_javas_transactions_in_every_codec() {
         .args(CODECS)
         .run()
         .await;
+    assert_has_every_codec(kafka, topic).await;
     for (level, fates) in [
         ("read_committed", &["committed"][..]),
         ("read_uncommitted", &["aborted", "committed"]),

@@ -3,6 +3,8 @@
 mod faults;
 mod formats;
 mod groups;
+#[cfg(target_os = "linux")]
+mod memory;
 
 use redial::consumer::{Consumer, Event, Record};
 use redial::{Client, Config};

@@ -3,15 +3,16 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use pbkdf2::pbkdf2_hmac_array;
 use redial::protocol::ResponseError;
 use redial::protocol::messages::alter_user_scram_credentials_request::ScramCredentialUpsertion;
 use redial::protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use redial::protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use redial::protocol::messages::{
     AlterUserScramCredentialsRequest, CreateTopicsRequest, DescribeUserScramCredentialsRequest,
-    FindCoordinatorRequest, MetadataRequest, MetadataResponse, RequestHeader, ResponseHeader,
-    TopicName,
+    FetchRequest, FindCoordinatorRequest, MetadataRequest, MetadataResponse, RequestHeader,
+    ResponseHeader, TopicName,
 };
 use redial::protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 use sha2::{Sha256, Sha512};
@@ -66,6 +67,22 @@ pub(super) async fn coordinator(broker: SocketAddr, group: &str) -> Option<i32> 
     let request = FindCoordinatorRequest::default().with_key(text(group));
     let reply = call(broker, 2, request).await?;
     (reply.error_code == 0).then_some(reply.node_id.0)
+}
+
+/// The codec of each batch in partition 0, by its number in a batch's attributes.
+pub(super) async fn stored_codecs(leader: SocketAddr, topic: &str) -> Option<Vec<u8>> {
+    let partition = FetchPartition::default().with_partition_max_bytes(i32::MAX);
+    let topic = FetchTopic::default()
+        .with_topic(TopicName(text(topic)))
+        .with_partitions(vec![partition]);
+    let reply = call(leader, 11, FetchRequest::default().with_topics(vec![topic])).await?;
+    let mut log = &reply.responses[0].partitions[0].records.as_ref()?[..];
+    let mut codecs = Vec::new();
+    while !log.is_empty() {
+        codecs.push(log[22] & 0b111);
+        log = &log[12 + (&log[8..]).get_u32() as usize..];
+    }
+    Some(codecs)
 }
 
 pub(super) async fn create_topic(

@@ -101,6 +101,16 @@ impl Kafka {
         eventually("a leader", async || self.agreed(leader).await).await
     }
 
+    /// The codecs of the batches in partition 0. A client may send a batch plain without saying so.
+    pub async fn stored_codecs(&self, topic: &str) -> Vec<&'static str> {
+        let leader = self.address(self.leader(topic, 0).await, "DIRECT");
+        let numbers = eventually("the log", async || {
+            admin::stored_codecs(leader, topic).await
+        });
+        let name = |number| ["none", "gzip", "snappy", "lz4", "zstd"][usize::from(number)];
+        numbers.await.into_iter().map(name).collect()
+    }
+
     /// Waits until a running broker coordinates the group.
     pub async fn coordinator(&self, group: &str) -> i32 {
         let find = async || {
