@@ -18,8 +18,8 @@ const UNCOUNTED_OUTPUT: usize = 16 * MIB;
 /// Producers write one frame to a batch, and each costs a decoder to set up.
 const MAX_FRAMES: usize = 1024;
 /// The window allowed to a frame whose output is counted: what zstd's ordinary levels need, and
-/// what its level 21 does. Counting holds two windows.
-const ZSTD_WINDOW: (usize, usize) = (8 * MIB, 64 * MIB);
+/// what its level 20 does. Counting holds two windows.
+const ZSTD_WINDOW: (usize, usize) = (8 * MIB, 32 * MIB);
 const ZSTD_LEVEL: i32 = 1;
 
 /// Java frames snappy blocks as the xerial library does: this header, then each with a length.
