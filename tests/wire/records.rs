@@ -297,3 +297,14 @@ fn iteration_ends_at_a_header_that_cannot_be_read() {
         assert_eq!(batches.next(), None);
     }
 }
+
+#[test]
+fn a_zstd_batch_of_several_windows_is_counted_and_then_read() {
+    let value = vec![7; 33 * MIB];
+    let mut builder = BatchBuilder::new();
+    builder.push(0, None, Some(&value), []);
+    let batch = builder.finish(Compression::Zstd).unwrap();
+    assert!(batch.bytes().len() < MIB);
+    let records = batch.records(&Limits::default()).unwrap();
+    assert!(records.iter().next().unwrap().value == Some(&value));
+}
