@@ -2,14 +2,14 @@
 
 use std::time::Instant;
 
-use redial::Config;
 use redial::consumer::{Consumer, Event, Start};
 use redial::testkit::Behavior::{BlackHoled, Frozen, Live};
+use redial::{Client, Config};
 
-use super::{consumer, soon};
-use crate::support::{Kafka, kcat};
+use super::{consumer, direct, soon};
+use crate::support::{Kafka, eventually, kcat};
 
-/// Reads a topic of one partition at the default settings, in a group of the same name.
+/// Reads a topic of one partition at the default settings, in a group of its own.
 struct Member {
     name: String,
     consumer: Consumer,
@@ -19,7 +19,11 @@ struct Member {
 impl Member {
     async fn join(kafka: &Kafka, config: Config, name: &str, protocol: &str) -> Self {
         kafka.create_topic(name, 1).await;
-        let mut consumer = consumer(config, &[("group.id", name), ("group.protocol", protocol)]);
+        let group = group_apart_from_leader(kafka, name).await;
+        let mut consumer = consumer(
+            config,
+            &[("group.id", &group), ("group.protocol", protocol)],
+        );
         consumer.subscribe([name], Start::Beginning).unwrap();
         while !matches!(
             soon(consumer.recv_event()).await.unwrap(),
@@ -65,6 +69,22 @@ impl Member {
     }
 }
 
+/// A group whose coordinator is not the topic's leader, if there is another broker.
+async fn group_apart_from_leader(kafka: &Kafka, topic: &str) -> String {
+    let client = Client::new(direct(kafka)).unwrap();
+    let leader = kafka.leader(topic, 0).await;
+    for number in 0..100 {
+        let group = format!("{topic}-{number}");
+        let found = eventually("a coordinator", async || {
+            client.coordinator(&group).await.ok()
+        });
+        if found.await != leader || kafka.ids().len() == 1 {
+            return group;
+        }
+    }
+    panic!("broker {leader} coordinates every group");
+}
+
 /// The one broker is both the leader and the coordinator.
 async fn ride_out_dead_addresses(name: &str, protocol: &str) {
     let kafka = Kafka::shared().await;
@@ -81,12 +101,20 @@ async fn ride_out_dead_addresses(name: &str, protocol: &str) {
 #[ignore = "needs Kafka: tests/kafka/run"]
 async fn a_member_survives_a_killed_leader_and_a_restart_of_the_cluster() {
     let mut kafka = Kafka::builder().brokers(2).start().await;
-    let front = kafka.front("NAMED", [Live]);
+    let front = kafka.front("NAMED", [Live, Live]);
     let name = "consumer-restart";
     let mut member = Member::join(&kafka, front.config(), name, "classic").await;
     kafka.wait_until_in_sync("__consumer_offsets").await;
 
-    kafka.kill(kafka.leader(name, 0).await);
+    let leader = kafka.leader(name, 0).await;
+    for (id, role) in [(3 - leader, "coordinator"), (leader, "leader")] {
+        front.addresses(id)[0].set(BlackHoled);
+        member
+            .carry_on(&kafka, &format!("the {role}'s address died"))
+            .await;
+    }
+
+    kafka.kill(leader);
     let survivor = kafka.leader(name, 0).await;
     member.carry_on(&kafka, "the leader was killed").await;
 
