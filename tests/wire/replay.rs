@@ -62,7 +62,7 @@ fn mutate(input: &mut Vec<u8>, random: &mut Rng) {
     }
 }
 
-/// `fuzz/cover` sets the variable, to replay what the fuzzer has found.
+/// Set the variable to replay all that the fuzzer has found.
 #[test]
 fn the_corpus_passes() {
     let root = env::var_os("REDIAL_FUZZ_CORPUS").map_or_else(kept_corpus, PathBuf::from);
