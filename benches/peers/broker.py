@@ -10,6 +10,7 @@ from clients import CACHE, JAVA, LOCAL
 from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[import-not-found, attr-defined, unused-ignore]
 
 ADVERTISED = "b1.kafka.test"
+KAFKA = [*JAVA, f"{CACHE}/libs/*"]
 SECURE = "127.0.0.1:9095"
 SCRATCH = CACHE / "scratch"
 CERTIFICATE = SCRATCH / "certificate.pem"
@@ -75,14 +76,14 @@ class Broker:
             str(properties),
         ]
         subprocess.run(
-            [*JAVA, "-XX:TieredStopAtLevel=1", *storage],
+            [*KAFKA, "-XX:TieredStopAtLevel=1", *storage],
             check=True,
             stdout=subprocess.DEVNULL,
         )
         log = SCRATCH / "broker.log"
         with log.open("w") as file:
             process = subprocess.Popen(
-                [*JAVA, "-Xms1g", "-Xmx1g", "kafka.Kafka", properties],
+                [*KAFKA, "-Xms1g", "-Xmx1g", "kafka.Kafka", properties],
                 stdout=file,
                 stderr=file,
             )

@@ -15,16 +15,13 @@ DRIVERS = CACHE / "drivers"
 REDIAL = os.path.abspath(
     os.environ.get("REDIAL", LAB.parents[1] / "target/release/redial")
 )
-JAVA = [
-    "java",
-    "-cp",
-    f"{CACHE}/libs/*:{DRIVERS}",
-    "-Dorg.slf4j.simpleLogger.defaultLogLevel=error",
-]
+JAVA = ["java", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp"]
+# Searching the broker's jars too would slow the Java client's start.
+JARS = [*CACHE.glob("libs/kafka-clients-*"), *CACHE.glob("libs/slf4j-*"), DRIVERS]
 LOCAL = "127.0.0.1:9094"
 
 PEERS = {
-    "java": [*JAVA, "-XX:+UseSerialGC", "Driver"],
+    "java": [*JAVA, ":".join(map(str, JARS)), "Driver"],
     "librdkafka": [sys.executable, str(LAB / "drivers/librdkafka.py")],
     **{
         name: [str(DRIVERS / name)]

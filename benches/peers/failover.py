@@ -1,0 +1,204 @@
+"""Runs clients through DNS and dead-address faults against a real broker.
+
+A start-up scenario reports the seconds to the first acknowledgement, and the others the longest
+wait for a record. Trials overlap, since they mostly wait.
+"""
+
+import argparse
+import asyncio
+import os
+import sys
+from collections import Counter, defaultdict
+from pathlib import Path
+from time import monotonic
+
+import report
+from broker import Broker
+from clients import PEERS, TUNED, Role, require
+from network import MAX_HOSTS, Host, Hub
+from pauses import Pause, Row, best_peer, median, seconds, show
+from scenarios import SCENARIOS
+from trial import TOPICS, Exited, NeverStarted, Trial, tick
+
+CLIENTS = ["redial", *PEERS, *TUNED]
+# The most that redial's pause may be of the best peer's, at its defaults and with 1 s timeouts.
+RATIOS = {False: 1 / 50, True: 0.4}
+
+Case = tuple[str, Role, str]
+
+
+def plan(options: argparse.Namespace) -> list[Case]:
+    cases = [
+        (scenario, role, client)
+        for _ in range(options.runs)
+        for scenario in options.scenarios
+        for role in options.roles
+        for client in options.clients
+        if role == "produce" or SCENARIOS[scenario].is_silent_death
+        if client not in TUNED or SCENARIOS[scenario].has_silence
+    ]
+    if not 0 < len(cases) <= MAX_HOSTS:
+        sys.exit(
+            f"error: these options make {len(cases)} trials; there must be 1 to {MAX_HOSTS}"
+        )
+    # Peers at their defaults wait longest, so they start first.
+    return sorted(cases, key=lambda case: case[2] not in PEERS)
+
+
+async def calm(interval: float) -> bool:
+    """Waits for an interval in which the cores are mostly idle. Gives up after ten."""
+
+    def idle() -> float:
+        return float(Path("/proc/uptime").read_text().split()[1])
+
+    for _ in range(10):
+        before, start = idle(), monotonic()
+        await asyncio.sleep(interval)
+        if idle() - before > (monotonic() - start) * (os.cpu_count() or 1) / 2:
+            return True
+    return False
+
+
+async def play(trial: Trial, scenario: str) -> Pause:
+    await trial.host.start()
+    try:
+        return round(await SCENARIOS[scenario].play(trial), 4)
+    except TimeoutError:
+        return "stuck"
+    except Exited:
+        return "exits"
+    except NeverStarted:
+        return "void"
+    finally:
+        await trial.stop()
+
+
+async def play_all(
+    broker: Broker, cases: list[Case], options: argparse.Namespace
+) -> list[Row]:
+    hub = Hub()
+    await hub.start()
+    ticker = asyncio.create_task(tick())
+    started, crowded = defaultdict(list), 0
+    async with asyncio.TaskGroup() as group:
+        for number, (scenario, role, client) in enumerate(cases):
+            if number % 50 == 0:
+                print(f"trial {number + 1} of {len(cases)}", file=sys.stderr)
+            trial = Trial(Host(hub), client, role, options.limit)
+            started[scenario, role, client].append(
+                (trial, group.create_task(play(trial, scenario)))
+            )
+            crowded += not await calm(options.spacing / 1000)
+    ticker.cancel()
+    await asyncio.wait([ticker])
+    if crowded:
+        print(
+            f"warning: {crowded} trials started on a busy machine, which lengthens pauses",
+            file=sys.stderr,
+        )
+    stored = Counter(broker.values(TOPICS["produce"]))
+    rows = []
+    for (scenario, role, client), own in started.items():
+        pauses = sorted((task.result() for _, task in own), key=seconds)
+        mishaps = sum((trial.mishaps(stored) for trial, _ in own), Counter[str]())
+        rows.append(
+            Row(
+                scenario=scenario,
+                role=role,
+                client=client,
+                pauses=pauses,
+                mishaps=dict(mishaps),
+            )
+        )
+    order = list(SCENARIOS)
+    return sorted(
+        rows,
+        key=lambda row: (
+            row["role"] != "produce",
+            order.index(row["scenario"]),
+            CLIENTS.index(row["client"]),
+        ),
+    )
+
+
+def judge(rows: list[Row]) -> list[str]:
+    """Prints redial's ratios, and returns the targets missed."""
+    missed = []
+    for ours in (row for row in rows if row["client"] == "redial"):
+        name, scenario, pause = (
+            f"{ours['scenario']} {ours['role']}",
+            SCENARIOS[ours["scenario"]],
+            seconds(median(ours)),
+        )
+        if ours["mishaps"] or isinstance(ours["pauses"][-1], str):
+            missed.append(f"{name}: {ours['pauses']} {ours['mishaps']}")
+        elif ours["role"] == "produce" and pause > scenario.target:
+            missed.append(f"{name}: {pause:.2f} s, over {scenario.target}")
+        for tuned, most in RATIOS.items():
+            if scenario.is_silent_death and (peer := best_peer(rows, ours, tuned)):
+                ratio = pause / seconds(median(peer))
+                print(text := f"{name}: {ratio:.3f} of {peer['client']}")
+                if ratio > most:
+                    missed.append(f"{text}, over {most}")
+    return (
+        missed
+        if any(row["client"] == "redial" for row in rows)
+        else ["redial did not run"]
+    )
+
+
+def main() -> None:
+    parser = report.parser("failover", __doc__, runs=3)
+    parser.add_argument(
+        "--clients",
+        type=report.names(CLIENTS),
+        default=CLIENTS,
+        help=", ".join(CLIENTS),
+    )
+    parser.add_argument(
+        "--scenarios",
+        type=report.names(SCENARIOS),
+        default=list(SCENARIOS),
+        help=", ".join(SCENARIOS),
+    )
+    parser.add_argument(
+        "--roles",
+        type=report.names(TOPICS),
+        default=list(TOPICS),
+        help=", ".join(TOPICS),
+    )
+    parser.add_argument(
+        "--limit",
+        type=report.positive,
+        default=100,
+        help="seconds of waiting that count as stuck",
+    )
+    parser.add_argument(
+        "--spacing",
+        type=report.positive,
+        default=250,
+        help="the least milliseconds between trials' starts",
+    )
+    options = parser.parse_args()
+    require(options.clients)
+    cases = plan(options)
+    broker = Broker()
+    for topic in TOPICS.values():
+        broker.create(topic)
+    broker.warm()
+    # These JVMs are short-lived, and start sooner without the optimising compiler.
+    os.environ["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1"
+    # Not asyncio.run, which would cancel the hung proxies' tasks and log each.
+    rows = asyncio.new_event_loop().run_until_complete(play_all(broker, cases, options))
+    for row in rows:
+        notes = (f"{name}={count}" for name, count in row["mishaps"].items())
+        print(
+            f"{row['role']:9}{row['scenario']:17}{row['client']:17}",
+            *map(show, row["pauses"]),
+            *notes,
+        )
+    report.finish(options, rows, judge(rows))
+
+
+if __name__ == "__main__":
+    main()
