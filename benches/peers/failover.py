@@ -41,15 +41,16 @@ def plan(options: argparse.Namespace) -> list[Case]:
         sys.exit(
             f"error: these options make {len(cases)} trials; there must be 1 to {MAX_HOSTS}"
         )
-    # Peers at their defaults wait longest, so they start first.
-    return sorted(cases, key=lambda case: case[2] not in PEERS)
+    # Those that wait longest start first.
+    return sorted(cases, key=lambda case: (case[2] == "redial", case[2] in TUNED))
 
 
 async def calm(interval: float) -> bool:
-    """Waits for an interval in which the cores are mostly idle. Gives up after ten."""
+    """Waits for an interval in which the cores are mostly idle or niced, for at most ten."""
 
     def idle() -> float:
-        return float(Path("/proc/uptime").read_text().split()[1])
+        _, _, niced, _, unused, *_ = Path("/proc/stat").read_text().split()
+        return (int(niced) + int(unused)) / os.sysconf("SC_CLK_TCK")
 
     for _ in range(10):
         before, start = idle(), monotonic()
