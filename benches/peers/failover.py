@@ -91,7 +91,7 @@ async def play_all(
             )
             crowded += not await calm(options.spacing / 1000)
     ticker.cancel()
-    await asyncio.wait([ticker])
+    await hub.stop()
     if crowded:
         print(
             f"warning: {crowded} trials started on a busy machine, which lengthens pauses",
@@ -189,8 +189,7 @@ def main() -> None:
     broker.warm()
     # These JVMs are short-lived, and start sooner without the optimising compiler.
     os.environ["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1"
-    # Not asyncio.run, which would cancel the hung proxies' tasks and log each.
-    rows = asyncio.new_event_loop().run_until_complete(play_all(broker, cases, options))
+    rows = asyncio.run(play_all(broker, cases, options))
     for row in rows:
         notes = (f"{name}={count}" for name, count in row["mishaps"].items())
         print(

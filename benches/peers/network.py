@@ -66,6 +66,7 @@ class Hub:
     def __init__(self) -> None:
         self.hosts = 0
         self.frozen: dict[str, asyncio.Event] = {}
+        self.accepted: list[StreamWriter] = []
 
     async def start(self) -> None:
         (SCRATCH / "rules").write_text(RULES)
@@ -79,6 +80,15 @@ class Hub:
         }.items():
             await asyncio.start_server(handler, "0.0.0.0", 9000 + octet)
 
+    async def stop(self) -> None:
+        """Ends the connections whose clients vanished with their hosts."""
+        for address in list(self.frozen):
+            self.thaw(address)
+        for writer in self.accepted:
+            writer.transport.abort()
+        if others := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(others, timeout=5)
+
     def freeze(self, address: str) -> None:
         self.frozen[address] = asyncio.Event()
 
@@ -86,6 +96,7 @@ class Hub:
         self.frozen.pop(address).set()
 
     async def mute(self, reader: StreamReader, writer: StreamWriter) -> None:
+        self.accepted.append(writer)
         with contextlib.closing(writer), contextlib.suppress(OSError):
             await reader.read()
 
@@ -99,6 +110,7 @@ class Hub:
 
     async def proxy(self, reader: StreamReader, writer: StreamWriter) -> None:
         """A layer 4 proxy. While its address is frozen it acknowledges bytes and forwards none."""
+        self.accepted.append(writer)
         address = writer.get_extra_info("sockname")[0]
         from_broker, to_broker = await asyncio.open_connection("127.0.0.1", 9092)
 
