@@ -98,7 +98,8 @@ def draw(rows: list[Row], runs: int, limit: int) -> str:
                         limit,
                     )
                 )
-    note = f"Shorter is better. Median of {runs} runs against Apache Kafka. A pale bar is a client that did not recover."
+    method = f"Median of {runs} trials" if runs > 1 else "One trial each,"
+    note = f"Shorter is better. {method} against Apache Kafka. A faint bar is a client that did not recover."
     parts.append(text(MARGIN, height - 14, note, "note"))
     frame = (
         f'width="{width}" height="{height}" viewBox="0 0 {width} {height}" role="img"'

@@ -48,6 +48,7 @@ def pause_table(rows: list[Row], tuned: bool) -> str:
         [f"`{scenario}`" + ", consumer" * (role == "consume")]
         + [pause_cell(found.get((scenario, role, client))) for client in clients]
         for scenario, role in dict.fromkeys(key[:2] for key in found)
+        if (scenario, role, clients[0]) in found
     ]
     return table(
         ["Seconds", *(NAMES[client.removesuffix("+tuned")] for client in clients)],
@@ -169,10 +170,11 @@ def scale_table() -> str:
         "brokers": "Brokers",
         "partitions": "Partitions",
         "metadata_ms": "Metadata ms",
-        "refresh_ms": "Refresh ms",
         "produce_ms": "Produce ms",
-        "held_mb": "Held MB",
-        "peak_mb": "Peak MB",
+        "consume_ms": "Consume ms",
+        "held_mb": "Metadata MB",
+        "producer_mb": "Producer MB",
+        "consumer_mb": "Consumer MB",
         "brokers_connected": "Connected",
     }
     rows = map(json.loads, (RESULTS / "kit-scale.jsonl").read_text().splitlines())
