@@ -42,7 +42,7 @@ fn a_module_imports_only_from_those_above_it() {
     for &(module, row) in &layers {
         for file in sources(&Path::new("src").join(module)) {
             let text = fs::read_to_string(&file).unwrap();
-            let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+            let code = text.split("\nmod tests {").next().unwrap();
             let mut lines = code.lines().filter(|it| !it.trim_start().starts_with("//"));
             let below = layers.iter().filter(|it| it.1 >= row && it.0 != module);
             let paths: Vec<_> = below.map(|it| format!("crate::{}::", it.0)).collect();
