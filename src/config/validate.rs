@@ -1,7 +1,7 @@
 //! Checks on a whole [`Config`].
 
 use super::jaas::LoginModule;
-use super::{Acks, Config, ConfigError, GroupProtocol, Origin, Warning, table};
+use super::{Acks, Config, ConfigError, DnsLookup, GroupProtocol, Origin, Warning, table};
 
 impl Config {
     /// Checks that each value is within its bounds, and that the settings agree with each other.
@@ -107,6 +107,12 @@ impl Config {
             && let Some(store) = stores.find(|row| !row.field.show(self).is_empty())
         {
             unheeded(store.name, "is for TLS");
+        }
+        if protocol.uses_tls()
+            && self.client_dns_lookup == DnsLookup::ResolveCanonicalBootstrapServersOnly
+        {
+            let problem = "lets reverse DNS choose the name that a certificate must match";
+            warnings.push(Warning(self.error("client.dns.lookup", problem)));
         }
         warnings
     }

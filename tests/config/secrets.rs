@@ -70,6 +70,8 @@ fn a_secret_out_of_its_place_is_hidden() {
         "ssl.key.location=-----BEGIN PRIVATE KEY----- @@",
         "ssl.keystore.key=-----BEGIN PRIVATE KEY-----\n@@+/a\n@@==\n-----END PRIVATE KEY-----",
         "sasl.oauthbearer.token.endpoint.url=https://id:@@@id.example",
+        "sasl.oauthbearer.token.file=eyJhbGciOiJub25lIn0.@@.",
+        "ssl.key.location=LS0tLS1CRUdJTi@@",
         "KAFKA_SASL_PASSWORD=\"@@",
         "KAFKA_ACKS=1\nKAFKA_SASL_PASSWORD @@",
     ] {

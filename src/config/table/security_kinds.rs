@@ -7,6 +7,9 @@ use crate::config::secret::MASK;
 use crate::config::text::{list_items, unquote};
 use crate::config::{Material, Secret};
 
+/// How secrets begin that get pasted in place of a path, and must not be shown as one.
+const PEM_IN_BASE64: &str = "LS0tLS1";
+const JWT_START: &str = "eyJ";
 const PEM_START: &str = "-----BEGIN";
 
 /// A password, taken as it is but for a final line break.
@@ -67,6 +70,7 @@ impl Kind for Store {
                 let pem = pem.replace("\\r", "").replace("\\n", "\n");
                 Some(Some(Material::Inline(pem.into())))
             }
+            (_, encoded) if encoded.starts_with(PEM_IN_BASE64) => None,
             (Self::File, path) => Some(Some(Material::File(path.into()))),
             (Self::Pem, _) => None,
         }
@@ -130,7 +134,7 @@ impl Kind for TokenFile {
             .strip_prefix("file://")
             .or(text.strip_prefix("file:"))
             .unwrap_or(text);
-        (!path.contains("://")).then(|| path.into())
+        (!path.contains("://") && !path.starts_with(JWT_START)).then(|| path.into())
     }
 
     fn show(&self, value: &PathBuf) -> String {

@@ -18,6 +18,12 @@ pub(super) fn issued(parent: &[u8], child: &[u8]) -> bool {
     both.is_some_and(|(parent, child)| parent.subject().to_string() == child.issuer().to_string())
 }
 
+/// Whether the certificate says that it is no CA's. rustls would let it sign others all the same.
+pub(super) fn is_leaf(der: &[u8]) -> bool {
+    parse(der)
+        .is_some_and(|it| matches!(it.basic_constraints(), Ok(Some(found)) if !found.value.ca))
+}
+
 /// Whether the certificate is in date, and not reserved for some use other than a server's.
 pub(super) fn can_serve(der: &[u8], now: UnixTime) -> bool {
     let (Some(certificate), Some(now)) = (parse(der), to_asn1(now)) else {

@@ -57,8 +57,10 @@ impl TrustStore {
     /// Such collections often hold a stray file, so one good certificate is enough.
     fn fixed(origin: String, found: CertificateResult) -> Result<Self, SecurityError> {
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(found.certs);
-        if roots.is_empty() {
+        let (listed, issuers): (Vec<_>, _) =
+            (found.certs.into_iter()).partition(|it| certificate::is_leaf(it));
+        roots.add_parsable_certificates(issuers);
+        if roots.is_empty() && listed.is_empty() {
             let cause = found.errors.first().map(|error| format!(" ({error})"));
             return Err(SecurityError::settings(format!(
                 "{origin} holds no certificate{}: \
@@ -69,7 +71,7 @@ impl TrustStore {
         Ok(Self::Fixed(Arc::new(Trust {
             origin,
             roots,
-            listed: Vec::new(),
+            listed,
         })))
     }
 
@@ -101,8 +103,9 @@ impl Trust {
             .map_err(|fault| source.unusable(fault))?
             .certificates;
         let mut roots = RootCertStore::empty();
-        let (_, skipped) = roots.add_parsable_certificates(listed.iter().cloned());
-        if roots.is_empty() {
+        let issuers = listed.iter().filter(|it| !certificate::is_leaf(it));
+        let (_, skipped) = roots.add_parsable_certificates(issuers.cloned());
+        if skipped == listed.len() {
             return Err(source.unusable("it holds no valid X.509 certificate"));
         }
         let origin = crate::Printable(source).to_string();

@@ -24,6 +24,13 @@ impl Ca {
         Self(CertifiedIssuer::self_signed(params, key).unwrap())
     }
 
+    /// One whose certificate says that it is no CA.
+    pub fn impostor(name: &str) -> Self {
+        let mut params = named(name, &[]);
+        params.is_ca = IsCa::ExplicitNoCa;
+        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+    }
+
     /// Marks a certificate as a CA's.
     pub fn marked(mut params: CertificateParams) -> CertificateParams {
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
