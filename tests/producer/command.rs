@@ -235,14 +235,8 @@ async fn an_interrupt_flushes() {
     assert_eq!(shell.cluster.values(TOPIC, 0)[1], "lingers");
 }
 
-#[tokio::test]
-async fn a_second_interrupt_abandons_and_counts() {
-    let shell = Shell::new();
-    shell.cluster.intercept::<ProduceRequest>(|_| Action::Hang);
-    let mut child = shell.start(&[]);
-    write(&mut child, "a\nb\n").await;
-    shell.wait_for_requests(1).await;
-    interrupt(&child).await;
+async fn interrupt_twice(child: &mut Child) {
+    interrupt(child).await;
     let mut stderr = BufReader::new(child.stderr.as_mut().unwrap()).lines();
     while !patiently(stderr.next_line())
         .await
@@ -250,7 +244,27 @@ async fn a_second_interrupt_abandons_and_counts() {
         .unwrap()
         .contains("Interrupt again")
     {}
-    interrupt(&child).await;
+    interrupt(child).await;
+}
+
+#[tokio::test]
+async fn interrupts_are_heard_while_nobody_reads_the_report() {
+    let shell = Shell::new();
+    let mut child = shell.start(&["--report"]);
+    write(&mut child, &"\n".repeat(20_000)).await;
+    shell.wait_for_requests(1).await;
+    interrupt_twice(&mut child).await;
+    assert!(patiently(child.wait()).await.unwrap().code().is_some());
+}
+
+#[tokio::test]
+async fn a_second_interrupt_abandons_and_counts() {
+    let shell = Shell::new();
+    shell.cluster.intercept::<ProduceRequest>(|_| Action::Hang);
+    let mut child = shell.start(&[]);
+    write(&mut child, "a\nb\n").await;
+    shell.wait_for_requests(1).await;
+    interrupt_twice(&mut child).await;
     assert_ends(
         &finish(child).await,
         1,

@@ -125,7 +125,17 @@ impl Pump {
         let mut interrupt = std::pin::pin!(interrupt);
         let mut progress = interval_at(Instant::now() + PROGRESS_PERIOD, PROGRESS_PERIOD);
         progress.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        while self.input.is_some() || !self.waiting.is_empty() {
+        loop {
+            tokio::select! {
+                biased;
+                () = self.tally.flush_report() => {}
+                _ = &mut interrupt => return None,
+            }
+            if self.input.is_none() && self.waiting.is_empty() {
+                return Some(self.failure.take().map_or(Ok(()), Err));
+            }
+            // The producer shares this thread.
+            tokio::task::yield_now().await;
             tokio::select! {
                 biased;
                 _ = &mut interrupt => return None,
@@ -135,11 +145,7 @@ impl Pump {
                 () = poll_fn(|cx| self.poll(cx)) => {}
             }
             self.queue_lines();
-            self.tally.flush_report().await;
-            // The producer shares this thread.
-            tokio::task::yield_now().await;
         }
-        Some(self.failure.take().map_or(Ok(()), Err))
     }
 
     /// Lines that have been read are still sent.

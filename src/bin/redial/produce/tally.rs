@@ -90,16 +90,21 @@ impl Tally {
 
     /// If the report can't be written, the records still are.
     pub async fn flush_report(&mut self) {
-        let Some((stdout, lines)) = self.report.as_mut().filter(|(_, it)| !it.is_empty()) else {
+        let Some((stdout, lines)) = &mut self.report else {
             return;
         };
         let write = async {
-            stdout.write_all(lines).await?;
+            // Only what was written is removed, so this is cancel-safe.
+            while !lines.is_empty() {
+                match stdout.write(lines).await? {
+                    0 => return Err(io::ErrorKind::WriteZero.into()),
+                    written => drop(lines.drain(..written)),
+                }
+            }
             stdout.flush().await
         };
-        match write.await {
-            Ok(()) => lines.clear(),
-            Err(error) => (self.report, self.report_error) = (None, Some(error)),
+        if let Err(error) = write.await {
+            (self.report, self.report_error) = (None, Some(error));
         }
     }
 
