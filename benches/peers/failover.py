@@ -150,24 +150,9 @@ def judge(rows: list[Row]) -> list[str]:
 
 def main() -> None:
     parser = report.parser("failover", __doc__, runs=3)
-    parser.add_argument(
-        "--clients",
-        type=report.names(CLIENTS),
-        default=CLIENTS,
-        help=", ".join(CLIENTS),
-    )
-    parser.add_argument(
-        "--scenarios",
-        type=report.names(SCENARIOS),
-        default=list(SCENARIOS),
-        help=", ".join(SCENARIOS),
-    )
-    parser.add_argument(
-        "--roles",
-        type=report.names(TOPICS),
-        default=list(TOPICS),
-        help=", ".join(TOPICS),
-    )
+    report.add_selection(parser, "--clients", CLIENTS)
+    report.add_selection(parser, "--scenarios", SCENARIOS)
+    report.add_selection(parser, "--roles", TOPICS)
     parser.add_argument(
         "--limit",
         type=report.positive,

@@ -35,12 +35,7 @@ def round_trip(client: str, driver: subprocess.Popen[bytes]) -> float:
 
 def main() -> None:
     parser = report.parser("latency", __doc__, runs=50)
-    parser.add_argument(
-        "--clients",
-        type=report.names(CLIENTS),
-        default=CLIENTS,
-        help=", ".join(CLIENTS),
-    )
+    report.add_selection(parser, "--clients", CLIENTS)
     options = parser.parse_args()
     require(options.clients)
     broker = Broker()

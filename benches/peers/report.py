@@ -54,6 +54,15 @@ def parser(name: str, description: str | None, runs: int) -> argparse.ArgumentPa
     return result
 
 
+def add_selection(
+    parser: argparse.ArgumentParser, flag: str, known: Collection[str]
+) -> None:
+    """Adds an option that picks some of `known`, and all of them by default."""
+    parser.add_argument(
+        flag, type=names(known), default=list(known), help=", ".join(known)
+    )
+
+
 def machine() -> dict[str, object]:
     models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return {

@@ -79,15 +79,8 @@ def summarize(
 
 def main() -> None:
     parser = report.parser("throughput", __doc__, runs=3)
-    parser.add_argument(
-        "--clients", type=report.names(CLIENTS), default=CLIENTS, help=",".join(CLIENTS)
-    )
-    parser.add_argument(
-        "--workloads",
-        type=report.names(WORKLOADS),
-        default=list(WORKLOADS),
-        help=",".join(WORKLOADS),
-    )
+    report.add_selection(parser, "--clients", CLIENTS)
+    report.add_selection(parser, "--workloads", WORKLOADS)
     parser.add_argument(
         "--percent", type=report.positive, default=100, help="of each workload's 300 MB"
     )
