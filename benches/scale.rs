@@ -140,7 +140,7 @@ async fn measure(brokers: u16) -> Result<Measurement> {
     let brokers_connected = cluster
         .brokers()
         .iter()
-        .filter(|broker| broker.address().dialled() > 0)
+        .filter(|broker| broker.address().dials() > 0)
         .count();
     let (produced, produce_ms) = timed(produce(&producer, &topics, PARTITIONS)).await;
     produced?;

@@ -27,7 +27,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
     assert!(began.elapsed() < Duration::from_millis(400));
     assert_eq!(cluster.values("orders", 0), ["before", "after"]);
-    assert_eq!(second.open(), 1);
+    assert_eq!(second.open_connections(), 1);
     println!("delivered after {:?} of virtual time", began.elapsed());
     Ok(())
 }

@@ -31,6 +31,7 @@
 //! | `testkit` | A DNS server, faulty addresses and a fake cluster, for your tests |
 //! | `cli`, the default | All of these, and the `redial` command |
 
+mod backoff;
 mod tasks;
 mod text;
 

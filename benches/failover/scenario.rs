@@ -138,16 +138,16 @@ impl World {
             .expect("there are two addresses")
     }
 
-    fn opened(&self) -> usize {
-        self.addresses.iter().map(Address::opened).sum()
+    fn accepted(&self) -> usize {
+        self.addresses.iter().map(Address::accepted).sum()
     }
 
     async fn measure(&self, limit: Duration, work: impl Future<Output = bool>) -> Trial {
-        let (opened, start) = (self.opened(), Instant::now());
+        let (opened, start) = (self.accepted(), Instant::now());
         let succeeded = timeout(limit, work).await.unwrap_or(false);
         Trial {
             elapsed: succeeded.then(|| start.elapsed()),
-            connections: self.opened() - opened,
+            connections: self.accepted() - opened,
         }
     }
 

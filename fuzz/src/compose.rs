@@ -1,16 +1,28 @@
-//! The Compose files that `redial doctor connect` reads: YAML, and variables within it.
+//! The files that `redial doctor connect` reads: YAML, its variables, and the workers in it.
 
 // These belong to the binary, so there is no library to import them from.
-#[path = "../../src/bin/redial/doctor/connect/compose/interpolate.rs"]
-mod interpolate;
-#[allow(dead_code, reason = "only the doctor reads some fields")]
-#[path = "../../src/bin/redial/doctor/connect/compose/yaml.rs"]
-mod yaml;
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "only the doctor's checks use some of it"
+)]
+#[path = "../../src/bin/redial/doctor/connect"]
+mod connect {
+    pub mod compose;
+    pub mod deployment;
+    mod host;
+    mod input;
+    mod settings;
+    mod worker;
+}
 
-use interpolate::{Variable, interpolate};
-use yaml::{Content, Node};
+use std::fs;
 
-use super::memory::{KIB, within};
+use connect::compose::interpolate::{Variable, interpolate};
+use connect::compose::yaml::{self, Content, Node};
+use connect::deployment::Deployment;
+
+use super::memory::{KIB, MIB, within};
 
 /// The limits that the doctor states: 10 MB with aliases written out, at 8 bytes a node.
 const MAX_NODES: usize = 10_000_000 / 8;
@@ -27,12 +39,34 @@ pub fn check(input: &[u8]) {
     within(bound, || interpolate(&text, &lookup));
     let escaped = text.replace('$', "$$");
     assert_eq!(interpolate(&escaped, &lookup).as_deref(), Some(&*text));
+
+    let may_name_a_file = text.contains("file") || text.contains("include");
+    let may_leave_its_folder = text.contains(['/', '\\', '$']);
+    if !(may_name_a_file && may_leave_its_folder) {
+        within(256 * MIB, || read_workers(input));
+    }
+}
+
+/// The file may be of any kind that the doctor reads, and may name itself as `self`.
+fn read_workers(content: &[u8]) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("self");
+    fs::write(&path, content).unwrap();
+    let Ok(deployment) = Deployment::read(&[path], None, &Default::default()) else {
+        return;
+    };
+    for worker in &deployment.workers {
+        assert!(!worker.runs_with(worker));
+    }
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let seeds = [
         "${A:-${B+x}} $C $$",
         "a: &a [1, ~]\nb: [*a, *a]\n---\n- |\n  text",
+        "include: [self]\nservices:\n  a: &a\n    image: connect\n    hostname: a-${C}\n    env_file: self\n  b: {extends: {file: self, service: a}, <<: *a}",
+        "services:\n  a:\n    networks: {n: {aliases: [x$C]}}\n    environment:\n    - CONNECT_GROUP_ID=g\n    - CONNECT_BOOTSTRAP_SERVERS=x:1\n    - CONNECT_CONFIG_STORAGE_TOPIC=c\n  b: {extends: a, deploy: {replicas: 2}}",
+        "group.id=g\nconfig.storage.topic=c\nlisteners=https://[::1]:1,http://h:2",
     ];
     seeds.map(Vec::from).into()
 }

@@ -8,9 +8,10 @@ use fastrand::Rng;
 use redial::config::Limits;
 use redial::protocol::messages::{self, ApiKey};
 use redial::protocol::protocol::{Request, StrBytes};
+use redial::testkit::Network;
 use redial::wire::{self, AnyResponse, DecodeError};
 
-use super::memory::decode_bounded;
+use super::memory::{MIB, decode_bounded, within};
 use super::samples;
 use super::schema::{APIS, Api, with_requests};
 
@@ -22,11 +23,27 @@ pub fn check(input: &[u8]) {
     if let Ok(rewritten) = rewrite(input) {
         assert_eq!(rewrite(&rewritten), Ok(rewritten));
     }
+    if let [REQUEST, frame @ ..] = input
+        && frame.starts_with(&(ApiKey::ApiVersions as i16).to_be_bytes())
+    {
+        greet_fake_broker(frame);
+    }
+}
+
+/// The test kit reads version 5 by hand, since the guard's table ends at 4.
+fn greet_fake_broker(frame: &[u8]) {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+    let request = [&(frame.len() as u32).to_be_bytes(), frame].concat();
+    let stream = tokio::io::join(&request[..], tokio::io::sink());
+    let serve = async { Network::memory().cluster(1).broker(1).serve(stream).await };
+    within(MIB + 512 * frame.len(), || runtime.block_on(serve));
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let random = &mut Rng::with_seed(0);
-    let mut seeds = Vec::new();
+    let greeting = b"\0\x12\0\x05\0\0\0\0\0\x01c\0\x02n\x02v\x03id\0\0\0\x01\0";
+    let mut seeds = vec![request_input(greeting)];
     for api in APIS {
         for version in api.request.versions.clone() {
             seeds.push(sample_request(api, version, random));

@@ -122,9 +122,10 @@ impl Writer<'_> {
     /// Chooses and writes the length of an array or a blob.
     fn length(&mut self, most: usize) -> usize {
         let length = self.count(most);
-        match self.flexible {
-            true => self.varint(length + 1),
-            false => self.output.put_i32(length as i32),
+        if self.flexible {
+            self.varint(length + 1)
+        } else {
+            self.output.put_i32(length as i32)
         }
         length
     }

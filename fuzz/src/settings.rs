@@ -23,7 +23,7 @@ static NAMES: LazyLock<BTreeSet<&str>> = LazyLock::new(|| {
 pub fn check(input: &[u8]) {
     let bound = 128 * KIB + 512 * input.len();
     // An unknown name costs a search for what was meant, which is far slower than any parsing.
-    if input.len().is_multiple_of(16) {
+    if !cfg!(fuzzing) || input.len().is_multiple_of(16) {
         within(bound, || check_file(input));
     }
 

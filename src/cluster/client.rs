@@ -6,14 +6,14 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use tokio::time::{Instant, timeout};
 
+use super::cache::Scope;
 use super::pool::Pool;
 use super::repeat::Repeats;
-use super::routes::Scope;
 use super::routing::Router;
 use super::shared::Shared;
 use super::slot::Key;
-use super::{Channel, ClientBuilder, Metadata, Purpose, Target};
-use crate::config::{Config, Endpoint};
+use super::{Channel, ClientBuilder, LeaderHint, Metadata, Purpose, Target};
+use crate::config::Config;
 use crate::connection::{ApiRequest, Connection, Profile, is_read_only, version_ceiling};
 use crate::diagnostics::{ErrorKind, Problem, Result};
 use crate::dial::Race;
@@ -54,6 +54,9 @@ impl Client {
     }
 
     /// Connects now. It tries every address once, and fails only after the last.
+    ///
+    /// The error is then [`Unreachable`](ErrorKind::Unreachable), [`Auth`](ErrorKind::Auth) or
+    /// [`WrongCluster`](ErrorKind::WrongCluster), with [each attempt](crate::Error::attempts).
     pub async fn connect(config: Config) -> Result<Self> {
         Self::builder(config).connect().await
     }
@@ -73,13 +76,7 @@ impl Client {
 
     /// Does for a lazy client what [`connect`](Self::connect) does: one round over all addresses.
     pub async fn bootstrap(&self) -> Result<()> {
-        let (shared, key) = (
-            self.shared(),
-            Key {
-                broker: None,
-                purpose: Purpose::General,
-            },
-        );
+        let (shared, key) = (self.shared(), Key::any(Purpose::General));
         if shared.pool.connection(key).is_none() {
             let mut race = Race::once(&shared.dialer, Freshness::Fresh);
             let dial = race.run(|| shared.any_destinations(shared.dialer.random()));
@@ -174,7 +171,11 @@ impl Client {
             }
             let same_cluster = self.cached_metadata().generation == generation;
             if !(repeats.allow(&error) && same_cluster && Instant::now() < repeat_until) {
-                return Err(error);
+                return Err(if was_sent {
+                    error.after_sending()
+                } else {
+                    error
+                });
             }
             router.deadline = repeat_until;
             router.note(error);
@@ -238,7 +239,7 @@ impl Client {
 
     /// The cache as it is, which at first is empty.
     pub fn cached_metadata(&self) -> Arc<Metadata> {
-        self.shared().routes.current()
+        self.shared().cache.current()
     }
 
     /// Has the metadata fetched soon, at the pace of `retry.backoff.ms`.
@@ -246,30 +247,29 @@ impl Client {
         self.shared().want_metadata(Scope::Everything);
     }
 
-    /// Waits, with no deadline, until the cache is newer than `seen`.
+    /// Waits, with no deadline, until the cache is newer than `seen`. Closing the client does not
+    /// end the wait.
     pub async fn metadata_changed(&self, seen: &Metadata) -> Arc<Metadata> {
-        self.shared().routes.newer_than(seen).await
+        self.shared().cache.newer_than(seen).await
     }
 
     /// Follows a topic, and lets the broker create it if it does not exist.
     pub fn allow_creation(&self, topic: &str) {
-        self.shared().routes.allow_creation(topic);
+        self.shared().cache.allow_creation(topic);
     }
 
-    /// Stops following a topic.
+    /// Stops following a topic, for every clone of the client. One that needs it asks again.
     pub fn forget_topic(&self, topic: &str) {
-        self.shared().routes.forget(topic);
+        self.shared().cache.forget(topic);
     }
 
     /// Takes in a new leader that a response named (KIP-951). An older epoch is ignored.
-    pub fn hint_leader(
-        &self,
-        topic: &str,
-        partition: i32,
-        leader: i32,
-        epoch: i32,
-        endpoint: Option<Endpoint>,
-    ) {
+    pub fn hint_leader(&self, topic: &str, partition: i32, hint: LeaderHint) {
+        let LeaderHint {
+            leader,
+            epoch,
+            endpoint,
+        } = hint;
         let known = self
             .cached_metadata()
             .partition(topic, partition)
@@ -281,7 +281,7 @@ impl Client {
             self.shared().learn_endpoint(leader, endpoint);
         }
         self.shared()
-            .routes
+            .cache
             .update(|metadata| metadata.set_leader(topic, partition, leader, epoch));
     }
 

@@ -18,7 +18,7 @@ impl Shared {
     /// From the cache, or else by asking once.
     pub async fn coordinator(self: &Arc<Self>, group: &str) -> Result<i32> {
         let cached = self.coordinators.lock().get(group).copied();
-        if let Some(id) = cached.filter(|&id| self.routes.current().broker(id).is_some()) {
+        if let Some(id) = cached.filter(|&id| self.cache.current().broker(id).is_some()) {
             return Ok(id);
         }
         let (id, endpoint) = self.find_coordinator(group).await?;

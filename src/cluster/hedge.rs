@@ -67,10 +67,7 @@ impl Shared {
     async fn until_suspect(&self, purpose: Purpose, period: Duration) -> Arc<Connection> {
         loop {
             sleep(period).await;
-            let connection = self.pool.connection(Key {
-                broker: None,
-                purpose,
-            });
+            let connection = self.pool.connection(Key::any(purpose));
             match connection.filter(|connection| connection.is_suspect()) {
                 Some(connection) if self.has_other_than(&connection.peer) => return connection,
                 _ => {}
@@ -81,6 +78,6 @@ impl Shared {
     /// A lone broker behind a lone bootstrap name is left to the side dials.
     fn has_other_than(&self, peer: &Peer) -> bool {
         let seeds = &self.config.bootstrap_servers;
-        self.routes.current().brokers().len() > 1 || seeds.iter().any(|it| *it != peer.endpoint)
+        self.cache.current().brokers().len() > 1 || seeds.iter().any(|it| *it != peer.endpoint)
     }
 }

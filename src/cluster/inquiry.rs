@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::shared::Shared;
-use super::verdict::{SideDial, Verdict, ask_again_after, verdict};
-use crate::connection::Condition;
-use crate::diagnostics::{Attempt, Cause, Event, Outcome, Peer, Stage};
+use super::verdict::{AFTER_REJECTION, SideDial, Verdict, ask_again_after, verdict};
+use crate::diagnostics::{Attempt, Outcome, Peer, Stage};
 use crate::dial::{Destination, Progress, Ready};
 use crate::dns::Freshness;
 use crate::tasks::sleep_until_some;
@@ -27,6 +26,7 @@ enum Miss {
     NoAnswer,
     /// Another address answered, and then failed a later stage.
     Unfit,
+    Rejected,
 }
 
 pub(super) struct Inquiry {
@@ -76,6 +76,10 @@ impl Inquiry {
                 Err(Miss::OnlySlow) => None,
                 Err(Miss::NoAnswer) => Some(OUTAGE_GAP),
                 Err(Miss::Unfit) => Some(Duration::ZERO),
+                Err(Miss::Rejected) => {
+                    sleep(AFTER_REJECTION).await;
+                    None
+                }
             };
             (urgent_at, is_outage) = (gap.map(|gap| now + gap), gap.is_some());
         }
@@ -159,8 +163,8 @@ impl Inquiry {
         let same_dial = dialer.reach(&self.suspect, Progress::Start);
         let mut same_dial = pin!(timeout_at(deadline, same_dial));
         let mut other_dial = pin!(self.reach_one_of(others, width, stagger, deadline));
-        let (mut same_state, mut other_state, mut reached) =
-            (SideDial::Silent, SideDial::Silent, None);
+        let (mut same_state, mut other_state) = (SideDial::Silent, SideDial::Silent);
+        let mut reached = None;
         let state = |answered| {
             if answered {
                 SideDial::Answered(Instant::now())
@@ -169,13 +173,7 @@ impl Inquiry {
             }
         };
         loop {
-            let wake = match verdict(
-                Condition::Quiet,
-                same_state,
-                other_state,
-                stagger,
-                Instant::now(),
-            ) {
+            let wake = match verdict(same_state, other_state, stagger, Instant::now()) {
                 Verdict::Switch => break,
                 Verdict::Stay => return Err(Miss::OnlySlow),
                 Verdict::Outage => return Err(Miss::NoAnswer),
@@ -196,33 +194,36 @@ impl Inquiry {
             }
         }
         let (other, progress) = reached.ok_or(Miss::NoAnswer)?;
-        let finished = timeout(
-            self.shared.config.socket_connection_setup_timeout,
-            dialer.finish(other, progress),
-        )
-        .await;
-        let attempt = |outcome, cause| Attempt {
+        self.adopt(other, progress, began).await
+    }
+
+    /// Takes a dial that has answered through its login and identity check.
+    async fn adopt(&self, peer: &Peer, progress: Progress, began: Instant) -> Result<Ready, Miss> {
+        let Shared { dialer, config, .. } = &*self.shared;
+        let deadline = Instant::now() + config.socket_connection_setup_timeout;
+        let attempt = |stage, outcome, cause| Attempt {
             cause,
             elapsed: began.elapsed(),
-            ..Attempt::at(other, Stage::Metadata, outcome)
+            ..Attempt::at(peer, stage, outcome)
         };
-        match finished.unwrap_or(Err(Cause::Silence)) {
+        match dialer.finish(peer, progress, deadline).await {
             Ok(session) => {
-                dialer
-                    .health
-                    .lock()
-                    .worked(other, session.facts.round_trip, Instant::now());
+                let round_trip = session.facts.round_trip;
+                (dialer.health.lock()).worked(peer, round_trip, Instant::now());
                 Ok(Ready {
-                    peer: other.clone(),
-                    attempts: vec![attempt(Outcome::Connected, None)],
+                    peer: peer.clone(),
+                    attempts: vec![attempt(Stage::Metadata, Outcome::Connected, None)],
                     session,
                 })
             }
-            Err(cause) => {
-                self.shared.demote(other, cause.outcome());
-                self.shared
-                    .emit(Event::AttemptFailed(attempt(cause.outcome(), Some(cause))));
-                Err(Miss::Unfit)
+            Err((stage, cause)) => {
+                let miss = if cause.is_rejection() {
+                    Miss::Rejected
+                } else {
+                    Miss::Unfit
+                };
+                dialer.record_failure(peer, attempt(stage, cause.outcome(), Some(cause)));
+                Err(miss)
             }
         }
     }

@@ -29,6 +29,17 @@ pub struct Metadata {
     topics: BTreeMap<String, Arc<Topic>>,
 }
 
+/// A partition's new leader, as a broker named it in refusing a request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LeaderHint {
+    /// The leader's node id.
+    pub leader: i32,
+    /// The epoch in which it leads.
+    pub epoch: i32,
+    /// Its advertised host and port, if the response gave them.
+    pub endpoint: Option<Endpoint>,
+}
+
 /// A broker, as it advertises itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -8,13 +8,13 @@ use kafka_protocol::messages::{MetadataRequest, TopicName};
 use kafka_protocol::protocol::StrBytes;
 use tokio::time::Instant;
 
-use super::routes::{Refresh, Scope};
+use super::cache::{Refresh, Scope};
 use super::shared::Shared;
 use super::{Purpose, Topic};
+use crate::backoff::Backoff;
 use crate::config::RecoveryStrategy;
 use crate::connection::Connection;
 use crate::diagnostics::{Cause, Error, Problem, RebootstrapReason, Result};
-use crate::dial::Backoff;
 use crate::tasks::sleep_until_some;
 
 /// Before this version a request can't forbid the creation of topics.
@@ -31,7 +31,7 @@ pub(super) struct Refresher {
 
 impl Refresher {
     pub fn new(shared: Arc<Shared>) -> Self {
-        let pace = Backoff::retry(&shared.config);
+        let pace = Backoff::retry(&shared.config, shared.dialer.random());
         Self {
             shared,
             pace,
@@ -51,8 +51,8 @@ impl Refresher {
             }
             // Callers who come while this dials share the refresh, since it has not begun.
             let connected = self.shared.any_connection(Purpose::General).await;
-            let paced = Instant::now() >= self.not_before;
-            let refresh = self.shared.routes.begin(if paced {
+            let pause_over = Instant::now() >= self.not_before;
+            let refresh = self.shared.cache.begin(if pause_over {
                 Scope::Everything
             } else {
                 Scope::NewTopics
@@ -61,25 +61,23 @@ impl Refresher {
                 Ok(_) => self.perform(&refresh).await,
                 Err(error) => Err(error),
             };
-            self.shared
-                .routes
-                .finish(&refresh, result.clone().map(drop));
+            self.shared.cache.finish(&refresh, result.clone().map(drop));
             self.account(&refresh, &result, began);
         }
     }
 
     async fn wait_until_due(&mut self) {
-        let Shared { routes, config, .. } = &*self.shared;
+        let Shared { cache, config, .. } = &*self.shared;
         loop {
             let now = Instant::now();
             if self.age_check.is_some_and(|at| at <= now) {
                 self.age_check = now.checked_add(config.metadata_max_age.max(config.retry_backoff));
                 // A client with nothing open stays asleep. Its next call finds the cache too old.
                 if self.shared.connections().next().is_some() {
-                    routes.want(Scope::Everything);
+                    cache.want(Scope::Everything);
                 }
             }
-            let wake = match routes.wanted() {
+            let wake = match cache.wanted() {
                 Some(_) if now >= self.not_before => return,
                 Some(Scope::NewTopics) if self.failing_since.is_none() => return,
                 Some(_) => Some(self.not_before),
@@ -87,7 +85,7 @@ impl Refresher {
             };
             tokio::select! {
                 biased;
-                () = routes.demand() => {}
+                () = cache.demand() => {}
                 () = sleep_until_some(wake) => {}
             }
         }
@@ -99,14 +97,14 @@ impl Refresher {
             self.pace.reset();
         }
         if refresh.scope == Scope::Everything || result.is_err() {
-            self.not_before = now + self.pace.pause(self.shared.dialer.random());
+            self.not_before = now + self.pace.pause();
         }
         if result.is_ok() {
             self.failing_since = None;
             self.age_check = self
                 .shared
-                .routes
-                .refreshed()
+                .cache
+                .refreshed_at()
                 .and_then(|at| at.checked_add(config.metadata_max_age));
             return self.shared.prefer_bootstrap(false);
         }
@@ -120,16 +118,16 @@ impl Refresher {
 
     /// Says whether anything changed.
     async fn perform(&self, refresh: &Refresh) -> Result<bool> {
-        let routes = &self.shared.routes;
+        let cache = &self.shared.cache;
         let create_all =
-            !refresh.topics.is_empty() && refresh.topics.iter().all(|name| routes.may_create(name));
+            !refresh.topics.is_empty() && refresh.topics.iter().all(|name| cache.may_create(name));
         let changed = self.fetch(&refresh.topics, create_all).await?;
 
         // The flag covers a whole request, so topics that may be created need one of their own.
-        let metadata = routes.current();
+        let metadata = cache.current();
         let unknown = |topic: &Topic| topic.error == Some(ResponseError::UnknownTopicOrPartition);
         let to_create =
-            |name: &&String| metadata.topic(name).is_some_and(unknown) && routes.may_create(name);
+            |name: &&String| metadata.topic(name).is_some_and(unknown) && cache.may_create(name);
         let missing: Vec<String> = refresh.topics.iter().filter(to_create).cloned().collect();
         if create_all || missing.is_empty() {
             return Ok(changed);
@@ -168,7 +166,7 @@ impl Refresher {
             ));
         }
         self.shared.follow_identity();
-        let changed = self.shared.routes.merge(&response, topics);
+        let changed = self.shared.cache.merge(&response, topics);
         self.shared.review_connections();
         Ok(changed)
     }

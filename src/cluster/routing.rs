@@ -7,15 +7,15 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::cache::Scope;
 use super::pool::Pool;
 use super::repeat::Repeats;
-use super::routes::Scope;
 use super::shared::Shared;
 use super::slot::Key;
 use super::{Metadata, Purpose, Target};
+use crate::backoff::Backoff;
 use crate::connection::Connection;
 use crate::diagnostics::{Error, ErrorKind, Problem, Result};
-use crate::dial::Backoff;
 
 /// Finds the way for one call on a client, and repeats its steps until a deadline.
 pub(super) struct Router<'a> {
@@ -42,17 +42,17 @@ impl<'a> Router<'a> {
         topics: &[String],
         scope: Option<Scope>,
     ) -> Result<Arc<Metadata>> {
-        let Shared { routes, config, .. } = &**self.shared;
+        let Shared { cache, config, .. } = &**self.shared;
         self.check_open()?;
-        routes.follow(topics)?;
-        let Some(scope) = scope.max(routes.lack(topics, config.metadata_max_age)) else {
-            return Ok(routes.current());
+        cache.follow(topics)?;
+        let Some(scope) = scope.max(cache.lack(topics, config.metadata_max_age)) else {
+            return Ok(cache.current());
         };
         let mut repeats = Repeats::new(true);
         loop {
             let number = self.shared.want_metadata(scope);
             match self
-                .in_time("no metadata", routes.outcome(number, scope))
+                .in_time("no metadata", cache.outcome(number, scope))
                 .await?
             {
                 Err(error) if repeats.allow(&error) => self.obstacle = Some(error),
@@ -62,7 +62,8 @@ impl<'a> Router<'a> {
     }
 
     pub async fn coordinator(&mut self, group: &str) -> Result<i32> {
-        let (mut repeats, mut backoff) = (Repeats::new(true), Backoff::retry(&self.shared.config));
+        let mut repeats = Repeats::new(true);
+        let mut backoff = Backoff::retry(&self.shared.config, self.shared.dialer.random());
         self.check_open()?;
         loop {
             match self
@@ -73,11 +74,8 @@ impl<'a> Router<'a> {
                     let lost = error.kind() == ErrorKind::ConnectionLost;
                     self.obstacle = Some(error);
                     if !lost {
-                        self.in_time(
-                            "no coordinator",
-                            sleep(backoff.pause(self.shared.dialer.random())),
-                        )
-                        .await?;
+                        self.in_time("no coordinator", sleep(backoff.pause()))
+                            .await?;
                     }
                 }
                 outcome => return outcome,
@@ -97,7 +95,7 @@ impl<'a> Router<'a> {
     }
 
     async fn find(&mut self, target: &Target, purpose: Purpose) -> Result<Arc<Connection>> {
-        let generation = self.shared.routes.current().generation;
+        let generation = self.shared.cache.current().generation;
         loop {
             self.check_open()?;
             let broker = self.locate(target).await?;
@@ -110,7 +108,7 @@ impl<'a> Router<'a> {
                 }
             };
             let found = self.in_time("no connection", found).await;
-            if self.shared.routes.current().generation != generation {
+            if self.shared.cache.current().generation != generation {
                 // The request was made for the old cluster.
                 return Err(Problem::Interrupted("the client moved to another cluster").into());
             }
@@ -137,7 +135,7 @@ impl<'a> Router<'a> {
     }
 
     async fn known_broker(&mut self, id: i32) -> Result<i32> {
-        let known = self.shared.routes.current().broker(id).is_some()
+        let known = self.shared.cache.current().broker(id).is_some()
             || self
                 .metadata(&[], Some(Scope::Everything))
                 .await?
@@ -151,7 +149,7 @@ impl<'a> Router<'a> {
     async fn leader(&mut self, topic: &str, partition: i32) -> Result<i32> {
         let (topics, mut scope) = ([topic.to_owned()], None);
         // An old cache is no reason to wait: a wrong leader says so.
-        let mut metadata = self.shared.routes.current();
+        let mut metadata = self.shared.cache.current();
         loop {
             let error = match leader_in(&metadata, topic, partition) {
                 Ok(leader) => return Ok(leader),
@@ -180,10 +178,10 @@ impl<'a> Router<'a> {
         let Some(id) = broker else {
             return pending().await;
         };
-        let mut seen = self.shared.routes.current();
+        let mut seen = self.shared.cache.current();
         let generation = seen.generation;
         loop {
-            seen = self.shared.routes.newer_than(&seen).await;
+            seen = self.shared.cache.newer_than(&seen).await;
             let moved = match target {
                 Target::Leader(topic, partition) => leader_in(&seen, topic, *partition) != Ok(id),
                 Target::Coordinator(group) => {

@@ -2,26 +2,19 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::Purpose;
+use super::cache::Scope;
+use super::errands::{escape, successor, until_withdrawn};
 use super::inquiry::Inquiry;
-use super::routes::Scope;
 use super::supervisor::Supervisor;
 use super::verdict::ask_again_after;
 use crate::BoxFuture;
-use crate::connection::{Condition, Connection, Driver, Order, Signal};
-use crate::diagnostics::{Error, ErrorKind, Event, FailoverReason, Outcome, Peer, Problem, Result};
-use crate::dial::{Backoff, Race, Ready};
-use crate::dns::Freshness;
+use crate::connection::{Condition, Driver, Order, Signal};
+use crate::diagnostics::{Error, ErrorKind, Event, FailoverReason, Outcome, Peer, Problem};
+use crate::dial::Ready;
 use crate::tasks::sleep_until_some;
-
-const WITHDRAWAL_CHECK: Duration = Duration::from_secs(30);
-/// The pauses between tries to replace a connection that still works.
-const SUCCESSOR_BACKOFF: (Duration, Duration) =
-    (Duration::from_millis(250), Duration::from_secs(30));
-/// How long such a try may keep a suspect connection waiting.
-const HURRY_AFTER: Duration = Duration::from_secs(1);
 
 /// What goes on beside the connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,14 +43,18 @@ enum Leaving {
     LoginExpires,
 }
 
+#[derive(Clone, Copy, Debug)]
+struct Suspicion {
+    since: Instant,
+    ask_around_at: Instant,
+}
+
 pub(super) struct Service<'a> {
     supervisor: &'a Supervisor,
     driver: Driver,
     peer: Peer,
     renew_at: Option<Instant>,
-    /// Set while the connection is suspect.
-    ask_around_at: Option<Instant>,
-    quiet_since: Option<Instant>,
+    suspicion: Option<Suspicion>,
     /// The longest recent suspicion that came to nothing.
     usual_quiet: Duration,
     leaving: Option<Leaving>,
@@ -81,8 +78,7 @@ impl<'a> Service<'a> {
             driver,
             peer,
             renew_at,
-            ask_around_at: None,
-            quiet_since: None,
+            suspicion: None,
             usual_quiet: Duration::ZERO,
             leaving: None,
         }
@@ -111,7 +107,7 @@ impl<'a> Service<'a> {
                     self.renew_at = None;
                     self.leaving.get_or_insert(Leaving::LoginExpires);
                 }
-                () = sleep_until_some(self.ask_around_at) => self.ask_around(),
+                () = sleep_until_some(self.suspicion.map(|it| it.ask_around_at)) => self.ask_around(),
                 found = &mut running => match found {
                     Found::Withdrawn => self.leaving = Some(Leaving::Because(FailoverReason::AddressWithdrawn)),
                     Found::Replacement(ready) if errand == Errand::Succeed => return self.hand_over(ready).await,
@@ -128,23 +124,28 @@ impl<'a> Service<'a> {
 
     fn note_suspicion(&mut self) {
         if self.driver.condition() == Condition::Healthy {
-            self.ask_around_at = None;
-            if let Some(since) = self.quiet_since.take() {
+            if let Some(Suspicion { since, .. }) = self.suspicion.take() {
                 self.usual_quiet = since.elapsed().max(self.usual_quiet * 7 / 8);
             }
-        } else if self.quiet_since.is_none() {
-            self.quiet_since = Some(Instant::now());
+        } else if self.suspicion.is_none() {
+            let since = Instant::now();
+            let ask_around_at = since + ask_again_after(Duration::ZERO);
+            self.suspicion = Some(Suspicion {
+                since,
+                ask_around_at,
+            });
             self.supervisor
                 .shared
                 .emit(Event::Suspect(self.peer.clone()));
-            self.ask_around_at = Some(Instant::now() + ask_again_after(Duration::ZERO));
         }
     }
 
     /// Asks who leads now, and where. Even a lone broker may have come back under another name.
     fn ask_around(&mut self) {
         let Supervisor { shared, slot, .. } = self.supervisor;
-        self.ask_around_at = Some(Instant::now() + ask_again_after(self.driver.silence()));
+        if let Some(suspicion) = &mut self.suspicion {
+            suspicion.ask_around_at = Instant::now() + ask_again_after(self.driver.silence());
+        }
         // A rebalance is silent by nature.
         if slot.key.purpose != Purpose::Rebalance {
             shared.want_metadata(Scope::Everything);
@@ -163,7 +164,10 @@ impl<'a> Service<'a> {
     fn begin(&self, errand: Errand) -> BoxFuture<'a, Found> {
         let (supervisor, peer) = (self.supervisor, self.peer.clone());
         match errand {
-            Errand::WatchDns => Box::pin(watch_dns(supervisor, peer)),
+            Errand::WatchDns => Box::pin(async {
+                until_withdrawn(supervisor, peer).await;
+                Found::Withdrawn
+            }),
             Errand::Inquire => {
                 let inquiry = Inquiry::new(supervisor.shared.clone(), peer);
                 let found = inquiry.run(self.usual_quiet);
@@ -176,13 +180,7 @@ impl<'a> Service<'a> {
             }),
             Errand::Succeed => {
                 let old = self.driver.connection().clone();
-                Box::pin(async move {
-                    Found::Replacement(tokio::select! {
-                        biased;
-                        ready = dial_successor(supervisor) => ready,
-                        ready = hurry_while_suspect(supervisor, &old) => ready,
-                    })
-                })
+                Box::pin(async move { Found::Replacement(successor(supervisor, &old).await) })
             }
         }
     }
@@ -299,66 +297,5 @@ impl<'a> Service<'a> {
             .emit(Event::Disconnected(error.clone()));
         self.driver.abandon(error);
         None
-    }
-}
-
-async fn watch_dns(supervisor: &Supervisor, peer: Peer) -> Found {
-    loop {
-        sleep(WITHDRAWAL_CHECK).await;
-        if supervisor.shared.dialer.is_withdrawn(&peer).await {
-            return Found::Withdrawn;
-        }
-    }
-}
-
-async fn escape(supervisor: &Supervisor, stuck: Peer) -> Result<Ready> {
-    let shared = &supervisor.shared;
-    // Matters only when dials go one at a time: the stuck address is then tried last.
-    if shared.config.dial_stagger.is_none() {
-        shared.demote(&stuck, Outcome::Timeout);
-    }
-    let mut race = Race::lasting(
-        &shared.dialer,
-        Freshness::Fresh,
-        Backoff::reconnect(&shared.config),
-    )
-    .doubting(stuck);
-    loop {
-        match supervisor.run_round(&mut race).await {
-            Err(error) if error.is_retriable() => {}
-            outcome => return outcome,
-        }
-    }
-}
-
-async fn dial_successor(supervisor: &Supervisor) -> Ready {
-    let dialer = &supervisor.shared.dialer;
-    let mut backoff = Backoff::new(SUCCESSOR_BACKOFF.0, SUCCESSOR_BACKOFF.1);
-    loop {
-        match Race::once(dialer, Freshness::Fresh)
-            .run(|| supervisor.destinations())
-            .await
-        {
-            Ok(ready) => return ready,
-            Err(_) => sleep(backoff.pause(dialer.random())).await,
-        }
-    }
-}
-
-/// The long pauses of [`dial_successor`], and its wait for silent addresses, suit only a connection
-/// that carries traffic meanwhile.
-async fn hurry_while_suspect(supervisor: &Supervisor, old: &Connection) -> Ready {
-    let shared = &supervisor.shared;
-    loop {
-        sleep(HURRY_AFTER).await;
-        let backoff = Backoff::reconnect(&shared.config);
-        let mut race = Race::lasting(&shared.dialer, Freshness::Fresh, backoff);
-        while old.is_suspect() {
-            match race.run(|| supervisor.destinations()).await {
-                Ok(ready) => return ready,
-                Err(error) if error.kind() == ErrorKind::Auth => sleep(SUCCESSOR_BACKOFF.1).await,
-                Err(_) => {}
-            }
-        }
     }
 }

@@ -8,11 +8,12 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use super::Purpose;
+use super::budget::Budgets;
+use super::cache::{MetadataCache, Scope};
 use super::pool::Pool;
 use super::refresh::Refresher;
-use super::routes::{Routes, Scope};
 use super::slot::{Key, Slot};
-use super::verdict::{Budgets, Strikes};
+use super::strikes::Strikes;
 use crate::config::{Config, Endpoint, RecoveryStrategy};
 use crate::connection::Connection;
 use crate::diagnostics::{
@@ -27,7 +28,7 @@ const KNOWN_PER_ROUND: usize = 16;
 pub(super) struct Shared {
     pub config: Arc<Config>,
     pub dialer: Arc<Dialer>,
-    pub routes: Routes,
+    pub cache: MetadataCache,
     pub pool: Arc<Pool>,
     pub coordinators: Mutex<BTreeMap<String, i32>>,
     pub budgets: Mutex<Budgets>,
@@ -43,7 +44,7 @@ impl Shared {
         Self {
             config: Arc::clone(&dialer.config),
             dialer: Arc::new(dialer),
-            routes: Routes::default(),
+            cache: MetadataCache::default(),
             pool,
             coordinators: Mutex::default(),
             budgets: Mutex::default(),
@@ -96,17 +97,11 @@ impl Shared {
                     .spawn(Refresher::new(Arc::clone(self)).run())
             });
         }
-        self.routes.want(scope)
+        self.cache.want(scope)
     }
 
     pub async fn any_connection(self: &Arc<Self>, purpose: Purpose) -> Result<Arc<Connection>> {
-        let waiter = self.pool.wait_for(
-            self,
-            Key {
-                broker: None,
-                purpose,
-            },
-        );
+        let waiter = self.pool.wait_for(self, Key::any(purpose));
         let found = timeout(self.config.request_timeout, waiter.connection()).await;
         found.unwrap_or_else(|_| {
             Err(waiter
@@ -121,7 +116,7 @@ impl Shared {
 
     /// The names to dial when any broker will do. `shuffle` picks the known broker to start from.
     pub fn any_destinations(&self, shuffle: u64) -> Vec<Destination> {
-        let metadata = self.routes.current();
+        let metadata = self.cache.current();
         let brokers = metadata.brokers();
         let rotated = brokers
             .iter()
@@ -165,7 +160,7 @@ impl Shared {
         self.prefer_bootstrap(true);
         if reason == RebootstrapReason::Requested {
             self.dialer.identity.lock().release();
-            self.routes.update(|metadata| metadata.forget_brokers());
+            self.cache.update(|metadata| metadata.forget_brokers());
         }
         self.abort_all("the client went back to bootstrap.servers")
     }
@@ -173,9 +168,9 @@ impl Shared {
     /// Forgets the old cluster, if a new one has been admitted.
     pub fn follow_identity(&self) {
         let to = self.dialer.identity.lock().cluster().map(str::to_owned);
-        let from = self.routes.current().cluster_id.clone();
+        let from = self.cache.current().cluster_id.clone();
         if let Some((from, to)) = from.zip(to).filter(|(from, to)| from != to) {
-            self.routes
+            self.cache
                 .update(|metadata| metadata.replace_cluster(to.clone()));
             self.abort_all("the client moved to another cluster");
             self.emit(Event::ClusterChanged { from, to });
@@ -192,12 +187,12 @@ impl Shared {
 
     pub fn learn_endpoint(&self, id: i32, endpoint: Endpoint) {
         if self
-            .routes
+            .cache
             .current()
             .broker(id)
             .is_none_or(|known| known.endpoint != endpoint)
         {
-            self.routes
+            self.cache
                 .update(|metadata| metadata.set_endpoint(id, endpoint));
             self.review_connections();
         }
@@ -205,7 +200,7 @@ impl Shared {
 
     /// Brings the connections into line with the metadata.
     pub fn review_connections(&self) {
-        let metadata = self.routes.current();
+        let metadata = self.cache.current();
         self.pools().iter().for_each(|pool| pool.prune(&metadata));
         for (_, connection) in self.connections() {
             let Origin::Broker(id) = connection.peer.origin else {
@@ -229,7 +224,7 @@ impl Shared {
         let out = self
             .strikes
             .lock()
-            .add(broker, self.routes.refreshes(), Instant::now());
+            .add(broker, self.cache.last_full_refresh(), Instant::now());
         if !out || !self.config.metadata_cluster_check_enable {
             return;
         }

@@ -18,6 +18,15 @@ pub(super) struct Key {
     pub purpose: Purpose,
 }
 
+impl Key {
+    pub fn any(purpose: Purpose) -> Self {
+        Self {
+            broker: None,
+            purpose,
+        }
+    }
+}
+
 #[derive(Default)]
 struct State {
     connection: Option<Arc<Connection>>,

@@ -6,15 +6,16 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::routes::Scope;
+use super::cache::Scope;
 use super::serve::Service;
 use super::shared::Shared;
 use super::slot::Slot;
+use crate::backoff::Backoff;
 use crate::config::{ClusterChange, Endpoint};
 use crate::diagnostics::{
     Attempt, Error, ErrorKind, Event, Origin, Peer, RebootstrapReason, Result,
 };
-use crate::dial::{Backoff, Destination, Race, Ready};
+use crate::dial::{Destination, Race, Ready};
 use crate::dns::Freshness;
 
 pub(super) struct Supervisor {
@@ -35,8 +36,8 @@ impl Supervisor {
 
     pub async fn run(self) {
         let config = &self.shared.config;
-        let (mut backoff, mut freshness) = (Backoff::reconnect(config), Freshness::Cached);
-        let mut pause = None;
+        let mut backoff = Backoff::reconnect(config, self.shared.dialer.random());
+        let (mut freshness, mut pause) = (Freshness::Cached, None);
         loop {
             let dialled = tokio::select! {
                 biased;
@@ -54,7 +55,7 @@ impl Supervisor {
             if began.elapsed() >= config.reconnect_backoff_max.max(config.reconnect_backoff) {
                 backoff.reset();
             } else {
-                pause = Some(backoff.pause(self.shared.dialer.random()));
+                pause = Some(backoff.pause());
             }
         }
     }
@@ -70,22 +71,22 @@ impl Supervisor {
             sleep(pause).await;
         }
         self.slot.until_wanted().await;
-        let mut race = Race::lasting(&self.shared.dialer, freshness, *backoff);
+        let mut race = Race::lasting(&self.shared.dialer, freshness, backoff.clone());
         loop {
             let round = tokio::select! {
                 biased;
                 round = self.run_round(&mut race) => round,
                 () = self.until_moved() => {
-                    race = Race::lasting(&self.shared.dialer, freshness, *backoff);
+                    race = Race::lasting(&self.shared.dialer, freshness, backoff.clone());
                     continue;
                 }
             };
             match round {
                 Ok(ready) => return Some(ready),
                 Err(error) => {
-                    *backoff = race.backoff().unwrap_or(*backoff);
+                    *backoff = race.backoff().unwrap_or(backoff).clone();
                     let goes_on = error.is_retriable() && self.slot.is_still_wanted();
-                    self.slot.publish_failure(self.worst_of(error));
+                    self.slot.publish_failure(self.prefer_wrong_cluster(error));
                     if !goes_on {
                         return None;
                     }
@@ -121,12 +122,12 @@ impl Supervisor {
     }
 
     /// There is no use waiting for one broker when the whole cluster is known to have been replaced.
-    fn worst_of(&self, error: Error) -> Error {
+    fn prefer_wrong_cluster(&self, error: Error) -> Error {
         let replaced = |failure: &Error| {
             failure.kind() == ErrorKind::WrongCluster && self.slot.key.broker.is_some()
         };
         self.shared
-            .routes
+            .cache
             .failure()
             .filter(replaced)
             .unwrap_or(error)
@@ -136,26 +137,31 @@ impl Supervisor {
         let Some(id) = self.slot.key.broker else {
             return self.shared.any_destinations(self.shared.dialer.random());
         };
-        let mut endpoint = self.last_endpoint.lock();
-        if let Some(broker) = self.shared.routes.current().broker(id) {
-            *endpoint = Some(broker.endpoint.clone());
-        }
-        Vec::from_iter(endpoint.clone().map(|endpoint| Destination {
+        Vec::from_iter(self.locate(id).map(|endpoint| Destination {
             endpoint,
             origin: Origin::Broker(id),
         }))
     }
 
+    /// Where the metadata puts the broker, or last did.
+    fn locate(&self, id: i32) -> Option<Endpoint> {
+        let mut endpoint = self.last_endpoint.lock();
+        if let Some(broker) = self.shared.cache.current().broker(id) {
+            *endpoint = Some(broker.endpoint.clone());
+        }
+        endpoint.clone()
+    }
+
     /// Waits until the metadata puts the broker somewhere other than where it is being dialled.
     async fn until_moved(&self) {
-        let mut seen = self.shared.routes.current();
+        let mut seen = self.shared.cache.current();
         loop {
-            seen = self.shared.routes.newer_than(&seen).await;
-            let broker = self.slot.key.broker.and_then(|id| seen.broker(id));
-            if broker
-                .is_some_and(|broker| self.last_endpoint.lock().as_ref() != Some(&broker.endpoint))
-            {
-                self.destinations();
+            seen = self.shared.cache.newer_than(&seen).await;
+            let Some(broker) = self.slot.key.broker.and_then(|id| seen.broker(id)) else {
+                continue;
+            };
+            let before = self.last_endpoint.lock().replace(broker.endpoint.clone());
+            if before.as_ref() != Some(&broker.endpoint) {
                 return;
             }
         }

@@ -24,7 +24,7 @@ macro_rules! choices {
 
         impl $choice {
             /// The value as it is written in a properties file.
-            pub fn name(self) -> &'static str {
+            pub fn as_str(self) -> &'static str {
                 match self {
                     $( Self::$variant => $name, )+
                 }
@@ -38,7 +38,7 @@ macro_rules! choices {
 
         impl fmt::Display for $choice {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(self.name())
+                f.pad(self.as_str())
             }
         }
     )+};
@@ -49,8 +49,8 @@ choices! {
     DnsLookup {
         /// All of them, in DNS order.
         UseAllDnsIps = "use_all_dns_ips",
-        /// Only the first, even when it is dead.
-        Default = "default",
+        /// Only the first, even when it is dead. Kafka spells this `default`, though it no longer is.
+        FirstOnly = "default",
         /// All of them, and each bootstrap address takes its reverse name.
         ResolveCanonicalBootstrapServersOnly = "resolve_canonical_bootstrap_servers_only",
     }

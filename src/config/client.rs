@@ -11,7 +11,8 @@ use super::{
 
 /// The settings of a client, and of the producers and consumers made from it.
 ///
-/// A field is named after its property, with `_` for `.`, and without `.ms`.
+/// Most fields are named after their property, with `_` for `.`, and without `.ms`. `redial config`
+/// and `docs/settings.md` give each one's default.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Config {

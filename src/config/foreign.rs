@@ -203,6 +203,7 @@ impl Refusal {
 }
 
 /// What to say, after its name, about a Kafka Connect property that Kafka has removed.
+/// It serves the `redial` command, and is no part of the API.
 ///
 /// ```
 /// let advice = redial::config::removed_property("internal.key.converter", "AvroConverter");

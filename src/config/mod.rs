@@ -43,6 +43,7 @@ pub use client::{Config, Limits};
 pub use consumer::ConsumerConfig;
 pub use endpoint::Endpoint;
 pub use error::{ConfigError, Warning};
+#[doc(hidden)]
 pub use foreign::removed_property;
 pub use loader::Loader;
 pub use origin::Origin;

@@ -69,7 +69,9 @@ impl Config {
             return Ok(Name::Known);
         }
         match foreign::judge(name, value) {
-            Verdict::Accept => drop(self.provenance.without_effect.insert(name.into())),
+            Verdict::Accept => {
+                self.provenance.without_effect.insert(name.into());
+            }
             Verdict::Warn(problem) => self.provenance.warn(|| Warning(error(problem))),
             Verdict::Refuse(problem) => return Err(error(problem)),
             Verdict::Unknown => return Ok(Name::Unknown),

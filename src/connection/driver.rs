@@ -222,6 +222,7 @@ impl Driver {
             reply: self.pipeline.has_unanswered(),
             room_to_write: self.pipeline.has_unwritten(),
             excused_until: self.turn.began + hold,
+            is_long_poll: !hold.is_zero(),
         };
         let probe = liveness.check(now, debt, self.pipeline.socket().tcp_state());
         self.turn.progressed(liveness.progressed());

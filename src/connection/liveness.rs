@@ -29,6 +29,7 @@ pub(super) struct Debt {
     pub room_to_write: bool,
     /// The end of a throttle or of a long poll.
     pub excused_until: Instant,
+    pub is_long_poll: bool,
 }
 
 #[derive(Debug)]
@@ -110,13 +111,22 @@ impl Liveness {
         {
             self.progressed = self.progressed.max(acknowledged);
         }
-        let suspect_at = self.progressed.max(debt.excused_until) + self.quiet_period();
+        let due = self.progressed.max(debt.excused_until);
+        let suspect_at = due + self.quiet_period();
         self.condition = self.judge(now, suspect_at, &state);
 
+        // A broker ends a long poll on time, so TCP can start on its evidence before we suspect.
+        let probe_at = if debt.is_long_poll {
+            due + self.patience / 10 + 2 * self.round_trip
+        } else {
+            suspect_at
+        };
         let can_probe = tcp.is_some() && !in_transit && !debt.room_to_write;
-        let probe = can_probe && self.condition == Condition::Quiet && self.claim_probe(now);
+        let probe = can_probe && now >= probe_at && self.claim_probe(now);
         self.next_check = Some(if in_transit || probe {
             self.next_sample(now)
+        } else if now < probe_at {
+            probe_at
         } else if self.condition == Condition::Healthy {
             suspect_at
         } else {
@@ -227,6 +237,7 @@ mod tests {
             reply: true,
             room_to_write: false,
             excused_until: start + ms(hold),
+            is_long_poll: hold > 0,
         };
         let mut liveness = Liveness::new(ms(250), ms(0), start);
         liveness.sent(start);
@@ -269,14 +280,17 @@ mod tests {
 
     #[test]
     fn a_probe_finds_a_path_that_died_after_the_request_arrived() {
-        let (changes, _) = watch(500, |t, probe| match probe {
+        let dead = |t, probe| match probe {
             Some(sent) => tcp(1, u32::from(t >= sent + 200), t),
             None => tcp(0, 0, t),
-        });
+        };
+        let (changes, _) = watch(0, dead);
         assert!(
-            matches!(changes[..], [(750, Quiet), (950..1000, Stuck)]),
+            matches!(changes[..], [(250, Quiet), (450..500, Stuck)]),
             "{changes:?}"
         );
+        let (changes, _) = watch(500, dead);
+        assert!(matches!(changes[..], [(725..=750, Stuck)]), "{changes:?}");
     }
 
     #[test]

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use kafka_protocol::messages::fetch_response::AbortedTransaction;
 
 use super::partition::Position;
-use super::{Error, TopicPartition};
+use super::{ConsumeError, TopicPartition};
 use crate::config::Limits;
 use crate::wire::records::{Batch, BatchError, BatchHeader, Batches, Marker, Records};
 
@@ -44,9 +44,9 @@ pub(super) struct Damage {
 }
 
 impl Damage {
-    pub fn into_error(self, partition: TopicPartition, offset: i64) -> Error {
+    pub fn into_error(self, partition: TopicPartition, offset: i64) -> ConsumeError {
         let Self { next_offset, cause } = self;
-        Error::Corrupt {
+        ConsumeError::Corrupt {
             partition,
             offset,
             next_offset,
@@ -86,9 +86,10 @@ impl Chunk {
                 Err(_) => return Extent::Damaged,
             }
         }
-        match end == self.position {
-            true => Extent::Nothing,
-            false => Extent::To(end),
+        if end == self.position {
+            Extent::Nothing
+        } else {
+            Extent::To(end)
         }
     }
 
@@ -131,15 +132,17 @@ impl Chunk {
         if self.is_misplaced(header) {
             return Err(BatchError::Malformed("its base offset is too high"));
         }
-        let mut records = match self.is_hidden(batch, limits)? {
-            true => Records::default(),
-            false => batch.records(limits)?,
-        };
-        records.skip_to(self.position.offset);
-        if header.last_offset() >= self.position.offset {
-            self.position = after(header);
-            self.is_begun = true;
+        // A marker ends its transaction even if it lies before the position.
+        let is_hidden = self.is_hidden(batch, limits)?;
+        let mut records = Records::default();
+        if header.last_offset() < self.position.offset {
+            return Ok(records);
         }
+        if !is_hidden {
+            records = batch.records(limits)?;
+            records.skip_to(self.position.offset);
+        }
+        (self.position, self.is_begun) = (after(header), true);
         Ok(records)
     }
 
@@ -347,6 +350,12 @@ mod tests {
         let (offsets, damage) = read(&mut chunk(&[plain(4, 2), plain(0, 2)], 4, &[]));
         assert_eq!(offsets, [4, 5]);
         assert!(matches!(damage.unwrap().cause, BatchError::Malformed(_)));
+    }
+
+    #[test]
+    fn a_batch_before_the_position_is_not_opened() {
+        let miscounted = batch(0, 2, |header| header.record_count = 1);
+        assert_eq!(read(&mut chunk(&[miscounted, plain(2, 1)], 2, &[])).0, [2]);
     }
 
     #[test]

@@ -10,11 +10,11 @@ use kafka_protocol::messages::offset_commit_request::{
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use tokio::time::{sleep, timeout};
 
-use super::backoff::Backoff;
 use super::coordinator::Coordinator;
 use super::partition::{Position, by_topic};
+use super::retries::Retries;
 use super::state::{Shared, State};
-use super::{Error, TopicPartition};
+use super::{ConsumeError, TopicPartition};
 
 const MIN_INTERVAL: Duration = Duration::from_millis(1);
 
@@ -47,19 +47,22 @@ pub(super) async fn automatically(shared: &Shared) {
     }
 }
 
-pub(super) async fn commit(shared: &Shared, scope: Scope<'_>) -> Result<(), Error> {
+pub(super) async fn commit(shared: &Shared, scope: Scope<'_>) -> Result<(), ConsumeError> {
     let mut coordinator = Coordinator::new(shared)?;
     let tries = keep_trying(&mut coordinator, scope);
     let outcome = timeout(shared.config.default_api_timeout, tries).await;
     outcome.unwrap_or_else(|_| Err(coordinator.timed_out()))
 }
 
-async fn keep_trying(coordinator: &mut Coordinator<'_>, scope: Scope<'_>) -> Result<(), Error> {
+async fn keep_trying(
+    coordinator: &mut Coordinator<'_>,
+    scope: Scope<'_>,
+) -> Result<(), ConsumeError> {
     use ResponseError::*;
 
     let shared = coordinator.shared;
     let _turn = shared.commit_turn.lock().await;
-    let mut backoff = Backoff::default();
+    let mut retries = Retries::default();
     loop {
         let request = request(coordinator, &shared.lock(), scope)?;
         if request.topics.is_empty() {
@@ -71,13 +74,13 @@ async fn keep_trying(coordinator: &mut Coordinator<'_>, scope: Scope<'_>) -> Res
         };
         match error.code() {
             // The next heartbeat brings the new epoch.
-            Some(StaleMemberEpoch) => backoff.wait(&shared.client).await,
+            Some(StaleMemberEpoch) => retries.wait(&shared.client).await,
             Some(RebalanceInProgress | IllegalGeneration | UnknownMemberId | FencedMemberEpoch)
                 if shared.lock().subscription.is_some() =>
             {
-                return Err(Error::Rebalanced);
+                return Err(ConsumeError::Rebalanced);
             }
-            _ => coordinator.recover(error, &mut backoff).await?,
+            _ => coordinator.recover(error, &mut retries).await?,
         }
     }
 }
@@ -86,7 +89,7 @@ fn request(
     coordinator: &Coordinator<'_>,
     state: &State,
     scope: Scope<'_>,
-) -> Result<OffsetCommitRequest, Error> {
+) -> Result<OffsetCommitRequest, ConsumeError> {
     let positions = scope.positions(state)?;
     let partitions = positions.iter().map(|(partition, position)| {
         let entry = OffsetCommitRequestPartition::default()
@@ -110,17 +113,17 @@ fn request(
 }
 
 impl Scope<'_> {
-    fn positions(self, state: &State) -> Result<Vec<(TopicPartition, Position)>, Error> {
+    fn positions(self, state: &State) -> Result<Vec<(TopicPartition, Position)>, ConsumeError> {
         let is_foreign =
             |partition| state.subscription.is_some() && !state.slots.contains_key(partition);
         match self {
             Self::Finished => Ok(state.finished()),
-            _ if state.inbox.has_unacknowledged_loss() => Err(Error::Rebalanced),
+            _ if state.inbox.has_unacknowledged_loss() => Err(ConsumeError::Rebalanced),
             Self::Delivered => Ok(state.positions()),
             // The coordinator would accept these, and overwrite their owner's.
             Self::Chosen(chosen) => {
                 match chosen.iter().find(|(partition, _)| is_foreign(partition)) {
-                    Some((partition, _)) => Err(Error::NotAssigned(partition.clone())),
+                    Some((partition, _)) => Err(ConsumeError::NotAssigned(partition.clone())),
                     None => Ok(chosen.to_vec()),
                 }
             }
@@ -136,9 +139,9 @@ fn group_error(reply: &OffsetCommitResponse) -> i16 {
         .map_or(0, |code| code.code())
 }
 
-fn partition_error(reply: &OffsetCommitResponse) -> Option<Error> {
+fn partition_error(reply: &OffsetCommitResponse) -> Option<ConsumeError> {
     let (partition, code) = refusals(reply).next()?;
-    Some(Error::Partition { partition, code })
+    Some(ConsumeError::Partition { partition, code })
 }
 
 fn refusals(reply: &OffsetCommitResponse) -> impl Iterator<Item = (TopicPartition, ResponseError)> {

@@ -6,8 +6,8 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::GroupId;
 use kafka_protocol::protocol::StrBytes;
 
-use super::Error;
-use super::backoff::Backoff;
+use super::ConsumeError;
+use super::retries::Retries;
 use super::state::Shared;
 use crate::cluster::ApiRequest;
 use crate::{ErrorKind, Target};
@@ -18,15 +18,17 @@ const QUIET_FAILURES: u32 = 4;
 pub(super) struct Coordinator<'a> {
     pub shared: &'a Shared,
     group: &'a str,
-    last_failure: Option<Error>,
+    last_failure: Option<ConsumeError>,
 }
 
 impl<'a> Coordinator<'a> {
-    pub fn new(shared: &'a Shared) -> Result<Self, Error> {
+    pub fn new(shared: &'a Shared) -> Result<Self, ConsumeError> {
         let group = shared.config.group_id.as_deref();
         Ok(Self {
             shared,
-            group: group.ok_or(Error::Usage("groups and stored offsets need a group.id"))?,
+            group: group.ok_or(ConsumeError::Usage(
+                "groups and stored offsets need a group.id",
+            ))?,
             last_failure: None,
         })
     }
@@ -39,9 +41,9 @@ impl<'a> Coordinator<'a> {
         self.shared.config.group_instance_id.clone().map(Into::into)
     }
 
-    pub fn refusal(&self, code: ResponseError) -> Error {
+    pub fn refusal(&self, code: ResponseError) -> ConsumeError {
         let group = self.group.to_owned();
-        Error::Group { group, code }
+        ConsumeError::Group { group, code }
     }
 
     /// Sends a request until it succeeds or fails for good. `code` finds the error in a reply.
@@ -49,12 +51,12 @@ impl<'a> Coordinator<'a> {
         &mut self,
         request: &R,
         code: fn(&R::Response) -> i16,
-    ) -> Result<R::Response, Error> {
-        let mut backoff = Backoff::default();
+    ) -> Result<R::Response, ConsumeError> {
+        let mut retries = Retries::default();
         loop {
             match self.send(request.clone(), code).await {
                 Ok(response) => return Ok(response),
-                Err(error) => self.recover(error, &mut backoff).await?,
+                Err(error) => self.recover(error, &mut retries).await?,
             }
         }
     }
@@ -65,7 +67,7 @@ impl<'a> Coordinator<'a> {
         limit: Duration,
         request: &R,
         code: fn(&R::Response) -> i16,
-    ) -> Result<R::Response, Error> {
+    ) -> Result<R::Response, ConsumeError> {
         let outcome = tokio::time::timeout(limit, self.call(request, code)).await;
         outcome.unwrap_or_else(|_| Err(self.timed_out()))
     }
@@ -74,7 +76,7 @@ impl<'a> Coordinator<'a> {
         &self,
         request: R,
         code: fn(&R::Response) -> i16,
-    ) -> Result<R::Response, Error> {
+    ) -> Result<R::Response, ConsumeError> {
         let client = &self.shared.client;
         let broker = client.coordinator(self.group).await?;
         let response = client
@@ -90,27 +92,35 @@ impl<'a> Coordinator<'a> {
     }
 
     /// Prepares for another try, or returns `error` if that would be no use.
-    pub async fn recover(&mut self, error: Error, backoff: &mut Backoff) -> Result<(), Error> {
+    pub async fn recover(
+        &mut self,
+        error: ConsumeError,
+        retries: &mut Retries,
+    ) -> Result<(), ConsumeError> {
         let client = &self.shared.client;
         match &error {
-            Error::Client(cause) if cause.failed_over() => return Ok(()),
-            Error::Client(cause) if cause.is_retriable() => client.forget_coordinator(self.group),
-            Error::Group { code, .. } if code.is_retriable() => {
+            ConsumeError::Client(cause) if cause.failed_over() => return Ok(()),
+            ConsumeError::Client(cause) if cause.is_retriable() => {
+                client.forget_coordinator(self.group)
+            }
+            ConsumeError::Group { code, .. } if code.is_retriable() => {
                 client.forget_coordinator(self.group)
             }
             _ => return Err(error),
         }
-        let was_slow = matches!(&error, Error::Client(cause) if cause.kind() == ErrorKind::Timeout);
-        if was_slow || backoff.failures() >= QUIET_FAILURES {
+        let was_slow =
+            matches!(&error, ConsumeError::Client(cause) if cause.kind() == ErrorKind::Timeout);
+        if was_slow || retries.failures() >= QUIET_FAILURES {
             self.shared.report(error.clone());
         }
         self.last_failure = Some(error);
-        backoff.wait(client).await;
+        retries.wait(client).await;
         Ok(())
     }
 
-    pub fn timed_out(&mut self) -> Error {
-        let unreachable = || self.shared.client.last_error().map(Error::from);
-        Error::Timeout(self.last_failure.take().or_else(unreachable).map(Box::new))
+    pub fn timed_out(&mut self) -> ConsumeError {
+        let unreachable = || self.shared.client.last_error().map(ConsumeError::from);
+        let last_failure = self.last_failure.take().or_else(unreachable).map(Box::new);
+        ConsumeError::Timeout { last_failure }
     }
 }

@@ -10,7 +10,7 @@ use crate::{ErrorKind, Printable};
 /// Why a consumer's call failed. The consumer stays usable after any of these.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
-pub enum Error {
+pub enum ConsumeError {
     /// The cluster could not be reached or understood.
     #[error(transparent)]
     Client(#[from] crate::Error),
@@ -64,8 +64,12 @@ pub enum Error {
         end: i64,
     },
     /// The topic was deleted and created again, or the client followed another cluster.
-    #[error("topic {} has been replaced, so offsets in it no longer hold", Printable(.0))]
-    Replaced(String),
+    #[error("the topic of {partition} has been replaced, so offsets in it no longer hold")]
+    #[non_exhaustive]
+    Replaced {
+        /// The partition that has lost its position.
+        partition: TopicPartition,
+    },
     /// There is no offset to start from, and `auto.offset.reset` is `none`.
     #[error("{0} has no stored offset, and auto.offset.reset is none")]
     NoOffset(TopicPartition),
@@ -102,12 +106,16 @@ pub enum Error {
     /// A commit came too late: its partitions may belong to another member by now.
     #[error("offsets were not committed, because the group has moved on without this consumer")]
     Rebalanced,
-    /// The call didn't finish in `default.api.timeout.ms`. Holds the last failure, if any.
-    #[error("no answer in default.api.timeout.ms{}", last_failure(.0))]
-    Timeout(Option<Box<Error>>),
+    /// The call didn't finish in `default.api.timeout.ms`.
+    #[error("no answer in default.api.timeout.ms{}", because(last_failure))]
+    #[non_exhaustive]
+    Timeout {
+        /// What went wrong most recently, if anything did.
+        last_failure: Option<Box<ConsumeError>>,
+    },
 }
 
-impl Error {
+impl ConsumeError {
     /// The partition that this error is about, if it is about just one.
     pub fn partition(&self) -> Option<&TopicPartition> {
         match self {
@@ -116,6 +124,7 @@ impl Error {
             | Self::Corrupt { partition, .. }
             | Self::Incomplete { partition, .. }
             | Self::OutOfRange { partition, .. }
+            | Self::Replaced { partition }
             | Self::Truncated { partition, .. }
             | Self::Partition { partition, .. } => Some(partition),
             _ => None,
@@ -126,6 +135,7 @@ impl Error {
     pub fn code(&self) -> Option<ResponseError> {
         match self {
             Self::Client(error) => error.code(),
+            Self::Timeout { last_failure } => last_failure.as_ref()?.code(),
             Self::Topic { code, .. } | Self::Partition { code, .. } | Self::Group { code, .. } => {
                 Some(*code)
             }
@@ -157,7 +167,7 @@ fn advice(code: ResponseError) -> &'static str {
     }
 }
 
-fn last_failure(error: &Option<Box<Error>>) -> String {
+fn because(error: &Option<Box<ConsumeError>>) -> String {
     error
         .as_ref()
         .map_or_else(String::new, |e| format!(": {e}"))

@@ -1,6 +1,6 @@
 //! What a consumer tells its application.
 
-use super::{Batch, Error, TopicPartition};
+use super::{Batch, ConsumeError, TopicPartition};
 
 /// What [`Consumer::recv_event`](super::Consumer::recv_event) returns.
 #[derive(Clone, Debug)]
@@ -24,8 +24,8 @@ pub enum Event {
         offset: i64,
     },
     /// A position was no longer valid, so the consumer chose another. The error says why.
-    Reset(Error),
+    Reset(ConsumeError),
     /// Records are held up by something that may pass, such as an unreachable broker or a topic
     /// that doesn't exist yet. The consumer keeps trying.
-    Delayed(Error),
+    Delayed(ConsumeError),
 }

@@ -15,7 +15,7 @@ use super::coordinator::Coordinator;
 use super::partition::{Position, topic_name};
 use super::reader::Reader;
 use super::state::{Shared, State, WholeTopic};
-use super::{Batch, Error, Event, Record, Start, TopicPartition, group, router, stored};
+use super::{Batch, ConsumeError, Event, Record, Start, TopicPartition, group, router, stored};
 use crate::Client;
 use crate::config::{ConsumerConfig, OffsetReset};
 
@@ -47,7 +47,11 @@ impl Consumer {
     }
 
     /// Like [`new`](Self::new), with other settings: a second group on one client, say.
-    pub fn with_config(client: &Client, config: ConsumerConfig) -> Result<Self, Error> {
+    ///
+    /// # Panics
+    ///
+    /// If it is called outside a tokio runtime.
+    pub fn with_config(client: &Client, config: ConsumerConfig) -> Result<Self, ConsumeError> {
         let mut whole = client.config().clone();
         whole.consumer = config;
         whole.validate().map_err(crate::Error::from)?;
@@ -76,18 +80,21 @@ impl Consumer {
     ///
     /// `start` holds for the first partitions that the group hands over of the topics that are
     /// new. Later ones go on from their stored offsets, and from `start` only if they have none.
+    /// A partition is [`ConsumeError::NotAssigned`] to other calls until its [`Event::Assigned`].
     pub fn subscribe(
         &self,
         topics: impl IntoIterator<Item = impl AsRef<str>>,
         start: Start,
-    ) -> Result<(), Error> {
+    ) -> Result<(), ConsumeError> {
         Coordinator::new(&self.shared)?;
         let topics: BTreeSet<_> = topics
             .into_iter()
             .map(|name| topic_name(name.as_ref()))
             .collect();
         if topics.is_empty() {
-            return Err(Error::Usage("a subscription needs at least one topic"));
+            return Err(ConsumeError::Usage(
+                "a subscription needs at least one topic",
+            ));
         }
         topics.iter().try_for_each(|name| check_topic(name))?;
         check_start(start)?;
@@ -108,7 +115,7 @@ impl Consumer {
         &self,
         partitions: impl IntoIterator<Item = TopicPartition>,
         start: Start,
-    ) -> Result<(), Error> {
+    ) -> Result<(), ConsumeError> {
         let partitions: Vec<_> = partitions.into_iter().collect();
         partitions.iter().try_for_each(check_partition)?;
         check_start(start)?;
@@ -117,8 +124,9 @@ impl Consumer {
 
     /// Reads every partition of `topic` too, without joining a group.
     ///
-    /// Partitions that the topic gains later are read from their beginning.
-    pub fn assign_topic(&self, topic: &str, start: Start) -> Result<(), Error> {
+    /// Partitions that the topic gains later are read from their beginning, until all that it has
+    /// are unassigned. A partition can be sought or paused from its [`Event::Assigned`] on.
+    pub fn assign_topic(&self, topic: &str, start: Start) -> Result<(), ConsumeError> {
         check_topic(topic)?;
         check_start(start)?;
         self.by_hand(|state| {
@@ -135,12 +143,12 @@ impl Consumer {
     pub fn unassign(
         &self,
         partitions: impl IntoIterator<Item = TopicPartition>,
-    ) -> Result<(), Error> {
+    ) -> Result<(), ConsumeError> {
         let partitions: Vec<_> = partitions.into_iter().collect();
         self.by_hand(|state| state.unassign(&partitions))
     }
 
-    fn by_hand(&self, change: impl FnOnce(&mut State)) -> Result<(), Error> {
+    fn by_hand(&self, change: impl FnOnce(&mut State)) -> Result<(), ConsumeError> {
         self.shared.update(|state| {
             if state.subscription.is_some() {
                 return Err(MIXED);
@@ -158,59 +166,62 @@ impl Consumer {
     /// Waits for the next record.
     ///
     /// Calling it again tells an automatic commit that the previous record is done with.
-    pub async fn recv(&mut self) -> Result<Record, Error> {
+    ///
+    /// # Errors
+    ///
+    /// Only what retrying can't mend. An error with a [`partition`](ConsumeError::partition) stops just
+    /// that one, until [`seek`](Self::seek) or [`resume`](Self::resume).
+    pub async fn recv(&mut self) -> Result<Record, ConsumeError> {
         poll_fn(|cx| self.reader.poll_record(&self.shared, cx)).await
     }
 
     /// Waits for the next records of one partition.
-    pub async fn recv_batch(&mut self) -> Result<Batch, Error> {
+    pub async fn recv_batch(&mut self) -> Result<Batch, ConsumeError> {
         let most = self.shared.config.max_poll_records.max(1);
         poll_fn(|cx| self.reader.poll_batch(&self.shared, cx, most)).await
     }
 
     /// Waits for records, or for the news that the other receiving calls pass over.
-    pub async fn recv_event(&mut self) -> Result<Event, Error> {
+    pub async fn recv_event(&mut self) -> Result<Event, ConsumeError> {
         let most = self.shared.config.max_poll_records.max(1);
         poll_fn(|cx| self.reader.poll_event(&self.shared, cx, most)).await
     }
 
     /// Moves a partition's position. Nothing fetched from the old one is received after this.
-    pub fn seek(&self, partition: &TopicPartition, to: Start) -> Result<(), Error> {
+    pub fn seek(&self, partition: &TopicPartition, to: Start) -> Result<(), ConsumeError> {
         check_start(to)?;
         self.shared.update(|state| state.seek(partition, to))
     }
 
     /// Holds a partition's records back until it is resumed, or the group takes it away.
-    pub fn pause(&self, partition: &TopicPartition) -> Result<(), Error> {
+    pub fn pause(&self, partition: &TopicPartition) -> Result<(), ConsumeError> {
         self.shared
             .update(|state| state.slot(partition).map(|slot| slot.pause()))
     }
 
     /// Goes on with a partition that was paused, or tries again one that an error has stopped.
-    pub fn resume(&self, partition: &TopicPartition) -> Result<(), Error> {
+    pub fn resume(&self, partition: &TopicPartition) -> Result<(), ConsumeError> {
         self.shared
             .update(|state| state.slot(partition).map(|slot| slot.resume()))
     }
 
     /// The offset from which a partition's next record is received. Waits while it is looked up.
-    pub async fn position(&self, partition: &TopicPartition) -> Result<i64, Error> {
+    pub async fn position(&self, partition: &TopicPartition) -> Result<i64, ConsumeError> {
         let shared = &self.shared;
         let found = shared.until_some(|state| match state.slot(partition) {
             Ok(slot) if slot.is_stranded() => Some(Err(match shared.config.auto_offset_reset {
-                OffsetReset::None => Error::NoOffset(partition.clone()),
-                _ => Error::Replaced(partition.topic().to_owned()),
+                OffsetReset::None => ConsumeError::NoOffset(partition.clone()),
+                _ => ConsumeError::Replaced {
+                    partition: partition.clone(),
+                },
             })),
             Ok(slot) => slot.position().map(|position| Ok(position.offset)),
             Err(error) => Some(Err(error)),
         });
         let found = tokio::time::timeout(shared.config.default_api_timeout, found).await;
         found.map_err(|_| {
-            Error::Timeout(
-                shared
-                    .client
-                    .last_error()
-                    .map(|error| Box::new(error.into())),
-            )
+            let last_failure = shared.client.last_error().map(|it| Box::new(it.into()));
+            ConsumeError::Timeout { last_failure }
         })?
     }
 
@@ -222,16 +233,19 @@ impl Consumer {
     /// Stores the position of every partition, which covers all records received so far.
     ///
     /// If it is cancelled or times out, the offsets may have been stored or not.
-    pub async fn commit(&self) -> Result<(), Error> {
+    /// [`ConsumeError::Rebalanced`] means that they were not.
+    pub async fn commit(&self) -> Result<(), ConsumeError> {
         self.shared.lock().finish_in_hand();
         commit::commit(&self.shared, Scope::Delivered).await
     }
 
     /// Stores for each partition the offset to go on from: one more than the last record done.
+    ///
+    /// Turn `enable.auto.commit` off, or the next automatic commit overwrites them.
     pub async fn commit_offsets(
         &self,
         offsets: impl IntoIterator<Item = (TopicPartition, i64)>,
-    ) -> Result<(), Error> {
+    ) -> Result<(), ConsumeError> {
         let offsets: BTreeMap<_, _> = offsets.into_iter().collect();
         let mut chosen = Vec::new();
         for (partition, offset) in offsets {
@@ -243,18 +257,20 @@ impl Consumer {
     }
 
     /// The offset that Kafka stores for a partition under `group.id`, if any.
-    pub async fn committed(&self, partition: &TopicPartition) -> Result<Option<i64>, Error> {
+    pub async fn committed(&self, partition: &TopicPartition) -> Result<Option<i64>, ConsumeError> {
         check_partition(partition)?;
         stored::offset(&self.shared, partition).await
     }
 
     /// Commits all records received, if `enable.auto.commit` is on, and leaves the group.
     ///
-    /// An error is that of the commit; the consumer has left all the same.
-    pub async fn close(mut self) -> Result<(), Error> {
-        let outcome = match commits_automatically(&self.shared.config) {
-            true => self.commit().await,
-            false => Ok(()),
+    /// An error is that of the commit; the consumer has left all the same. If the future is
+    /// dropped, the commit may land or not, and the group may have to wait for the session to end.
+    pub async fn close(mut self) -> Result<(), ConsumeError> {
+        let outcome = if commits_automatically(&self.shared.config) {
+            self.commit().await
+        } else {
+            Ok(())
         };
         self.tasks.shutdown().await;
         group::leave(&self.shared).await;
@@ -263,7 +279,7 @@ impl Consumer {
 }
 
 impl Stream for Consumer {
-    type Item = Result<Record, Error>;
+    type Item = Result<Record, ConsumeError>;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let this = self.get_mut();
@@ -280,30 +296,34 @@ impl fmt::Debug for Consumer {
     }
 }
 
-const MIXED: Error =
-    Error::Usage("a consumer either subscribes or is assigned partitions by hand, not both");
+const MIXED: ConsumeError =
+    ConsumeError::Usage("a consumer either subscribes or is assigned partitions by hand, not both");
 
 fn commits_automatically(config: &ConsumerConfig) -> bool {
     config.enable_auto_commit && config.group_id.is_some()
 }
 
-fn check_topic(name: &str) -> Result<(), Error> {
+fn check_topic(name: &str) -> Result<(), ConsumeError> {
     match name.len() {
         1..=MAX_TOPIC_NAME => Ok(()),
-        _ => Err(Error::Usage("a topic's name has 1 to 249 characters")),
+        _ => Err(ConsumeError::Usage(
+            "a topic's name has 1 to 249 characters",
+        )),
     }
 }
 
-fn check_partition(partition: &TopicPartition) -> Result<(), Error> {
+fn check_partition(partition: &TopicPartition) -> Result<(), ConsumeError> {
     match partition.index {
         0.. => check_topic(partition.topic()),
-        _ => Err(Error::Usage("a partition's number can't be negative")),
+        _ => Err(ConsumeError::Usage(
+            "a partition's number can't be negative",
+        )),
     }
 }
 
-fn check_start(start: Start) -> Result<(), Error> {
+fn check_start(start: Start) -> Result<(), ConsumeError> {
     match start {
-        Start::Offset(..0) => Err(Error::Usage("an offset can't be negative")),
+        Start::Offset(..0) => Err(ConsumeError::Usage("an offset can't be negative")),
         _ => Ok(()),
     }
 }

@@ -16,7 +16,6 @@
 //! # }
 //! ```
 
-mod backoff;
 mod chunk;
 mod commit;
 mod coordinator;
@@ -28,15 +27,18 @@ mod handle;
 mod partition;
 mod reader;
 mod record;
+mod retries;
 mod router;
 mod state;
 mod stored;
 
-pub use error::Error;
+pub use error::ConsumeError;
 pub use event::Event;
 pub use handle::Consumer;
 pub use partition::{Start, TopicPartition};
 pub use record::{Batch, IntoIter, Record};
+
+pub use crate::wire::records::{Headers, Iter, Record as RecordRef};
 
 /// A duration as Kafka's requests give it.
 fn millis(duration: std::time::Duration) -> i32 {

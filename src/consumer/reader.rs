@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::chunk::{Chunk, Damage};
 use super::partition::Position;
 use super::state::{InHand, Item, Parcel, Serial, Shared, State};
-use super::{Batch, Error, Event, Record, TopicPartition};
+use super::{Batch, ConsumeError, Event, Record, TopicPartition};
 use crate::wire::records::Records;
 
 #[derive(Debug, Default)]
@@ -31,7 +31,7 @@ struct Open {
 }
 
 enum Step {
-    Return(Result<Event, Error>),
+    Return(Result<Event, ConsumeError>),
     Again,
     Wait,
 }
@@ -42,7 +42,7 @@ impl Reader {
         &mut self,
         shared: &Shared,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<Record, Error>> {
+    ) -> Poll<Result<Record, ConsumeError>> {
         if self.is_mid_batch
             && !shared.has_news()
             && let Some(open) = &mut self.open
@@ -60,7 +60,7 @@ impl Reader {
         shared: &Shared,
         cx: &mut Context<'_>,
         most: usize,
-    ) -> Poll<Result<Batch, Error>> {
+    ) -> Poll<Result<Batch, ConsumeError>> {
         loop {
             match ready!(self.poll_event(shared, cx, most))? {
                 Event::Records(batch) => return Poll::Ready(Ok(batch)),
@@ -79,7 +79,7 @@ impl Reader {
         shared: &Shared,
         cx: &mut Context<'_>,
         most: usize,
-    ) -> Poll<Result<Event, Error>> {
+    ) -> Poll<Result<Event, ConsumeError>> {
         // A full buffer must not keep heartbeats off a runtime with one thread.
         let budget = ready!(coop::poll_proceed(cx));
         self.is_mid_batch = false;
@@ -124,12 +124,12 @@ impl Reader {
             }
         }
         match state.inbox.pop_parcel() {
-            Some(parcel) => self.unwrap(parcel, state),
+            Some(parcel) => self.open_parcel(parcel, state),
             None => Step::Wait,
         }
     }
 
-    fn unwrap(&mut self, parcel: Parcel, state: &mut State) -> Step {
+    fn open_parcel(&mut self, parcel: Parcel, state: &mut State) -> Step {
         let (partition, serial) = (parcel.partition, parcel.serial);
         let Some(slot) = state.readable(&partition, serial) else {
             return Step::Again;
@@ -188,7 +188,7 @@ impl Open {
     }
 
     /// Moves past any hidden batches at the end of the chunk, or stops at a damaged one.
-    fn close(self, state: &mut State) -> Option<Error> {
+    fn close(self, state: &mut State) -> Option<ConsumeError> {
         let slot = state.readable(&self.partition, self.serial)?;
         let position = self.chunk.position();
         slot.delivered_to(position);

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use tokio_util::task::AbortOnDropHandle;
 
-use super::backoff::Backoff;
 use super::fetch;
+use super::retries::Retries;
 use super::state::Shared;
 
 pub(super) async fn run(shared: Arc<Shared>) {
@@ -34,19 +34,20 @@ pub(super) async fn run(shared: Arc<Shared>) {
 /// Asks for metadata for as long as a topic is missing or a partition has no leader.
 pub(super) async fn find_leaders(shared: Arc<Shared>) {
     let client = &shared.client;
-    let mut backoff = Backoff::default();
+    let mut retries = Retries::default();
     loop {
         let wanted =
             shared.until_some(|state| mem::take(&mut state.needs_metadata).then(|| state.topics()));
         let topics: Vec<String> = wanted.await.iter().map(|name| name.to_string()).collect();
-        let is_retry = backoff.failures() > 0;
-        let reply = match is_retry {
-            true => client.refresh_metadata(topics).await,
-            false => client.metadata(topics).await,
+        let is_retry = retries.failures() > 0;
+        let reply = if is_retry {
+            client.refresh_metadata(topics).await
+        } else {
+            client.metadata(topics).await
         };
         match reply.map(|metadata| shared.lock().obstacle(&metadata)) {
             Ok(None) => {
-                backoff = Backoff::default();
+                retries = Retries::default();
                 continue;
             }
             // The cache may be old, so only a fresh answer is passed on.
@@ -55,6 +56,6 @@ pub(super) async fn find_leaders(shared: Arc<Shared>) {
             Err(error) => shared.report(error.into()),
         }
         shared.lock().needs_metadata = true;
-        backoff.wait(client).await;
+        retries.wait(client).await;
     }
 }

@@ -7,25 +7,25 @@ use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 use tokio::time::{Instant, timeout};
 
-use super::backoff::Backoff;
 use super::coordinator::Coordinator;
 use super::partition::{Position, indexes_by_topic};
+use super::retries::Retries;
 use super::state::{Ask, Entry, Shared};
-use super::{Error, TopicPartition};
+use super::{ConsumeError, TopicPartition};
 
 /// A partition, the coordinator's error code for it, and its position, negative if it has none.
 type Answer = (TopicPartition, (i16, Position));
 
 /// Finds a position for each partition that is to start from its stored offset.
 pub(super) async fn run(shared: Arc<Shared>) {
-    let mut backoff = Backoff::default();
+    let mut retries = Retries::default();
     loop {
         let asks = shared
             .next(|state, now| state.asks_for_coordinator(now))
             .await;
         match look_up(&shared, &asks).await {
             Ok(answers) => {
-                backoff = Backoff::default();
+                retries = Retries::default();
                 shared.update(|state| {
                     state.settle(&asks, answers, |entry, _, answer| {
                         start(&shared, entry, answer)
@@ -34,13 +34,13 @@ pub(super) async fn run(shared: Arc<Shared>) {
             }
             Err(error) => {
                 shared.report(error);
-                backoff.wait(&shared.client).await;
+                retries.wait(&shared.client).await;
             }
         }
     }
 }
 
-async fn look_up(shared: &Shared, asks: &[Ask]) -> Result<Vec<Answer>, Error> {
+async fn look_up(shared: &Shared, asks: &[Ask]) -> Result<Vec<Answer>, ConsumeError> {
     let partitions: Vec<_> = asks.iter().map(|ask| ask.partition.clone()).collect();
     let Ok(mut coordinator) = Coordinator::new(shared) else {
         let none = |partition| (partition, (0, Position::at(-1)));
@@ -52,9 +52,12 @@ async fn look_up(shared: &Shared, asks: &[Ask]) -> Result<Vec<Answer>, Error> {
 fn start(shared: &Shared, mut entry: Entry<'_>, answer: Option<(i16, Position)>) {
     match answer {
         Some((0, stored)) if stored.offset >= 0 => entry.slot.move_to(stored),
-        Some((0, _)) => match entry.slot.unless_stored(shared.config.auto_offset_reset) {
+        Some((0, _)) => match entry
+            .slot
+            .start_if_none_stored(shared.config.auto_offset_reset)
+        {
             Some(start) => entry.slot.seek(start),
-            None => entry.halt(Error::NoOffset(entry.partition.clone())),
+            None => entry.halt(ConsumeError::NoOffset(entry.partition.clone())),
         },
         _ => {
             let code = answer.and_then(|(code, _)| ResponseError::try_from_code(code));
@@ -67,7 +70,7 @@ fn start(shared: &Shared, mut entry: Entry<'_>, answer: Option<(i16, Position)>)
 pub(super) async fn offset(
     shared: &Shared,
     partition: &TopicPartition,
-) -> Result<Option<i64>, Error> {
+) -> Result<Option<i64>, ConsumeError> {
     let mut coordinator = Coordinator::new(shared)?;
     let code = |reply: &OffsetFetchResponse| match reply.error_code {
         0 => answers(reply).first().map_or(0, |(_, (code, _))| *code),
@@ -84,7 +87,7 @@ async fn fetch(
     coordinator: &mut Coordinator<'_>,
     partitions: &[TopicPartition],
     code: fn(&OffsetFetchResponse) -> i16,
-) -> Result<Vec<Answer>, Error> {
+) -> Result<Vec<Answer>, ConsumeError> {
     let topics = indexes_by_topic(partitions).map(|(name, indexes)| {
         OffsetFetchRequestTopic::default()
             .with_name(name.clone())
@@ -96,7 +99,7 @@ async fn fetch(
         .with_topics(Some(topics.collect()))
         .with_require_stable(true);
     let mut reply = coordinator.call(&request, code).await;
-    if reply.as_ref().is_err_and(Error::is_unsupported) {
+    if reply.as_ref().is_err_and(ConsumeError::is_unsupported) {
         let before_2_5 = request.with_require_stable(false);
         reply = coordinator.call(&before_2_5, code).await;
     }

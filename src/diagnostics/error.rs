@@ -152,6 +152,19 @@ impl Error {
         }
     }
 
+    /// The far end of the connection that failed, if one did.
+    pub fn peer(&self) -> Option<&Peer> {
+        match &*self.problem {
+            Problem::Lost(peer, _)
+            | Problem::FailedOver(peer, _)
+            | Problem::Departed(peer)
+            | Problem::Retired(peer)
+            | Problem::NoReply(peer, _)
+            | Problem::NoVersion(peer, _) => Some(peer),
+            _ => None,
+        }
+    }
+
     /// The latest attempt at each address, in starting order. Empty unless connecting failed.
     pub fn attempts(&self) -> &[Attempt] {
         match &*self.problem {

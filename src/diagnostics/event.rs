@@ -12,7 +12,7 @@ use crate::config::Endpoint;
 use crate::dns::{Family, LookupError};
 
 /// The far end of a connection.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Peer {
     /// The name and port that were reached.
@@ -48,7 +48,7 @@ pub enum Event {
     },
     /// An address failed, or a name gave none.
     AttemptFailed(Attempt),
-    /// Every address has failed, and the client goes on trying.
+    /// Every address has failed, and the client goes on trying if the error is retriable.
     Unreachable(Error),
     /// A connection is ready.
     #[non_exhaustive]
@@ -166,7 +166,8 @@ impl Display for Event {
                 Err(error) => write!(f, "{} ({family:?}): {error}", Printable(host)),
             },
             Self::AttemptFailed(attempt) => attempt.fmt(f),
-            Self::Unreachable(error) => write!(f, "still trying; {error}"),
+            Self::Unreachable(error) if error.is_retriable() => write!(f, "still trying; {error}"),
+            Self::Unreachable(error) => write!(f, "{error}"),
             Self::Connected { peer, .. } => write!(f, "connected to {peer}"),
             Self::Suspect(peer) => write!(f, "{peer} has gone quiet"),
             Self::FailedOver {

@@ -9,6 +9,7 @@ use kafka_protocol::protocol::{Request, StrBytes};
 use crate::connection::{Link, Versions};
 use crate::diagnostics::Cause;
 use crate::security::Sasl;
+use crate::text::excerpt;
 
 const REASON_CHARS: usize = 300;
 /// Version 0 is followed by bare tokens, outside any request. Kafka 1.0 replaced it.
@@ -23,7 +24,7 @@ pub(super) async fn log_in(
     let mechanism = sasl.mechanism();
     let rejected = |reason: &str| Cause::Rejected {
         mechanism,
-        reason: reason.chars().take(REASON_CHARS).collect(),
+        reason: excerpt(reason, REASON_CHARS),
     };
     let version = *versions
         .common(SaslAuthenticateRequest::KEY)

@@ -29,7 +29,7 @@ pub(crate) struct Candidate {
 
 impl Dialer {
     pub(super) fn questions(&self, destination: &Destination) -> &'static [Question] {
-        let one_answer = self.config.client_dns_lookup == DnsLookup::Default
+        let one_answer = self.config.client_dns_lookup == DnsLookup::FirstOnly
             || self.takes_canonical_names(destination);
         if one_answer {
             &[Question::Main]
@@ -62,7 +62,7 @@ impl Dialer {
             Question::Main => self.directory.lookup_preferred(host, freshness).await?,
             Question::Extra => self.directory.lookup(host, Family::V6, freshness).await?,
         };
-        if self.config.client_dns_lookup == DnsLookup::Default {
+        if self.config.client_dns_lookup == DnsLookup::FirstOnly {
             listed.append(&mut lingering);
             listed.truncate(1);
         }

@@ -2,7 +2,6 @@
 //!
 //! A [`Race`] takes candidates from a `Schedule`, and runs each through the stages of a [`Dialer`].
 
-mod backoff;
 mod examine;
 mod health;
 mod identity;
@@ -18,8 +17,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
-pub(crate) use backoff::Backoff;
 pub use health::AddressState;
 pub(crate) use health::Health;
 pub(crate) use identity::Identity;
@@ -27,7 +26,7 @@ pub(crate) use race::Race;
 pub(crate) use stages::{Progress, Ready};
 
 use crate::config::{Config, Endpoint};
-use crate::diagnostics::{Observer, Origin, Peer};
+use crate::diagnostics::{Attempt, Cause, Event, Observer, Origin, Peer};
 use crate::dns::Directory;
 use crate::net::Connector;
 use crate::security::Security;
@@ -52,6 +51,15 @@ pub(crate) struct Dialer {
 impl Dialer {
     pub fn random(&self) -> u64 {
         self.random.lock().u64(..)
+    }
+
+    /// Counts a failed attempt against its address, and tells of it.
+    pub fn record_failure(&self, peer: &Peer, attempt: Attempt) {
+        // Moving on after a wrong password would try it on every address in turn.
+        if !attempt.cause.as_ref().is_some_and(Cause::is_rejection) {
+            (self.health.lock()).failed(peer, attempt.outcome, Instant::now());
+        }
+        self.observer.emit(Event::AttemptFailed(attempt));
     }
 
     /// How long an attempt over a link with this round trip may make no progress.

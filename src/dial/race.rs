@@ -12,8 +12,9 @@ use tokio::time::Instant;
 use super::lookup::{Candidate, Question};
 use super::runners::{Runners, Turn};
 use super::schedule::{Next, Schedule};
-use super::{Backoff, Destination, Dialer, Ready};
+use super::{Destination, Dialer, Ready};
 use crate::BoxFuture;
+use crate::backoff::Backoff;
 use crate::config::DnsLookup;
 use crate::diagnostics::{Attempt, Cause, Error, Origin, Outcome, Peer, Problem, Result};
 use crate::dns::{Freshness, LookupError};
@@ -88,8 +89,8 @@ impl Race {
         }
     }
 
-    pub fn backoff(&self) -> Option<Backoff> {
-        self.backoff
+    pub fn backoff(&self) -> Option<&Backoff> {
+        self.backoff.as_ref()
     }
 
     /// Runs until an attempt wins or a round fails. Cancel-safe.
@@ -137,7 +138,7 @@ impl Race {
         }
         let config = &self.dialer.config;
         let overlaps =
-            config.dial_stagger.is_some() && config.client_dns_lookup != DnsLookup::Default;
+            config.dial_stagger.is_some() && config.client_dns_lookup != DnsLookup::FirstOnly;
         let listed = |peer: &Peer| destinations.contains(&Destination::of(peer));
         if let Some(suspect) = self.suspect.clone().filter(|peer| overlaps && listed(peer)) {
             schedule.claim(&suspect);
@@ -257,10 +258,7 @@ impl Race {
     fn end_round(&mut self, now: Instant) {
         let config = &self.dialer.config;
         let last_start = self.round.take().map_or(now, |round| round.last_start);
-        let pause = self
-            .backoff
-            .as_mut()
-            .map(|backoff| backoff.pause(self.dialer.random()));
+        let pause = self.backoff.as_mut().map(Backoff::pause);
         self.next_round = last_start + pause.unwrap_or_default();
         self.freshness = Freshness::Fresh;
         if std::mem::take(&mut self.timed_out) {

@@ -42,9 +42,10 @@ impl Runner {
 
     fn stalls_at(&self) -> Instant {
         self.progressed
-            + match self.is_finishing() {
-                true => WINNER_PATIENCE * self.stagger.max(super::FALLBACK_STAGGER),
-                false => self.stagger,
+            + if self.is_finishing() {
+                WINNER_PATIENCE * self.stagger.max(super::FALLBACK_STAGGER)
+            } else {
+                self.stagger
             }
     }
 }
@@ -109,10 +110,9 @@ impl Runners {
             return;
         }
         for id in twins.iter().skip(1) {
-            self.running
-                .remove(id)
-                .and_then(|runner| runner.abort)
-                .inspect(AbortHandle::abort);
+            if let Some(abort) = self.running.remove(id).and_then(|runner| runner.abort) {
+                abort.abort();
+            }
         }
         let (id, now) = (self.next_id(), Instant::now());
         let round_trip = self.dialer.health.lock().round_trip();
@@ -220,11 +220,8 @@ impl Runners {
         let Some(runner) = self.running.get_mut(&id) else {
             return;
         };
-        let (dialer, peer, deadline) = (
-            Arc::clone(&self.dialer),
-            runner.peer.clone(),
-            runner.deadline,
-        );
+        let dialer = Arc::clone(&self.dialer);
+        let (peer, deadline) = (runner.peer.clone(), runner.deadline);
         let stage = async move {
             let result = timeout_at(deadline, dialer.advance(&peer, progress)).await;
             (id, result.unwrap_or(Err(Cause::Silence)))
@@ -291,19 +288,9 @@ impl Runners {
     }
 
     fn record_failure(&mut self, id: u64, runner: &Runner, outcome: Outcome, cause: Cause) {
-        // Moving on after a wrong password would try it on every address in turn.
-        if !cause.is_rejection() {
-            self.dialer
-                .health
-                .lock()
-                .failed(&runner.peer, outcome, Instant::now());
-        }
         let attempt = self.describe(runner, outcome, Some(cause));
-        runner.span.in_scope(|| {
-            self.dialer
-                .observer
-                .emit(Event::AttemptFailed(attempt.clone()))
-        });
+        let record = || self.dialer.record_failure(&runner.peer, attempt.clone());
+        runner.span.in_scope(record);
         self.ended.push((id, attempt));
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, MetadataRequest, MetadataResponse};
 use kafka_protocol::protocol::Request;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use super::{Dialer, login};
 use crate::config::RecoveryStrategy;
@@ -124,12 +124,20 @@ impl Dialer {
         Ok(progress)
     }
 
-    /// Runs the remaining stages. It has no deadline of its own.
-    pub async fn finish(&self, peer: &Peer, mut progress: Progress) -> Result<Box<Session>, Cause> {
+    /// Runs the remaining stages. A failure comes with the stage that it ended.
+    pub async fn finish(
+        &self,
+        peer: &Peer,
+        mut progress: Progress,
+        deadline: Instant,
+    ) -> Result<Box<Session>, (Stage, Cause)> {
         loop {
-            match self.advance(peer, progress).await? {
-                Progress::Verified(session) => return Ok(session),
-                further => progress = further,
+            let stage = progress.next_stage().unwrap_or(Stage::Metadata);
+            let advanced = timeout_at(deadline, self.advance(peer, progress)).await;
+            match advanced.unwrap_or(Err(Cause::Silence)) {
+                Ok(Progress::Verified(session)) => return Ok(session),
+                Ok(further) => progress = further,
+                Err(cause) => return Err((stage, cause)),
             }
         }
     }

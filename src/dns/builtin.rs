@@ -5,16 +5,16 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use hickory_resolver::Hosts;
 use hickory_resolver::config::NameServerConfig;
 use hickory_resolver::proto::op::Query;
 use hickory_resolver::proto::rr::{Name, RData, Record, RecordType};
-use parking_lot::Mutex;
 
 use super::search::SearchList;
 use super::servers::Servers;
+use super::watched::Watched;
 use super::{Answer, Family, LookupError, Resolver};
 use crate::BoxFuture;
 
@@ -22,52 +22,42 @@ use crate::BoxFuture;
 const LOCAL_TTL: Duration = Duration::from_secs(30);
 
 pub(super) struct Builtin {
+    upstream: Watched<Upstream>,
+    hosts: Watched<Hosts>,
+    timeout: Duration,
+}
+
+/// Whom to ask, and under which names.
+struct Upstream {
     servers: Servers,
     search: SearchList,
-    /// The hosts file, with the time of the change that it was read after.
-    hosts: Mutex<(Option<SystemTime>, Arc<Hosts>)>,
 }
 
 impl Builtin {
     pub fn from_resolv_conf(timeout: Duration) -> Result<Self, LookupError> {
-        let (config, options) = hickory_resolver::system_conf::read_system_conf()
-            .map_err(|error| LookupError::Other(error.to_string()))?;
-        let (domain, mut domains, servers) = config.into_parts();
-        if domains.is_empty() {
-            domains.extend(domain);
-        }
+        let upstream = Upstream::from_resolv_conf(timeout)?;
         Ok(Self::new(
-            servers,
-            SearchList {
-                domains,
-                ndots: options.ndots,
-            },
+            Watched::new("/etc/resolv.conf", upstream),
             timeout,
         ))
     }
 
     pub fn with_servers(addresses: &[SocketAddr], timeout: Duration) -> Self {
-        let servers = addresses.iter().map(|address| {
-            let mut server = NameServerConfig::udp_and_tcp(address.ip());
-            for connection in &mut server.connections {
-                connection.port = address.port();
-            }
-            server
-        });
-        Self::new(servers.collect(), SearchList::default(), timeout)
+        Self::new(Watched::fixed(Upstream::at(addresses, timeout)), timeout)
     }
 
-    fn new(servers: Vec<NameServerConfig>, search: SearchList, timeout: Duration) -> Self {
+    fn new(upstream: Watched<Upstream>, timeout: Duration) -> Self {
+        let hosts = Hosts::from_system().unwrap_or_default();
         Self {
-            servers: Servers::new(servers, timeout),
-            search,
-            hosts: Mutex::new((None, read_hosts())),
+            upstream,
+            hosts: Watched::new("/etc/hosts", hosts),
+            timeout,
         }
     }
 
     /// A name in the hosts file is never asked of DNS, not even for the family that it lacks there.
     fn in_hosts(&self, name: &Name, family: Family) -> Option<Answer> {
-        let hosts = self.current_hosts();
+        let hosts = self.hosts.current(|| Hosts::from_system().ok());
         let find =
             |family| hosts.lookup_static_host(&Query::query(name.clone(), record_type(family)));
         match find(family) {
@@ -76,15 +66,39 @@ impl Builtin {
         }
     }
 
-    fn current_hosts(&self) -> Arc<Hosts> {
-        let changed = std::fs::metadata("/etc/hosts")
-            .and_then(|file| file.modified())
-            .ok();
-        let mut hosts = self.hosts.lock();
-        if hosts.0 != changed {
-            *hosts = (changed, read_hosts());
+    /// DHCP or a VPN may change the name servers under a running client.
+    fn upstream(&self) -> Arc<Upstream> {
+        (self.upstream).current(|| Upstream::from_resolv_conf(self.timeout).ok())
+    }
+}
+
+impl Upstream {
+    fn from_resolv_conf(timeout: Duration) -> Result<Self, LookupError> {
+        let (config, options) = hickory_resolver::system_conf::read_system_conf()
+            .map_err(|error| LookupError::Other(error.to_string()))?;
+        let (domain, mut domains, servers) = config.into_parts();
+        if domains.is_empty() {
+            domains.extend(domain);
         }
-        Arc::clone(&hosts.1)
+        let ndots = options.ndots;
+        Ok(Self {
+            servers: Servers::new(servers, timeout),
+            search: SearchList { domains, ndots },
+        })
+    }
+
+    fn at(addresses: &[SocketAddr], timeout: Duration) -> Self {
+        let servers = addresses.iter().map(|address| {
+            let mut server = NameServerConfig::udp_and_tcp(address.ip());
+            for connection in &mut server.connections {
+                connection.port = address.port();
+            }
+            server
+        });
+        Self {
+            servers: Servers::new(servers.collect::<Vec<_>>(), timeout),
+            search: SearchList::default(),
+        }
     }
 
     async fn search(&self, name: &Name, family: Family) -> Result<Answer, LookupError> {
@@ -129,14 +143,18 @@ impl Resolver for Builtin {
                 .map_err(|error| LookupError::Other(format!("not a valid host name: {error}")))?;
             match self.in_hosts(&name, family) {
                 Some(answer) => Ok(answer),
-                None => self.search(&name, family).await,
+                None => self.upstream().search(&name, family).await,
             }
         })
     }
 
     fn reverse(&self, address: IpAddr) -> BoxFuture<'_, Result<String, LookupError>> {
         Box::pin(async move {
-            let records = self.servers.ask(&address.into(), RecordType::PTR).await?;
+            let upstream = self.upstream();
+            let records = upstream
+                .servers
+                .ask(&address.into(), RecordType::PTR)
+                .await?;
             let name = records.iter().find_map(|record| match &record.data {
                 RData::PTR(name) => Some(name.0.to_ascii()),
                 _ => None,
@@ -145,10 +163,6 @@ impl Resolver for Builtin {
                 .ok_or(LookupError::NoSuchName)
         })
     }
-}
-
-fn read_hosts() -> Arc<Hosts> {
-    Arc::new(Hosts::from_system().unwrap_or_default())
 }
 
 fn record_type(family: Family) -> RecordType {
@@ -171,13 +185,14 @@ mod tests {
     async fn both_families_settle_on_the_first_domain_that_has_the_name() {
         let network = Network::loopback().unwrap();
         let dns = network.dns();
-        let mut builtin = Builtin::with_servers(&[dns.server().unwrap()], Duration::from_secs(60));
+        let mut upstream = Upstream::at(&[dns.server().unwrap()], Duration::from_secs(60));
         let domains = ["a.test.", "b.test.", "c.test."].map(|it| it.parse().unwrap());
-        (builtin.search.domains, builtin.search.ndots) = (domains.into(), 1);
+        (upstream.search.domains, upstream.search.ndots) = (domains.into(), 1);
         let (v4, v6) = (network.spare_ip(), std::net::Ipv6Addr::LOCALHOST.into());
         dns.set("redial-short.b.test", [v4]);
         dns.set("redial-short.c.test", [network.spare_ip(), v6]);
-        let found = async |family| Ok(builtin.lookup("redial-short", family).await?.addresses);
+        let name = "redial-short".parse().unwrap();
+        let found = async |family| Ok(upstream.search(&name, family).await?.addresses);
         assert_eq!(found(Family::V4).await, Ok(vec![v4]));
         assert_eq!(found(Family::V6).await, Ok(vec![]));
 

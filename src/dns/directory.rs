@@ -114,6 +114,9 @@ impl Directory {
         if let (Ok(Ok(v6)), true) = (v6, all.iter().all(IpAddr::is_ipv4)) {
             all.extend(v6.listed);
         }
+        if all.is_empty() {
+            return Err(LookupError::NoAddresses);
+        }
         Ok(all)
     }
 

@@ -105,7 +105,8 @@ impl Entry {
                         ..Self::new(self.stale_max)
                     };
                 }
-                self.error.replace(error) != self.error
+                let before = self.error.replace(error);
+                before != self.error
             }
         }
     }

@@ -10,6 +10,7 @@ mod resolver;
 mod search;
 mod servers;
 mod system;
+mod watched;
 
 use std::sync::Arc;
 

@@ -80,6 +80,7 @@ impl Doctor {
     /// Without this they are compared with the operating system's, unless the client has name
     /// servers of its own or comes from [`with_clients`](Self::with_clients).
     #[must_use]
+    #[doc(hidden)]
     pub fn compare_dns_with(mut self, resolver: impl Resolver) -> Self {
         self.reference = Some(Box::new(|builder| builder.resolver(resolver)));
         self

@@ -55,8 +55,9 @@ pub(super) enum Cause {
     Invalid(String),
     #[error("{0}")]
     Codec(BatchError),
-    #[error("buffer.memory had no room within {} ms (max.block.ms){}", .0.as_millis(), Because(.1))]
-    BufferFull(Duration, Option<Box<Cause>>),
+    /// With how long the caller waited, if it did.
+    #[error("buffer.memory {}{}", no_room(*.0), Because(.1))]
+    BufferFull(Option<Duration>, Option<Box<Cause>>),
     #[error("not delivered within {} ms (delivery.timeout.ms){}", .0.as_millis(), Because(.1))]
     TimedOut(Duration, Option<Box<Cause>>),
     #[error("topic {0} does not exist")]
@@ -219,5 +220,12 @@ impl Display for Detail<'_> {
             Self(_, None) => return Ok(()),
         };
         write!(f, " ({})", Printable(detail))
+    }
+}
+
+fn no_room(waited: Option<Duration>) -> String {
+    match waited {
+        Some(time) => format!("had no room within {} ms (max.block.ms)", time.as_millis()),
+        None => "is full".to_owned(),
     }
 }

@@ -13,6 +13,7 @@ use super::buffer::Buffer;
 use super::driver::Driver;
 use super::error::Cause;
 use super::ledger::{Cohort, Ledger};
+use super::shared::{Shared, Waiting};
 use super::{Delivery, ProduceError, Record};
 use crate::Client;
 
@@ -28,14 +29,6 @@ struct Handle {
     shared: Arc<Shared>,
     /// Lines up the callers that wait for memory, so that a large record gets its turn.
     turnstile: tokio::sync::Mutex<()>,
-}
-
-/// What callers and the driver share.
-pub(super) struct Shared {
-    pub buffer: Mutex<Buffer>,
-    pub ledger: Arc<Ledger>,
-    pub wake_driver: Notify,
-    pub driver_ended: CancellationToken,
 }
 
 impl Producer {
@@ -81,7 +74,7 @@ impl Producer {
         self.append(&record, false)?.ok_or_else(|| {
             // The caller won't wait, so the buffer shouldn't either.
             self.hurry();
-            self.buffer_full(Duration::ZERO)
+            self.buffer_full(None)
         })
     }
 
@@ -131,7 +124,7 @@ impl Producer {
         let max_block = self.0.client.config().producer.max_block;
         timeout(max_block, append).await.unwrap_or_else(|_| {
             self.hurry();
-            Err(self.buffer_full(max_block))
+            Err(self.buffer_full(Some(max_block)))
         })
     }
 
@@ -141,7 +134,7 @@ impl Producer {
         cohort
     }
 
-    fn buffer_full(&self, waited: Duration) -> ProduceError {
+    fn buffer_full(&self, waited: Option<Duration>) -> ProduceError {
         let trouble = self.0.client.last_error().map(Cause::Client).map(Box::new);
         ProduceError::new(Cause::BufferFull(waited, trouble), false)
     }
@@ -153,32 +146,8 @@ impl fmt::Debug for Producer {
     }
 }
 
-impl Shared {
-    fn close(&self) {
-        self.buffer.lock().is_closed = true;
-        self.wake_driver.notify_one();
-    }
-}
-
 impl Drop for Handle {
     fn drop(&mut self) {
         self.shared.close();
-    }
-}
-
-/// While a caller waits for memory, no batch lingers and no later caller takes any.
-struct Waiting<'a>(&'a Shared);
-
-impl<'a> Waiting<'a> {
-    fn start(shared: &'a Shared) -> Self {
-        shared.buffer.lock().waiting += 1;
-        shared.wake_driver.notify_one();
-        Self(shared)
-    }
-}
-
-impl Drop for Waiting<'_> {
-    fn drop(&mut self) {
-        self.0.buffer.lock().waiting -= 1;
     }
 }

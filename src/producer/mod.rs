@@ -17,7 +17,6 @@
 //! Queuing a record and awaiting its [`Delivery`] are separate steps, so one task can keep many
 //! records in flight. The settings are in [`ProducerConfig`](crate::config::ProducerConfig).
 
-mod backoff;
 mod batch;
 mod buffer;
 mod delivery;
@@ -29,6 +28,7 @@ mod partition;
 mod partitioner;
 mod record;
 mod sequencer;
+mod shared;
 mod verdict;
 
 pub use delivery::{Delivery, Receipt};

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::backoff::Backoff;
 use super::batch::{OpenBatch, SealedBatch};
 use super::buffer::PartitionId;
 use super::delivery::{Outcome, Receipt};
 use super::error::{Cause, ProduceError};
 use super::sequencer::{Abandoned, Counted, Identity, Next, RequestId, Sequencer};
 use super::verdict::Verdict;
+use crate::backoff::Backoff;
 use crate::config::Compression;
 use crate::protocol::ResponseError;
 use crate::protocol::messages::produce_response::PartitionProduceResponse;
@@ -60,7 +60,7 @@ impl Partition {
             retries: producer.retries,
             compression: producer.compression_type,
             leader: None,
-            backoff: Backoff::new(config, seed),
+            backoff: Backoff::retry(config, seed),
             streak: 0,
             paused_until: None,
             trouble: None,
@@ -164,9 +164,10 @@ impl Partition {
             Resend::Eagerly
         };
         self.pause(request, resend, &cause, now);
-        match maybe_sent {
-            true => self.retry(request, true, cause),
-            false => self.sequencer.retry(request, false),
+        if maybe_sent {
+            self.retry(request, true, cause)
+        } else {
+            self.sequencer.retry(request, false)
         }
     }
 
@@ -224,7 +225,7 @@ impl Partition {
             Resend::Eagerly => self.streak.checked_sub(1),
             Resend::AfterPause => Some(self.streak),
         };
-        self.paused_until = earlier_pauses.map(|earlier| now + self.backoff.pause(earlier));
+        self.paused_until = earlier_pauses.map(|earlier| now + self.backoff.pause_after(earlier));
         self.streak = self.streak.saturating_add(1);
         self.trouble = Some(cause.clone());
     }

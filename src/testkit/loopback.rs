@@ -14,7 +14,7 @@ use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
 use super::address::{Accepted, Site};
-use super::memory::Link;
+use super::link::Link;
 
 const BACKLOG: i32 = 1024;
 /// How long to wait for descriptors to come free after `accept` fails.

@@ -13,17 +13,20 @@
 //! let cluster = network.cluster(1);
 //! let [_, _, third] = network.host("kafka.test", &cluster.broker(1), [BlackHoled, Refusing, Live]);
 //! network.client(cluster.config()).connect().await?;
-//! assert_eq!(third.opened(), 1);
+//! assert_eq!(third.accepted(), 1);
 //! # Ok(())
 //! # }
 //! ```
 //!
 //! A mistake in a test's script, such as naming a broker or topic that doesn't exist, panics.
+//! The kit's functions are as stable as the rest of the crate. The addresses and ids that it picks,
+//! and the exact course of a seeded run, may differ in the next release.
 
 mod address;
 mod alarm;
 mod cluster;
 mod dns;
+mod link;
 mod loopback;
 mod memory;
 mod network;

@@ -12,8 +12,9 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::address::Site;
+use super::link::Link;
 use super::loopback::Reservation;
-use super::memory::{self, Link};
+use super::memory;
 use super::{Address, Behavior, Cluster, Destination, Dns};
 use crate::config::{Config, DnsResolver};
 use crate::net::{Connector, Socket};

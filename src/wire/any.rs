@@ -4,11 +4,11 @@ use std::any::Any;
 use std::fmt::Debug;
 
 use bytes::{Bytes, BytesMut};
-use kafka_protocol::messages;
+use kafka_protocol::messages::{self, ApiVersionsRequest};
 use kafka_protocol::protocol::Request;
 
 use super::schema::with_requests;
-use super::{DecodeError, EncodeError, decode_response, encode_response};
+use super::{DecodeError, EncodeError, decode_response, encode_response, handshake};
 use crate::config::Limits;
 
 /// A response of any API. Print it with `{:?}`, or [`downcast`](Self::downcast_ref) it.
@@ -44,11 +44,16 @@ impl AnyResponse {
         version: i16,
         limits: &Limits,
     ) -> Result<Self, DecodeError> {
+        let version = match api_key {
+            ApiVersionsRequest::KEY => handshake::layout_of(&frame, version),
+            _ => version,
+        };
         macro_rules! dispatch {
             ($($request:ident,)*) => {
                 match api_key {
                     $(messages::$request::KEY => {
-                        Self::decode_as::<messages::$request>(frame, version, limits)
+                        let body = decode_response::<messages::$request>(frame, version, limits)?;
+                        Ok(Self::new::<messages::$request>(body, version))
                     })*
                     _ => Err(DecodeError::UnknownApi(api_key)),
                 }
@@ -67,12 +72,12 @@ impl AnyResponse {
         (self.encode)(self, correlation_id)
     }
 
-    fn decode_as<R>(frame: Bytes, version: i16, limits: &Limits) -> Result<Self, DecodeError>
+    fn new<R>(body: R::Response, version: i16) -> Self
     where
         R: Request<Response: Body>,
     {
-        Ok(Self {
-            body: Box::new(decode_response::<R>(frame, version, limits)?),
+        Self {
+            body: Box::new(body),
             version,
             encode: |this, correlation_id| {
                 let body = this
@@ -80,7 +85,7 @@ impl AnyResponse {
                     .expect("the body was stored as this type");
                 encode_response::<R>(body, this.version, correlation_id)
             },
-        })
+        }
     }
 }
 

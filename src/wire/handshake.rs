@@ -55,11 +55,24 @@ pub fn decode(
     limits: &Limits,
 ) -> Result<ApiVersionsResponse, DecodeError> {
     let unsupported = ResponseError::UnsupportedVersion.code();
-    if frame.get(4..6) != Some(&unsupported.to_be_bytes()) {
+    if !refuses_version(&frame) {
         return decode_response::<ApiVersionsRequest>(frame, response_version(version), limits);
     }
     Ok(decode_response::<ApiVersionsRequest>(frame, 0, limits)
         .unwrap_or_else(|_| ApiVersionsResponse::default().with_error_code(unsupported)))
+}
+
+/// The version that the response in `frame` is laid out in, for a request of `version`.
+pub fn layout_of(frame: &[u8], version: i16) -> i16 {
+    match version {
+        0..=FIRST_WITH_IDENTITY if refuses_version(frame) => 0,
+        0..=FIRST_WITH_IDENTITY => response_version(version),
+        unknown => unknown,
+    }
+}
+
+fn refuses_version(frame: &[u8]) -> bool {
+    frame.get(4..6) == Some(&ResponseError::UnsupportedVersion.code().to_be_bytes())
 }
 
 /// The version in which to read or write the response to a request of `version`.

@@ -2,7 +2,7 @@
 //!
 //! The client does all this for you. Use this module to read a capture, to fuzz the decoder, or to
 //! write a fake broker. Everything here is safe on hostile input: it returns an error, and takes no
-//! more memory than the [`Limits`](crate::config::Limits) allow.
+//! more memory than the [`Limits`](crate::config::Limits) allow, apart from a codec's own buffers.
 
 mod any;
 mod error;

@@ -34,7 +34,7 @@ async fn rides_out<R: ApiRequest>(
             .drain()
             .any(|event| matches!(event, Event::FailedOver { .. } | Event::Disconnected(_)))
     );
-    let side_dials = paths.iter().map(Address::dialled).sum::<usize>() - 1;
+    let side_dials = paths.iter().map(Address::dials).sum::<usize>() - 1;
     assert!(
         side_dials as u64 <= 2 * took.as_secs().max(1),
         "{side_dials} in {took:?}"
@@ -111,7 +111,7 @@ async fn a_throttle_longer_than_the_request_timeout() {
         client.send(BROKER, produce(-1, 10)).await.unwrap();
     }
     assert_eq!((spy.calls()[1].at - spy.calls()[0].at).as_secs(), 45);
-    assert_eq!(paths.map(|path| path.dialled()), [1, 0]);
+    assert_eq!(paths.map(|path| path.dials()), [1, 0]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -126,7 +126,7 @@ async fn a_broker_that_is_always_slow_is_dialled_less_and_less() {
     while Instant::now() < end {
         client.send(BROKER, ping()).await.unwrap();
     }
-    assert!(paths.iter().map(Address::dialled).sum::<usize>() <= 27);
+    assert!(paths.iter().map(Address::dials).sum::<usize>() <= 27);
 }
 
 #[tokio::test(start_paused = true)]

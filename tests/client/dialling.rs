@@ -63,7 +63,7 @@ async fn a_silent_address_costs_one_stagger_and_any_other_failure_none() {
             expected.contains(&(attempts[1].started - attempts[0].started)),
             "{attempts:?}"
         );
-        assert_eq!((first.dialled(), second.dialled()), (1, 1));
+        assert_eq!((first.dials(), second.dials()), (1, 1));
         assert_eq!(
             world
                 .net
@@ -90,7 +90,7 @@ async fn a_healthy_first_address_gets_the_only_connection() {
     let addresses = world.seeds([Live; 3]);
     let _client = world.probe(&[]).await.0.unwrap();
     sleep(secs(5)).await;
-    assert_eq!(addresses.map(|address| address.dialled()), [1, 0, 0]);
+    assert_eq!(addresses.map(|address| address.dials()), [1, 0, 0]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -104,7 +104,7 @@ async fn a_slow_link_opens_spares_only_until_its_round_trip_is_known() {
     let (client, attempts) = world.probe(&[]).await;
     assert_eq!(outcomes(&attempts), [Connected, Spare]);
     client.unwrap().send(BROKER, ping()).await.unwrap();
-    assert_eq!(paths.map(|address| address.dialled()), [1, 0]);
+    assert_eq!(paths.map(|address| address.dials()), [1, 0]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -170,7 +170,7 @@ async fn a_failed_address_goes_to_the_back_until_it_is_forgiven() {
         second.close_flows();
         sleep(calm).await;
         client.send(BROKER, ping()).await.unwrap();
-        assert_eq!(first.dialled(), dials);
+        assert_eq!(first.dials(), dials);
     }
 }
 
@@ -180,7 +180,7 @@ async fn what_bootstrap_found_orders_the_addresses_of_a_broker() {
     let [dead, live] = world.seeds([BlackHoled, Live]);
     world.net.dns().set("b1.kafka.test", [dead.ip(), live.ip()]);
     world.warm(&[]).await;
-    assert_eq!((dead.dialled(), live.dialled()), (1, 2));
+    assert_eq!((dead.dials(), live.dials()), (1, 2));
 }
 
 #[tokio::test(start_paused = true)]
@@ -195,7 +195,7 @@ async fn callers_share_one_dial() {
             .iter()
             .all(Result::is_ok)
     );
-    assert_eq!((dead.dialled(), live.dialled()), (1, 1));
+    assert_eq!((dead.dials(), live.dials()), (1, 1));
 }
 
 #[tokio::test(start_paused = true)]
@@ -205,11 +205,7 @@ async fn addresses_that_accept_and_close_are_dialled_at_the_pace_of_the_backoff(
     let error = world.lazy(&[]).metadata(NO_TOPICS).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unreachable);
     for address in addresses {
-        assert!(
-            (33..=43).contains(&address.dialled()),
-            "{}",
-            address.dialled()
-        );
+        assert!((33..=43).contains(&address.dials()), "{}", address.dials());
     }
 }
 

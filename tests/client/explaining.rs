@@ -163,7 +163,7 @@ async fn connect_makes_one_round_with_the_cluster_check_off() {
         .probe(&[("metadata.cluster.check.enable", "false")])
         .await;
     assert!(result.unwrap_err().to_string().contains("expects SASL"));
-    assert_eq!(seed.dialled(), 1);
+    assert_eq!(seed.dials(), 1);
 }
 
 #[tokio::test(start_paused = true)]

@@ -83,7 +83,7 @@ async fn a_long_poll_does_not_hide_a_dead_path() {
     first.set(BlackHoled);
     let (reply, took) = timed(client.send(BROKER, fetch(secs(30)))).await;
     assert!(reply.is_ok() && took < secs(30) + ms(400), "{took:?}");
-    assert_eq!(second.opened(), 1);
+    assert_eq!(second.accepted(), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -152,7 +152,7 @@ async fn default_mode_never_moves_to_another_address() {
             client.send(BROKER, ping()).await.unwrap_err().kind(),
             ErrorKind::Timeout
         );
-        assert_eq!(second.dialled(), 0);
+        assert_eq!(second.dials(), 0);
     }
 }
 
@@ -180,7 +180,7 @@ async fn after_the_record_changes_a_closed_socket_leads_to_the_new_address() {
     old.close_flows();
     client.send(BROKER, ping()).await.unwrap();
     assert_eq!(
-        [old, refusing, new].map(|address| address.dialled()),
+        [old, refusing, new].map(|address| address.dials()),
         [1, 1, 1]
     );
     assert_eq!(
@@ -201,7 +201,7 @@ async fn an_address_that_just_dropped_a_request_is_not_dialled_next() {
         .cluster
         .intercept_next::<MetadataRequest>(Action::Close);
     client.send(BROKER, ping()).await.unwrap();
-    assert_eq!(paths.map(|address| address.dialled()), [1, 1]);
+    assert_eq!(paths.map(|address| address.dials()), [1, 1]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -235,7 +235,7 @@ async fn answers_that_rotate_withdraw_nothing() {
         sleep(secs(60)).await;
         client.send(BROKER, ping()).await.unwrap();
     }
-    assert_eq!(paths.iter().map(Address::dialled).sum::<usize>(), 1);
+    assert_eq!(paths.iter().map(Address::dials).sum::<usize>(), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -377,4 +377,14 @@ async fn a_hung_connection_does_not_wait_out_a_silent_successor() {
     };
     let ((reply, took), ()) = tokio::join!(timed(client.send(BROKER, ping())), repair);
     assert!(reply.is_ok() && took < secs(5), "{took:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_name_that_has_lost_its_records_resolves_to_an_error() {
+    let world = World::new(1);
+    let client = world.warm(&[]).await;
+    world.net.dns().set("b1.kafka.test", []);
+    sleep(secs(60)).await;
+    let resolved = client.resolve("b1.kafka.test").await;
+    assert_eq!(resolved, Err(redial::dns::LookupError::NoAddresses));
 }

@@ -67,7 +67,7 @@ async fn an_old_broker_gives_itself_away_by_denying_its_roles() {
         client.refresh_metadata([TOPIC]).await.unwrap();
     }
     assert_eq!(
-        (failovers(&mut events), right.opened()),
+        (failovers(&mut events), right.accepted()),
         (vec![FailoverReason::WrongBroker], 1)
     );
 }
@@ -211,9 +211,10 @@ async fn error_129_leads_to_no_other_cluster_if_the_settings_forbid_it() {
     for is_pinned in [true, false] {
         let world = World::new(1);
         let id = world.cluster.id();
-        let setting = match is_pinned {
-            true => ("cluster.id", id.as_str()),
-            false => ("metadata.recovery.strategy", "none"),
+        let setting = if is_pinned {
+            ("cluster.id", id.as_str())
+        } else {
+            ("metadata.recovery.strategy", "none")
         };
         let client = world.warm(&[setting]).await;
         let other = stranger(&world, Release::V4_4);

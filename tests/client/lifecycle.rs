@@ -34,7 +34,7 @@ async fn an_idle_client_closes_its_connections_and_then_does_nothing() {
     sleep(secs(2)).await;
     assert_eq!(address.client_sockets(), 0);
 
-    let activity = || (address.dialled(), world.net.dns().total_queries());
+    let activity = || (address.dials(), world.net.dns().total_queries());
     let before = activity();
     sleep(secs(86_400)).await;
     assert_eq!(activity(), before);
@@ -48,9 +48,9 @@ async fn dialling_stops_when_nobody_waits() {
     let client = world.lazy(&[]);
     assert!(timeout(secs(1), client.metadata(NO_TOPICS)).await.is_err());
     sleep(secs(35)).await;
-    let dials = seed.dialled();
+    let dials = seed.dials();
     sleep(secs(3600)).await;
-    assert_eq!((seed.dialled(), seed.client_sockets()), (dials, 0));
+    assert_eq!((seed.dials(), seed.client_sockets()), (dials, 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -131,5 +131,5 @@ async fn closing_a_dedicated_client_closes_only_its_own_connections() {
     dedicated.send(BROKER, ping()).await.unwrap();
     dedicated.close().await;
     client.send(BROKER, ping()).await.unwrap();
-    assert_eq!((path.dialled(), path.client_sockets()), (2, 1));
+    assert_eq!((path.dials(), path.client_sockets()), (2, 1));
 }

@@ -32,7 +32,7 @@ async fn a_host_that_does_not_exist_is_passed_over_and_asked_again_later() {
     seed.set(Refusing);
     world.paths([Refusing]);
     client.unwrap().refresh_metadata(NO_TOPICS).await.unwrap();
-    assert_eq!(late.opened(), 1);
+    assert_eq!(late.accepted(), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -224,7 +224,7 @@ async fn a_stale_answer_ends_with_its_limit_or_with_nxdomain_and_closes_nothing(
         address.reset_flows();
         let error = client.send(BROKER, ping()).await.unwrap_err();
         assert_eq!(
-            (outcomes(error.attempts()), address.dialled()),
+            (outcomes(error.attempts()), address.dials()),
             (vec![Unresolved], 1)
         );
     }
@@ -240,7 +240,7 @@ async fn an_address_that_the_latest_answer_leaves_out_is_still_a_last_resort() {
     old.close_flows();
     sleep(secs(1)).await;
     client.send(BROKER, ping()).await.unwrap();
-    assert_eq!((new.dialled(), old.dialled()), (1, 2));
+    assert_eq!((new.dials(), old.dials()), (1, 2));
 }
 
 #[tokio::test(start_paused = true)]

@@ -66,7 +66,7 @@ async fn a_future_dropped_at_any_point_leaves_the_connection_whole() {
         }
     }
     client.send(BROKER, produce(-1, 10)).await.unwrap();
-    assert_eq!(path.dialled(), 1);
+    assert_eq!(path.dials(), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -136,5 +136,5 @@ async fn a_reply_to_acks_0_is_discarded() {
         .intercept_next::<ProduceRequest>(Action::Raw(vec![0, 0, 0, 5, 0, 0, 0, 3, 0].into()));
     client.send(BROKER, produce(0, 10)).await.unwrap();
     client.send(BROKER, produce(-1, 10)).await.unwrap();
-    assert_eq!(path.dialled(), 1);
+    assert_eq!(path.dials(), 1);
 }

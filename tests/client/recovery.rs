@@ -178,9 +178,9 @@ async fn an_hour_with_every_address_dead_keeps_the_pace_and_ends_within_a_second
     assert!(
         addresses
             .iter()
-            .all(|address| address.dialled() <= 3 * 3600 * 5 / 4),
+            .all(|address| address.dials() <= 3 * 3600 * 5 / 4),
         "{}",
-        addresses[0].dialled()
+        addresses[0].dials()
     );
     assert!(world.net.dns().total_queries() <= 2 * 3 * 3600 * 5 / 4);
     assert!(

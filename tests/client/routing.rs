@@ -29,7 +29,7 @@ async fn a_request_goes_to_its_target_and_only_brokers_in_use_are_connected() {
         Vec::from_iter(spy.calls().iter().map(|call| call.broker)),
         [2, 3, 4]
     );
-    assert_eq!(world.cluster.broker(5).address().dialled(), 0);
+    assert_eq!(world.cluster.broker(5).address().dials(), 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -222,8 +222,18 @@ async fn a_leader_epoch_never_goes_back_unless_the_topic_is_new() {
         }));
     assert_eq!(leader().await, Some(2));
 
-    client.hint_leader(TOPIC, 0, 3, 9, None);
-    client.hint_leader(TOPIC, 0, 1, 8, None);
+    for (leader, epoch) in [(3, 9), (1, 8)] {
+        let endpoint = None;
+        client.hint_leader(
+            TOPIC,
+            0,
+            redial::cluster::LeaderHint {
+                leader,
+                epoch,
+                endpoint,
+            },
+        );
+    }
     assert_eq!(leader().await, Some(3));
 
     world.cluster.delete_topic(TOPIC);

@@ -11,7 +11,7 @@ use crate::{assert_mentions, error_of, load, value};
 fn names_set_the_typed_fields() {
     let config =
         load("client.dns.lookup=default\ndial.stagger.ms=off\nlinger.ms=0.5\ncheck.crcs=FALSE");
-    assert_eq!(config.client_dns_lookup, DnsLookup::Default);
+    assert_eq!(config.client_dns_lookup, DnsLookup::FirstOnly);
     assert_eq!(config.dial_stagger, None);
     assert_eq!(config.producer.linger, Duration::from_micros(500));
     assert!(!config.consumer.check_crcs);

@@ -1,6 +1,6 @@
 //! Stored offsets: where reading starts, and what a commit covers.
 
-use redial::consumer::{Error, Start};
+use redial::consumer::{ConsumeError, Start};
 use redial::protocol::ResponseError;
 use redial::protocol::messages::{OffsetCommitRequest, OffsetFetchRequest};
 use redial::testkit::Action;
@@ -38,10 +38,12 @@ async fn no_offset_and_no_policy_is_an_error_until_a_seek() {
     let world = World::new(1);
     world.fill(0, 0..3);
     let mut consumer = world.member(&[("auto.offset.reset", "none")]);
-    assert!(matches!(error(&mut consumer).await, Error::NoOffset(partition) if partition == t(0)));
+    assert!(
+        matches!(error(&mut consumer).await, ConsumeError::NoOffset(partition) if partition == t(0))
+    );
     assert!(matches!(
         consumer.position(&t(0)).await,
-        Err(Error::NoOffset(_))
+        Err(ConsumeError::NoOffset(_))
     ));
     consumer.seek(&t(0), Start::Offset(2)).unwrap();
     assert_eq!(offsets(&mut consumer, 1).await, [2]);
@@ -78,7 +80,7 @@ async fn without_automatic_commits_only_the_application_commits() {
     assert_eq!(consumer.committed(&t(0)).await.unwrap(), Some(3));
     consumer.commit_offsets([(t(0), 1)]).await.unwrap();
     let foreign = consumer.commit_offsets([(t(1), 1)]).await;
-    assert!(matches!(foreign, Err(Error::NotAssigned(_))));
+    assert!(matches!(foreign, Err(ConsumeError::NotAssigned(_))));
     consumer.close().await.unwrap();
     assert_eq!(world.committed(0), Some(1));
 }
@@ -132,7 +134,9 @@ async fn a_commit_that_cannot_succeed_says_why() {
             .await
             .unwrap_err()
     };
-    assert!(matches!(commit(7).await, Error::Partition { partition, .. } if partition == t(7)));
+    assert!(
+        matches!(commit(7).await, ConsumeError::Partition { partition, .. } if partition == t(7))
+    );
 
     let denial = ResponseError::GroupAuthorizationFailed;
     world

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use redial::config::Compression;
-use redial::consumer::{Error, Start};
+use redial::consumer::{ConsumeError, Start};
 use redial::protocol::messages::{ApiKey, FetchRequest, FetchResponse};
 use redial::testkit::Action;
 use redial::wire::records::BatchError;
@@ -42,7 +42,7 @@ async fn a_corrupt_batch_stops_its_partition_only_and_is_never_committed_past() 
     assert_eq!(world.committed(0), Some(3));
 
     consumer.resume(&t(0)).unwrap();
-    let Error::Corrupt {
+    let ConsumeError::Corrupt {
         offset: 3,
         next_offset: Some(next),
         ..
@@ -73,7 +73,7 @@ async fn a_batch_that_decompresses_past_the_limit_is_an_error() {
     assert!(
         matches!(
             error,
-            Error::Corrupt {
+            ConsumeError::Corrupt {
                 cause: BatchError::TooLarge { .. },
                 ..
             }
@@ -131,7 +131,7 @@ async fn an_offset_that_retention_deleted_follows_the_policy() {
     let mut strict = world.reader(&[NO_RESET], Start::Offset(1));
     assert!(matches!(
         error(&mut strict).await,
-        Error::OutOfRange { offset: 1, .. }
+        ConsumeError::OutOfRange { offset: 1, .. }
     ));
 }
 
@@ -158,7 +158,7 @@ async fn truncation_is_noticed_even_after_the_log_has_grown_back() {
     let is_truncation = |error| {
         matches!(
             error,
-            Error::Truncated {
+            ConsumeError::Truncated {
                 offset: 6,
                 end: 3,
                 ..
@@ -181,6 +181,35 @@ async fn a_topic_that_is_created_again_is_not_read_from_the_old_offset() {
     world.cluster.delete_topic("t");
     world.cluster.create_topic("t", 1);
     world.fill(0, 0..5);
-    assert!(matches!(next!(&mut consumer, Reset).await, Error::Replaced(topic) if topic == "t"));
+    assert!(
+        matches!(next!(&mut consumer, Reset).await, ConsumeError::Replaced { partition, .. } if partition.topic() == "t")
+    );
     assert_eq!(offsets(&mut consumer, 5).await, [0, 1, 2, 3, 4]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_does_not_cancel_the_reset_for_a_topic_that_was_created_again() {
+    let world = World::new(1);
+    world.fill(0, 0..3);
+    let mut consumer = world.reader(&[], Start::Beginning);
+    offsets(&mut consumer, 3).await;
+    world.cluster.delete_topic("t");
+    world.cluster.create_topic("t", 1);
+    world.fill(0, 0..5);
+    tokio::time::sleep(seconds(10)).await;
+    consumer.pause(&t(0)).unwrap();
+    consumer.resume(&t(0)).unwrap();
+    assert_eq!(offsets(&mut consumer, 5).await, [0, 1, 2, 3, 4]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_whole_topic_is_forgotten_once_its_partitions_are_unassigned() {
+    let world = World::new(2);
+    world.fill(0, 0..1);
+    let mut consumer = world.consumer(&[GROUP]);
+    consumer.assign_topic("t", Start::Beginning).unwrap();
+    offsets(&mut consumer, 1).await;
+    consumer.unassign(consumer.assignment()).unwrap();
+    consumer.subscribe(["t"], Start::Beginning).unwrap();
+    assert_eq!(offsets(&mut consumer, 1).await, [0]);
 }

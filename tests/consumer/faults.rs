@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use redial::consumer::{Consumer, Error, Start};
+use redial::consumer::{ConsumeError, Consumer, Start};
 use redial::protocol::messages::SyncGroupRequest;
 use redial::testkit::Behavior::{self, BlackHoled, Frozen, Live, Refusing};
 use redial::testkit::{Action, Address, Network};
@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::support::*;
 
-const PROMISE: Duration = Duration::from_millis(1200);
+const PROMISE: Duration = Duration::from_millis(1000);
 
 /// Gives a broker's name two addresses, of which the first will be in use.
 fn two_addresses(world: &World, id: i32) -> [Address; 2] {
@@ -69,6 +69,26 @@ async fn records_flow_within_the_promise_when_the_address_in_use_dies() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_consumer_whose_records_flow_does_not_sit_out_the_whole_fetch_wait() {
+    for (how, longest) in [(BlackHoled, 400), (Frozen, 500)] {
+        let world = World::new(1);
+        let [used, _spare] = two_addresses(&world, 1);
+        let mut consumer = settled_member(&world).await;
+        for offset in 1..4 {
+            world.fill(0, offset..offset + 1);
+            assert_eq!(offsets(&mut consumer, 1).await, [offset]);
+            sleep(Duration::from_millis(20)).await;
+        }
+        kill(&used, how);
+        let start = Instant::now();
+        world.fill(0, 4..5);
+        assert_eq!(offsets(&mut consumer, 1).await, [4]);
+        let pause = start.elapsed();
+        assert!(pause.as_millis() <= longest, "{how:?}: {pause:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_commit_gets_through_within_the_promise_when_the_coordinators_address_dies() {
     for how in [BlackHoled, Frozen, Refusing] {
         let world = World::new(1);
@@ -122,9 +142,10 @@ async fn a_dead_leader_and_coordinator_is_left_soon_after_the_cluster_notices() 
         let world = World::new(1);
         let mut consumer = settled_member(&world).await;
         let broker = world.cluster.broker(1);
-        match is_silent {
-            true => broker.address().set(BlackHoled),
-            false => broker.kill(),
+        if is_silent {
+            broker.address().set(BlackHoled)
+        } else {
+            broker.kill()
         }
         assert_eq!(drain(&mut consumer, seconds(9)).await, []);
         broker.fence();
@@ -173,7 +194,7 @@ async fn following_another_cluster_drops_the_positions() {
     world.net.host("kafka.test", &other.broker(1), [Live]);
     assert!(matches!(
         next!(&mut consumer, Reset).await,
-        Error::Replaced(_)
+        ConsumeError::Replaced { .. }
     ));
     assert_eq!(offsets(&mut consumer, 4).await, [0, 1, 2, 3]);
 }

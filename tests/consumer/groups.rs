@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use redial::consumer::{Consumer, Error, Start, TopicPartition};
+use redial::consumer::{ConsumeError, Consumer, Start, TopicPartition};
 use redial::protocol::ResponseError;
 use redial::protocol::messages::{ApiKey, HeartbeatRequest, JoinGroupRequest};
 use redial::testkit::Action;
@@ -105,7 +105,10 @@ async fn an_application_that_stalls_loses_its_partitions_and_cannot_commit() {
     assert_eq!(world.cluster.members("g").len(), 1);
     sleep(seconds(3)).await;
     assert!(world.cluster.members("g").is_empty());
-    assert!(matches!(consumer.commit().await, Err(Error::Rebalanced)));
+    assert!(matches!(
+        consumer.commit().await,
+        Err(ConsumeError::Rebalanced)
+    ));
     assert_eq!(next!(&mut consumer, Lost).await, [t(0)]);
     assert_eq!(offsets(&mut consumer, 1).await, [0]);
 }

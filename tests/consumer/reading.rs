@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt};
 use redial::config::Compression;
-use redial::consumer::{Consumer, Error, Event, Start, TopicPartition};
+use redial::consumer::{ConsumeError, Consumer, Event, Start, TopicPartition};
 use redial::protocol::ResponseError;
 use redial::protocol::messages::{ApiKey, FetchRequest};
 use redial::testkit::Release;
@@ -196,7 +196,7 @@ async fn a_denied_topic_is_an_error_and_the_others_flow() {
     consumer.assign_topic("secret", Start::Beginning).unwrap();
     let denial = error(&mut consumer).await;
     assert!(
-        matches!(&denial, Error::Topic { topic, .. } if topic == "secret"),
+        matches!(&denial, ConsumeError::Topic { topic, .. } if topic == "secret"),
         "{denial}"
     );
     world.fill(0, 0..1);
@@ -271,7 +271,7 @@ async fn a_busy_partition_does_not_starve_one_with_an_oversized_batch() {
 #[tokio::test(start_paused = true)]
 async fn misuse_is_refused_with_the_reason() {
     let world = World::new(1);
-    let refusal = |outcome: Result<(), Error>| outcome.unwrap_err().to_string();
+    let refusal = |outcome: Result<(), ConsumeError>| outcome.unwrap_err().to_string();
     let alone = world.reader(&[], Start::End);
     assert!(refusal(alone.subscribe(["t"], Start::End)).contains("group.id"));
     assert!(refusal(alone.commit().await).contains("group.id"));
@@ -313,6 +313,6 @@ async fn a_dropped_consumer_leaves_no_connection() {
             .cluster
             .brokers()
             .iter()
-            .all(|broker| broker.address().open() == 0)
+            .all(|broker| broker.address().open_connections() == 0)
     );
 }

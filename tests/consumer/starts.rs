@@ -30,9 +30,10 @@ async fn a_topic_that_comes_late_loses_none_of_its_first_records() {
     ] {
         let world = World::new(1);
         let mut consumer = world.consumer(&[GROUP]);
-        match in_group {
-            true => consumer.subscribe(["t", "late"], start).unwrap(),
-            false => consumer.assign_topic("late", start).unwrap(),
+        if in_group {
+            consumer.subscribe(["t", "late"], start).unwrap()
+        } else {
+            consumer.assign_topic("late", start).unwrap()
         }
         assert_eq!(drain(&mut consumer, seconds(10)).await, []);
         world.cluster.create_topic("late", 1);

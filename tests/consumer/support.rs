@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use redial::config::Compression;
-use redial::consumer::{Consumer, Error, Event, Record, Start, TopicPartition};
+use redial::consumer::{ConsumeError, Consumer, Event, Record, Start, TopicPartition};
 use redial::testkit::{Cluster, Network};
 use redial::wire::records::{Batch, BatchBuilder, Batches};
 use redial::{Client, Config};
@@ -114,7 +114,7 @@ pub async fn offsets(consumer: &mut Consumer, count: usize) -> Vec<i64> {
     offsets
 }
 
-pub async fn error(consumer: &mut Consumer) -> Error {
+pub async fn error(consumer: &mut Consumer) -> ConsumeError {
     soon(consumer.recv()).await.unwrap_err()
 }
 

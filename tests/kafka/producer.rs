@@ -272,7 +272,7 @@ async fn a_million_records_arrive_once_and_in_order_through_kills_and_dying_addr
         } = result.unwrap();
         assert_eq!(logs[partition as usize][offset.unwrap() as usize], number);
     }
-    let last_resorts = (1..=3).map(|id| front.addresses(id)[2].opened());
+    let last_resorts = (1..=3).map(|id| front.addresses(id)[2].accepted());
     assert!(
         last_resorts.sum::<usize>() > 0,
         "the faults forced a move to the third addresses"

@@ -232,7 +232,7 @@ async fn a_session_is_renewed_before_the_broker_ends_it() {
         (calm_since.elapsed() > broker::BRIEF_SESSION * 3 / 2).then_some(())
     };
     eventually("a session to end unnoticed", outlived_a_session).await;
-    assert!(front.addresses(1)[0].opened() > front.addresses(1)[0].open());
+    assert!(front.addresses(1)[0].accepted() > front.addresses(1)[0].open_connections());
 }
 
 mod every_version {

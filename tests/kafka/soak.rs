@@ -161,7 +161,10 @@ async fn trouble_network(front: &Front<2>, end: Instant) -> usize {
     let dns = front.network().dns();
     while Instant::now() < end {
         let addresses = front.addresses(rng.i32(1..=3));
-        let address = addresses.iter().max_by_key(|it| it.open()).unwrap();
+        let address = addresses
+            .iter()
+            .max_by_key(|it| it.open_connections())
+            .unwrap();
         let behaviors = [BlackHoled, BlackHoled, Frozen, Refusing, Mute, Closing];
         match rng.u8(..10) {
             0 => address.reset_flows(),

@@ -77,7 +77,7 @@ async fn only_brokers_in_use_get_batches_and_one_id_serves_all() {
             .unwrap();
     }
     assert_eq!(rig.cluster.requests(ApiKey::InitProducerId), 1);
-    assert_eq!(rig.cluster.broker(3).address().opened(), 0);
+    assert_eq!(rig.cluster.broker(3).address().accepted(), 0);
 }
 
 #[tokio::test(start_paused = true)]

@@ -71,7 +71,7 @@ async fn a_dropped_producer_delivers_its_records_and_then_leaves_nothing_behind(
     drop((client, producer));
     assert_eq!(offsets(deliveries).await, [0, 1, 2, 3, 4]);
     sleep(ms(1000)).await;
-    assert_eq!(cluster.broker(1).address().open(), 0);
+    assert_eq!(cluster.broker(1).address().open_connections(), 0);
     drop((network, cluster));
     sleep(ms(1000)).await;
     assert_eq!(Handle::current().metrics().num_alive_tasks(), 0);

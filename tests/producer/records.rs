@@ -172,7 +172,7 @@ async fn batches_are_compressed_as_asked() {
                 .header()
                 .compression()
                 .unwrap()
-                .name(),
+                .as_str(),
             codec
         );
         assert_eq!(rig.cluster.values(TOPIC, 0), [value]);

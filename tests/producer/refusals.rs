@@ -299,3 +299,15 @@ async fn a_broker_without_idempotence_is_named_as_the_cause() {
     assert_says(&error, "InitProducerId");
     assert_says(&error, "enable.idempotence=false");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_producer_id_that_is_none_is_not_used() {
+    let rig = Rig::new(1, &[]);
+    let no_id = rig
+        .cluster
+        .intercept::<InitProducerIdRequest>(|_| Action::Reply(Default::default()));
+    let error = rig.deliver(Record::to(TOPIC)).await.unwrap_err();
+    assert!(error.to_string().contains("granted none"), "{error}");
+    no_id.remove();
+    rig.deliver_all(0..3).await;
+}

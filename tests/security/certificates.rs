@@ -207,17 +207,19 @@ async fn a_name_from_a_certificate_cannot_forge_a_log_line() {
 
 #[tokio::test(start_paused = true)]
 async fn a_listed_certificate_that_is_no_ca_vouches_only_for_itself() {
-    let rig = Rig::new();
-    let impostor = Ca::impostor("some client");
-    let mut params = named("broker", &HOSTS);
-    params.is_ca = rcgen::IsCa::ExplicitNoCa;
-    let pinned = Identity::self_signed(params);
-    let file = rig.file("listed.pem", impostor.pem() + &pinned.chain);
-    let listed = [("ssl.truststore.location", &*file)];
-    let forged = impostor.issue(named("broker", &HOSTS));
-    assert_says(refusal(&rig, forged, &listed).await, &["some client"]);
-    rig.serve(Server::new(pinned));
-    rig.connect(rig.tls(&listed)).await.unwrap();
+    for mark in [rcgen::IsCa::ExplicitNoCa, rcgen::IsCa::NoCa] {
+        let rig = Rig::new();
+        let impostor = Ca::impostor("some client", mark);
+        let mut params = named("broker", &HOSTS);
+        params.is_ca = rcgen::IsCa::ExplicitNoCa;
+        let pinned = Identity::self_signed(params);
+        let file = rig.file("listed.pem", impostor.pem() + &pinned.chain);
+        let listed = [("ssl.truststore.location", &*file)];
+        let forged = impostor.issue(named("broker", &HOSTS));
+        assert_says(refusal(&rig, forged, &listed).await, &["some client"]);
+        rig.serve(Server::new(pinned));
+        rig.connect(rig.tls(&listed)).await.unwrap();
+    }
 }
 
 #[tokio::test]

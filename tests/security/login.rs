@@ -31,7 +31,7 @@ async fn only_the_winner_of_a_race_logs_in() {
     let behaviors = [slow(210), slow(110), slow(10)];
     let addresses = (rig.net).host("kafka.test", &rig.cluster.broker(1), behaviors);
     rig.connect(rig.config(Sasl::PLAIN)).await.unwrap();
-    assert!(addresses[1].dialled() > 0);
+    assert!(addresses[1].dials() > 0);
     assert_eq!((sasl.logins().len(), sasl.hang_ups()), (1, 0));
 }
 
@@ -49,7 +49,7 @@ async fn a_wrong_password_is_tried_once_and_outranks_dead_addresses() {
     assert!(!error.is_retriable());
     assert_says(&error, &["rejected SASL PLAIN: wrong user or password"]);
     assert_eq!(error.attempts().last().unwrap().outcome, Outcome::Auth);
-    assert_eq!((sasl.logins().len(), spare.dialled()), (1, 0));
+    assert_eq!((sasl.logins().len(), spare.dials()), (1, 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -91,7 +91,7 @@ async fn a_login_that_hangs_or_is_cut_resumes_the_race() {
         let began = Instant::now();
         rig.connect(rig.config(Sasl::PLAIN)).await.unwrap();
         assert!(began.elapsed() < Duration::from_millis(1100));
-        assert_eq!(second.open(), 1);
+        assert_eq!(second.open_connections(), 1);
     }
 }
 
@@ -222,4 +222,20 @@ async fn a_token_provider_that_fails_is_quoted_and_asked_again() {
     assert_says(error, &["the token provider failed: HTTP 503"]);
     client.metadata(["orders"]).await.unwrap();
     assert_eq!(calls.load(Relaxed), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rejected_password_is_not_tried_at_address_after_address_beside_a_hung_one() {
+    let rig = Rig::new();
+    let sasl = Sasl::require(&rig.cluster);
+    let [used, ..] = (rig.net).host("b1.kafka.test", &rig.cluster.broker(1), [Live; 4]);
+    let client = rig.connect(rig.config(Sasl::PLAIN)).await.unwrap();
+    ask(&client, 1).await.unwrap();
+
+    let before = sasl.logins().len();
+    sasl.refuse_at(&[1]);
+    used.set(redial::testkit::Behavior::Frozen);
+    let asked = tokio::time::timeout(Duration::from_secs(20), ask(&client, 1));
+    asked.await.unwrap_err();
+    assert_eq!(sasl.logins().len(), before + 1);
 }

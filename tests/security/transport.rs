@@ -169,5 +169,5 @@ async fn a_broker_too_busy_to_shake_hands_is_asked_ever_less_often() {
     let config = rig.tls(&[("request.timeout.ms", "9500")]);
     let client = rig.net.client(config).build().unwrap();
     client.metadata(["orders"]).await.unwrap_err();
-    assert!((3..=5).contains(&busy.opened()), "{}", busy.opened());
+    assert!((3..=5).contains(&busy.accepted()), "{}", busy.accepted());
 }

@@ -46,9 +46,10 @@ fn victim(world: &World, rng: &mut Rng) -> usize {
     let all = 0..world.sites.len();
     let is_busy = |&site: &usize| world.sites[site].address.client_sockets() > 0;
     let busy: Vec<_> = all.clone().filter(is_busy).collect();
-    match busy.is_empty() || rng.one_in(4) {
-        true => rng.usize(all),
-        false => rng.pick(&busy),
+    if busy.is_empty() || rng.one_in(4) {
+        rng.usize(all)
+    } else {
+        rng.pick(&busy)
     }
 }
 
@@ -59,9 +60,10 @@ fn strike_address(world: &mut World, rng: &mut Rng) {
         return info!("{:?} is repaired", world.sites[site].address);
     }
     let site = victim(world, rng);
-    let behavior = match rng.one_in(8) {
-        true => Slow(rng.span(DELAY)),
-        false => death(rng),
+    let behavior = if rng.one_in(8) {
+        Slow(rng.span(DELAY))
+    } else {
+        death(rng)
     };
     world.sites[site].set(behavior);
     info!("{} becomes {behavior:?}", world.sites[site].address.ip());
@@ -101,9 +103,10 @@ fn strike_host(world: &mut World, broker: &Broker, rng: &mut Rng) {
 fn recycle_address(world: &mut World, broker: &Broker, rng: &mut Rng) {
     let site = victim(world, rng);
     let site = &mut world.sites[site];
-    let heir = match rng.one_in(3) {
-        true => broker.clone(),
-        false => world.stranger.broker(site.owner),
+    let heir = if rng.one_in(3) {
+        broker.clone()
+    } else {
+        world.stranger.broker(site.owner)
     };
     site.address.lead_to(&heir);
     site.set(Live);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
-use redial::consumer::{Consumer, Error, Event, Record, Start, TopicPartition};
+use redial::consumer::{ConsumeError, Consumer, Event, Record, Start, TopicPartition};
 use redial::{Client, ErrorKind};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -142,7 +142,7 @@ impl Reader {
         };
         match outcome {
             Some(Ok(())) | None => {}
-            Some(Err(Error::Client(error))) if error.kind() == ErrorKind::WrongCluster => {}
+            Some(Err(ConsumeError::Client(error))) if error.kind() == ErrorKind::WrongCluster => {}
             Some(Err(error)) => panic!("a consumer fails needlessly: {error}"),
         }
     }

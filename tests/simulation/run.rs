@@ -92,9 +92,10 @@ async fn connect(world: &World, meter: &Meter) -> Client {
     let config = scenario.configure(cluster.config(), cluster.id());
     let builder = world.network.client(config);
     let builder = builder.resolver(meter.clone()).connector(meter.clone());
-    match scenario.knows_cluster_id {
-        true => builder.build().unwrap(),
-        false => builder.connect().await.unwrap(),
+    if scenario.knows_cluster_id {
+        builder.build().unwrap()
+    } else {
+        builder.connect().await.unwrap()
     }
 }
 
@@ -133,9 +134,10 @@ impl Application {
                 }
             }
             // Now and then a fault outlasts every timeout.
-            let pause = match rng.one_in(2000) {
-                true => ms(rng.u64(..150_000)),
-                false => rng.span(1500),
+            let pause = if rng.one_in(2000) {
+                ms(rng.u64(..150_000))
+            } else {
+                rng.span(1500)
             };
             sleep(pause).await;
         }
@@ -167,10 +169,10 @@ impl Application {
 }
 
 fn allowance(world: &World) -> Duration {
-    match world.has_hung_request {
-        // A request that lets the broker wait gets up to 5 s more.
-        true => RECOVERY + world.scenario.request_timeout + ms(5000),
-        false => RECOVERY,
+    if world.has_hung_request {
+        RECOVERY + world.scenario.request_timeout + ms(5000)
+    } else {
+        RECOVERY
     }
 }
 

@@ -136,9 +136,10 @@ impl World {
     }
 
     fn open_path(&mut self, broker: &Broker, rng: &mut Rng) -> IpAddr {
-        let site = match rng.one_in(4) {
-            true => self.add_site(broker),
-            false => rng.pick(&self.sites_of(broker.id())),
+        let site = if rng.one_in(4) {
+            self.add_site(broker)
+        } else {
+            rng.pick(&self.sites_of(broker.id()))
         };
         self.repair(site);
         broker.start();

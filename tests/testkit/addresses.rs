@@ -97,7 +97,7 @@ async fn a_thawed_proxy_delivers_what_a_departed_client_sent(network: Network) {
         assert!(stays_pending(ping(&mut wire)).await);
     }
     drop(wire);
-    eventually(|| address.open() == 0).await;
+    eventually(|| address.open_connections() == 0).await;
     assert_eq!(broker.requests(ApiKey::ApiVersions), 1);
     address.thaw();
     eventually(|| broker.requests(ApiKey::ApiVersions) == 4).await;
@@ -134,9 +134,9 @@ async fn connections_are_counted(network: Network) {
     let (_, address, first) = connected(&network).await;
     let mut second = dial(&network, &address).await.unwrap();
     ping(&mut second).await.unwrap();
-    assert_eq!((address.opened(), address.open()), (2, 2));
+    assert_eq!((address.accepted(), address.open_connections()), (2, 2));
     drop(first);
-    eventually(|| (address.opened(), address.open()) == (2, 1)).await;
+    eventually(|| (address.accepted(), address.open_connections()) == (2, 1)).await;
 }
 
 async fn an_address_can_be_recycled(network: Network) {
@@ -166,7 +166,7 @@ async fn two_networks_can_front_one_server() {
             .await
             .unwrap();
     }
-    assert_eq!(broker.address().opened(), 2);
+    assert_eq!(broker.address().accepted(), 2);
 }
 
 #[cfg(target_os = "linux")]

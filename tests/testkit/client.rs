@@ -21,7 +21,7 @@ async fn gets_past_two_dead_addresses(network: Network) {
     );
     let client = network.client(cluster.config()).connect().await.unwrap();
     assert_eq!(client.cached_metadata().cluster_id, Some(cluster.id()));
-    assert_eq!(third.opened(), 1);
+    assert_eq!(third.accepted(), 1);
 }
 
 async fn a_lost_reply_causes_no_duplicate(network: Network) {

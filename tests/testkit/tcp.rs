@@ -106,8 +106,8 @@ async fn a_dial_into_a_black_hole_is_counted_and_succeeds_on_a_later_syn() {
     assert!(stays_pending(&mut dial).await);
     assert_eq!(
         (
-            address.dialled(),
-            address.opened(),
+            address.dials(),
+            address.accepted(),
             address.client_sockets()
         ),
         (2, 1, 1)

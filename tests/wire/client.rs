@@ -27,7 +27,7 @@ async fn costs_one_connection(reply: Action<HeartbeatRequest>) -> String {
     send().await.unwrap();
     let after = client.snapshot();
     assert_eq!(after.connections.len(), connections);
-    assert_eq!((first.opened(), second.opened()), (1, 1));
+    assert_eq!((first.accepted(), second.accepted()), (1, 1));
     let blamed = after.addresses.iter().filter(|a| a.failure.is_some());
     assert!(blamed.map(|a| a.address).eq([first.socket_addr()]));
     error.to_string()

@@ -164,3 +164,14 @@ fn an_empty_assignment_assigns_nothing_but_an_empty_subscription_is_an_error() {
     let error = group::decode_subscription(Bytes::new(), &Limits::default()).unwrap_err();
     assert!(error.to_string().contains("too short"), "{error}");
 }
+
+#[test]
+fn a_captured_handshake_is_read_in_version_5_and_when_it_is_refused() {
+    let accepted = b"\0\0\0\x07\0\0\x01\0\0\0\0\0".as_slice();
+    let refused = b"\0\0\0\x07\0\x23\0\0\0\x01\0\x12\0\0\0\x03".as_slice();
+    for frame in [accepted, refused] {
+        let key = ApiKey::ApiVersions as i16;
+        let any = AnyResponse::decode(frame.into(), key, 5, &Limits::default()).unwrap();
+        assert_eq!(&any.encode(7).unwrap()[4..], frame);
+    }
+}

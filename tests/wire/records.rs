@@ -244,16 +244,17 @@ fn the_decompressed_limit_is_exact() {
 #[test]
 fn a_very_large_batch_is_read_whole() {
     let mut builder = BatchBuilder::new();
-    builder.push(0, None, Some(&vec![7; MIB]), []);
-    let one = builder.finish(Compression::None).unwrap();
-    let one = read(&one).bytes().clone();
+    (0..17).for_each(|_| builder.push(0, None, Some(&vec![7; MIB]), []));
+    let plain = read(&builder.finish(Compression::None).unwrap());
+    let parts = || plain.bytes().chunks(MIB);
+    let blocks: Vec<_> = parts().map(snappy).collect();
     for (codec, body) in [
-        (LZ4, lz4(&one).repeat(17)),
-        (SNAPPY, xerial([&snappy(&one); 17])),
+        (LZ4, parts().flat_map(lz4).collect()),
+        (SNAPPY, xerial(&blocks)),
     ] {
         let mut batch = RawBatch::new(codec, body);
-        batch.count = 17;
-        assert!(batch.read().unwrap().bytes() == &one.repeat(17));
+        (batch.count, batch.last_offset_delta) = (17, 16);
+        assert!(batch.read().unwrap().bytes() == plain.bytes());
     }
 }
 
@@ -307,4 +308,14 @@ fn a_zstd_batch_of_several_windows_is_counted_and_then_read() {
     assert!(batch.bytes().len() < MIB);
     let records = batch.records(&Limits::default()).unwrap();
     assert!(records.iter().next().unwrap().value == Some(&value));
+}
+
+#[test]
+fn offsets_that_repeat_or_fall_within_a_batch_are_refused() {
+    let record = |delta: u8| [12, 0, 0, 2 * delta, 1, 1, 0];
+    for (deltas, is_valid) in [([0, 1], true), ([1, 1], false), ([1, 0], false)] {
+        let mut raw = RawBatch::new(0, deltas.map(record).concat());
+        (raw.count, raw.last_offset_delta) = (2, 1);
+        assert_eq!(raw.read().is_ok(), is_valid);
+    }
 }

@@ -15,7 +15,12 @@ use crate::{Failure, output};
 #[command(next_help_heading = "Common options", next_display_order = 100)]
 pub struct Options {
     /// Bootstrap servers, as host:port with commas between
-    #[arg(short = 'b', long, value_name = "HOSTS", visible_alias = "bootstrap-server", aliases = ["bootstrap-servers", "brokers"])]
+    #[arg(
+        short = 'b',
+        long,
+        value_name = "HOSTS",
+        visible_alias = "bootstrap-server"
+    )]
     pub bootstrap: Vec<String>,
 
     /// Read settings from a Java properties, librdkafka or .env file; repeatable
@@ -147,4 +152,12 @@ pub fn hide_secrets(mut error: clap::Error) -> clap::Error {
         }
     }
     error
+}
+
+/// Reads the value of `-K`, in which `\t` stands for a tab.
+pub fn separator(text: &str) -> Result<String, &'static str> {
+    match text {
+        "" => Err("a separator can't be empty"),
+        _ => Ok(text.replace("\\t", "\t")),
+    }
 }

@@ -140,7 +140,7 @@ async fn record_winning_dial<Never>(mut events: Events, record: &mut Vec<Attempt
 }
 
 /// Prints a line for each attempt: when it started, where it went, and how it ended.
-pub fn print_timeline(out: &mut impl Write, attempts: &[Attempt]) -> io::Result<()> {
+fn print_timeline(out: &mut impl Write, attempts: &[Attempt]) -> io::Result<()> {
     let address = |attempt: &Attempt| attempt.address.map_or("-".to_owned(), |it| it.to_string());
     let widest = |text: &dyn Fn(&Attempt) -> String| {
         attempts.iter().map(|it| text(it).len()).max().unwrap_or(0)

@@ -6,11 +6,11 @@ use kafka_protocol::messages::fetch_response::{AbortedTransaction, PartitionData
 use tokio::time::Instant;
 
 use crate::config::IsolationLevel;
-use crate::consumer::backoff::Backoff;
 use crate::consumer::chunk::{Chunk, Extent};
 use crate::consumer::partition::Position;
+use crate::consumer::retries::Retries;
 use crate::consumer::state::{Ask, Entry, Item, Need, Shared, State};
-use crate::consumer::{Error, TopicPartition};
+use crate::consumer::{ConsumeError, TopicPartition};
 use crate::wire::records::BatchError;
 
 pub(super) struct Absorber<'a> {
@@ -82,7 +82,7 @@ impl<'a> Absorber<'a> {
             IsolationLevel::ReadCommitted => (data.last_stable_offset, data.aborted_transactions),
             IsolationLevel::ReadUncommitted => (data.high_watermark, None),
         };
-        entry.slot.backoff = Backoff::default();
+        entry.slot.retries = Retries::default();
         entry.slot.end = Some(end);
         let bytes = data.records.unwrap_or_default();
         let chunk = Chunk::new(bytes, from, aborted.unwrap_or_default())
@@ -93,7 +93,7 @@ impl<'a> Absorber<'a> {
             Extent::Damaged => entry.slot.halt(),
             Extent::Nothing if self.first.as_ref() == Some(entry.partition) => {
                 let (partition, offset) = (entry.partition.clone(), from.offset);
-                entry.halt(Error::Incomplete { partition, offset });
+                entry.halt(ConsumeError::Incomplete { partition, offset });
             }
             Extent::Nothing => {}
         }
@@ -111,9 +111,9 @@ impl<'a> Absorber<'a> {
         match ResponseError::try_from_code(code) {
             Some(ResponseError::OffsetOutOfRange) => {
                 let fallback = entry.slot.fallback(self.shared.config.auto_offset_reset);
-                entry.reset(Error::OutOfRange { partition, offset }, fallback);
+                entry.reset(ConsumeError::OutOfRange { partition, offset }, fallback);
             }
-            Some(ResponseError::CorruptMessage) => entry.halt(Error::Corrupt {
+            Some(ResponseError::CorruptMessage) => entry.halt(ConsumeError::Corrupt {
                 partition,
                 offset,
                 next_offset: None,

@@ -9,10 +9,10 @@ use kafka_protocol::messages::{ListOffsetsRequest, OffsetForLeaderEpochRequest};
 use tokio::time::Instant;
 
 use super::{NO_REPLICA, heed, isolation_level, pace};
-use crate::consumer::backoff::Backoff;
 use crate::consumer::partition::{Position, by_topic};
+use crate::consumer::retries::Retries;
 use crate::consumer::state::{Ask, Entry, Need, Shared};
-use crate::consumer::{Error, Start, TopicPartition};
+use crate::consumer::{ConsumeError, Start, TopicPartition};
 use crate::{ErrorKind, Target};
 
 /// A partition, the broker's error code for it, and the place found.
@@ -20,7 +20,7 @@ type Answer = (TopicPartition, (i16, Position));
 
 pub(super) async fn run(shared: &Shared, broker: i32) {
     let wanted = |need| matches!(need, Need::Lookup(_) | Need::Check(_));
-    let mut backoff = Backoff::default();
+    let mut retries = Retries::default();
     loop {
         let asks = shared
             .next(|state, now| state.asks_for(broker, now, wanted))
@@ -28,12 +28,13 @@ pub(super) async fn run(shared: &Shared, broker: i32) {
         let (checks, lookups): (Vec<_>, _) = asks
             .into_iter()
             .partition(|ask| matches!(ask.need, Need::Check(_)));
-        let (asks, answers) = match checks.is_empty() {
-            true => (&lookups, list_offsets(shared, broker, &lookups).await),
-            false => (&checks, find_epoch_ends(shared, broker, &checks).await),
+        let (asks, answers) = if checks.is_empty() {
+            (&lookups, list_offsets(shared, broker, &lookups).await)
+        } else {
+            (&checks, find_epoch_ends(shared, broker, &checks).await)
         };
         let outcome = answers.map(|answers| settle(shared, broker, asks, answers));
-        pace(shared, &mut backoff, outcome).await;
+        pace(shared, &mut retries, outcome).await;
     }
 }
 
@@ -138,7 +139,7 @@ fn compare(shared: &Shared, mut entry: Entry<'_>, offset: i64, end: i64) {
         .fallback(shared.config.auto_offset_reset)
         .is_some();
     let partition = entry.partition.clone();
-    let error = Error::Truncated {
+    let error = ConsumeError::Truncated {
         partition,
         offset,
         end,

@@ -1,6 +1,7 @@
 //! The consumer's dealings with one broker, for the partitions that it leads.
 
 mod absorb;
+mod hold;
 mod lookup;
 mod records;
 
@@ -8,7 +9,7 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 
-use super::backoff::Backoff;
+use super::retries::Retries;
 use super::state::Shared;
 use crate::Client;
 use crate::config::{ConsumerConfig, IsolationLevel};
@@ -22,16 +23,16 @@ pub(super) async fn run(shared: Arc<Shared>, broker: i32) {
 }
 
 /// Paces the requests to a broker by how the last one went.
-async fn pace(shared: &Shared, backoff: &mut Backoff, outcome: crate::Result<()>) {
+async fn pace(shared: &Shared, retries: &mut Retries, outcome: crate::Result<()>) {
     let Err(error) = outcome else {
-        *backoff = Backoff::default();
+        *retries = Retries::default();
         return;
     };
     if !error.failed_over() {
         shared.client.request_refresh();
     }
     shared.report(error.clone().into());
-    backoff.wait_after(&error, &shared.client).await;
+    retries.wait_after(&error, &shared.client).await;
 }
 
 /// Tells the client what the error codes in a reply suggest about its metadata.

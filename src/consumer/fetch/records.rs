@@ -10,10 +10,12 @@ use tokio::time::{Instant, sleep_until};
 use uuid::Uuid;
 
 use super::absorb::Absorber;
+use super::hold::Hold;
 use super::{heed, isolation_level, pace};
+use crate::cluster::LeaderHint;
 use crate::config::{ConsumerConfig, Endpoint};
-use crate::consumer::backoff::Backoff;
 use crate::consumer::partition::by_topic;
+use crate::consumer::retries::Retries;
 use crate::consumer::state::{Ask, Need, Next, Shared, State};
 use crate::consumer::{TopicPartition, millis};
 use crate::{Client, Target};
@@ -29,20 +31,22 @@ struct Plan {
 }
 
 pub(super) async fn run(shared: &Shared, broker: i32) {
-    let mut backoff = Backoff::default();
+    let mut retries = Retries::default();
+    let mut hold = Hold::new(shared.client.config());
     loop {
         let plan = shared.next(|state, now| Plan::new(state, &shared.config, broker, now));
-        let outcome = fetch(shared, broker, plan.await).await;
-        pace(shared, &mut backoff, outcome).await;
+        let outcome = fetch(shared, broker, plan.await, &mut hold).await;
+        pace(shared, &mut retries, outcome).await;
     }
 }
 
-async fn fetch(shared: &Shared, broker: i32, plan: Plan) -> crate::Result<()> {
+async fn fetch(shared: &Shared, broker: i32, plan: Plan, hold: &mut Hold) -> crate::Result<()> {
     let (client, start) = (&shared.client, Instant::now());
     let channel = client
         .channel::<FetchRequest>(Target::Broker(broker))
         .await?;
-    let (request, version) = plan.request(shared, *channel.versions().end());
+    let wait = hold.next(Instant::now());
+    let (request, version) = plan.request(shared, wait, *channel.versions().end());
     let reply = channel.submit(&request, version).await?;
     let (mut response, frame_size) = reply.with_size().await?;
 
@@ -55,6 +59,8 @@ async fn fetch(shared: &Shared, broker: i32, plan: Plan) -> crate::Result<()> {
     shared.deliver(|state| absorber.absorb(state, &plan.asks, answers));
     if is_empty {
         sleep_until(start + MIN_EMPTY_FETCH).await;
+    } else {
+        hold.records_came(Instant::now());
     }
     Ok(())
 }
@@ -75,7 +81,7 @@ impl Plan {
         Next::Now(Self { asks, max_bytes })
     }
 
-    fn request(&self, shared: &Shared, newest: i16) -> (FetchRequest, i16) {
+    fn request(&self, shared: &Shared, wait: Duration, newest: i16) -> (FetchRequest, i16) {
         let config = &shared.config;
         let has_ids = self.asks.iter().all(|ask| !topic_id(ask).is_nil());
         let version = if has_ids {
@@ -96,19 +102,16 @@ impl Plan {
         });
         let topics = by_topic(partitions).map(|((name, id), partitions)| {
             let topic = FetchTopic::default().with_partitions(partitions);
-            match version > LAST_VERSION_WITH_NAMES {
-                true => topic.with_topic_id(id),
-                false => topic.with_topic(name.clone()),
+            if version > LAST_VERSION_WITH_NAMES {
+                topic.with_topic_id(id)
+            } else {
+                topic.with_topic(name.clone())
             }
         });
         // An application that waits for the end of a partition should hear of it at once.
         let is_urgent = self.asks.iter().any(|ask| ask.owes_news);
         let request = FetchRequest::default()
-            .with_max_wait_ms(if is_urgent {
-                0
-            } else {
-                millis(config.fetch_max_wait)
-            })
+            .with_max_wait_ms(if is_urgent { 0 } else { millis(wait) })
             .with_min_bytes(size(config.fetch_min_bytes.min(self.max_bytes)))
             .with_max_bytes(size(self.max_bytes))
             .with_isolation_level(isolation_level(config))
@@ -156,13 +159,12 @@ fn pass_on_hints(
                     node.port.try_into().ok()?,
                 ))
             });
-            client.hint_leader(
-                partition.topic(),
-                partition.index,
-                leader.0,
+            let hint = LeaderHint {
+                leader: leader.0,
                 epoch,
                 endpoint,
-            );
+            };
+            client.hint_leader(partition.topic(), partition.index, hint);
         }
     }
 }

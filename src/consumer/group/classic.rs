@@ -24,11 +24,11 @@ use super::assignor::{self, Candidate, Counts};
 use super::{afford, release, resubscribed, subscription};
 use crate::cluster::Metadata;
 use crate::config::Limits;
-use crate::consumer::backoff::Backoff;
 use crate::consumer::coordinator::Coordinator;
 use crate::consumer::partition::indexes_by_topic;
+use crate::consumer::retries::Retries;
 use crate::consumer::state::{Member, Shared};
-use crate::consumer::{Error, TopicPartition, millis};
+use crate::consumer::{ConsumeError, TopicPartition, millis};
 use crate::wire::group::{decode_assignment, decode_subscription};
 
 const PROTOCOL_TYPE: StrBytes = StrBytes::from_static_str("consumer");
@@ -44,19 +44,19 @@ struct Generation {
     counts: Counts,
 }
 
-pub(super) async fn take_part(shared: &Shared) -> Result<Infallible, Error> {
+pub(super) async fn take_part(shared: &Shared) -> Result<Infallible, ConsumeError> {
     let mut coordinator = Coordinator::new(shared)?;
-    let mut backoff = Backoff::default();
+    let mut retries = Retries::default();
     loop {
         let (topics, revision) = subscription(shared);
         let Generation { partitions, counts } = match rebalance(&mut coordinator, topics).await {
             Err(error) if matches!(error.code(), Some(RebalanceInProgress | MemberIdRequired)) => {
-                backoff.wait(&shared.client).await;
+                retries.wait(&shared.client).await;
                 continue;
             }
             generation => generation?,
         };
-        backoff = Backoff::default();
+        retries = Retries::default();
         shared.update(|state| state.accept(partitions.iter().cloned()));
 
         let called_back = Notify::new();
@@ -80,12 +80,13 @@ pub(super) async fn take_part(shared: &Shared) -> Result<Infallible, Error> {
 async fn rebalance(
     coordinator: &mut Coordinator<'_>,
     topics: Vec<TopicName>,
-) -> Result<Generation, Error> {
+) -> Result<Generation, ConsumeError> {
     let shared = coordinator.shared;
     let joined = join(coordinator, topics).await?;
-    let (assignments, counts) = match joined.leader == joined.member_id {
-        true => lead(coordinator, &joined).await?,
-        false => Default::default(),
+    let (assignments, counts) = if joined.leader == joined.member_id {
+        lead(coordinator, &joined).await?
+    } else {
+        Default::default()
     };
     let request = SyncGroupRequest::default()
         .with_group_id(coordinator.group_id())
@@ -97,7 +98,7 @@ async fn rebalance(
         .with_assignments(assignments);
     let reply = coordinator.call(&request, |reply| reply.error_code).await?;
     let limits = &shared.client.config().limits;
-    let share = decode_assignment(reply.assignment, limits).map_err(Error::BadAssignment)?;
+    let share = decode_assignment(reply.assignment, limits).map_err(ConsumeError::BadAssignment)?;
     let topics = share.assigned_partitions.iter();
     afford(shared, topics.clone().map(|topic| topic.partitions.len()))?;
     let partitions = topics.flat_map(|topic| {
@@ -113,7 +114,7 @@ async fn rebalance(
 async fn join(
     coordinator: &mut Coordinator<'_>,
     topics: Vec<TopicName>,
-) -> Result<JoinGroupResponse, Error> {
+) -> Result<JoinGroupResponse, ConsumeError> {
     let shared = coordinator.shared;
     let topics = topics.into_iter().map(Into::into).collect();
     let metadata = payload(&ConsumerProtocolSubscription::default().with_topics(topics))?;
@@ -157,7 +158,7 @@ async fn join(
 async fn lead(
     coordinator: &mut Coordinator<'_>,
     joined: &JoinGroupResponse,
-) -> Result<(Vec<SyncGroupRequestAssignment>, Counts), Error> {
+) -> Result<(Vec<SyncGroupRequestAssignment>, Counts), ConsumeError> {
     let shared = coordinator.shared;
     let mut offers = shared.config.partition_assignment_strategy.iter().copied();
     let chosen =
@@ -188,7 +189,7 @@ async fn lead(
                 .with_member_id(id)
                 .with_assignment(payload(&share)?))
         });
-    Ok((assignments.collect::<Result<_, Error>>()?, counts))
+    Ok((assignments.collect::<Result<_, ConsumeError>>()?, counts))
 }
 
 /// A member whose subscription can't be read gets nothing, and doesn't hold up the others.
@@ -211,14 +212,14 @@ fn candidate(member: &JoinGroupResponseMember, budget: &mut Limits) -> Candidate
 async fn count_partitions(
     coordinator: &mut Coordinator<'_>,
     members: &[Candidate],
-) -> Result<Counts, Error> {
+) -> Result<Counts, ConsumeError> {
     let mut counts: Counts = members
         .iter()
         .flat_map(|member| &member.topics)
         .map(|name| (name.clone(), 0))
         .collect();
     let names: Vec<String> = counts.keys().map(|name| name.to_string()).collect();
-    let mut backoff = Backoff::default();
+    let mut retries = Retries::default();
     let metadata = loop {
         match coordinator
             .shared
@@ -227,7 +228,7 @@ async fn count_partitions(
             .await
         {
             Ok(metadata) => break metadata,
-            Err(error) => coordinator.recover(error.into(), &mut backoff).await?,
+            Err(error) => coordinator.recover(error.into(), &mut retries).await?,
         }
     };
     for (name, count) in &mut counts {
@@ -257,7 +258,7 @@ fn size(metadata: &Metadata, topic: &str) -> usize {
 async fn keep_beating(
     coordinator: &mut Coordinator<'_>,
     called_back: &Notify,
-) -> Result<Infallible, Error> {
+) -> Result<Infallible, ConsumeError> {
     let shared = coordinator.shared;
     let member = shared.lock().member.clone();
     let request = HeartbeatRequest::default()
@@ -278,7 +279,7 @@ pub(super) async fn leave(
     coordinator: &mut Coordinator<'_>,
     id: StrBytes,
     limit: Duration,
-) -> Result<(), Error> {
+) -> Result<(), ConsumeError> {
     // A static member's partitions wait for it to come back.
     if coordinator.instance_id().is_some() {
         return Ok(());
@@ -292,7 +293,7 @@ pub(super) async fn leave(
     let mut outcome = coordinator
         .call_within(limit, &current, |reply| reply.error_code)
         .await;
-    if outcome.as_ref().is_err_and(Error::is_unsupported) {
+    if outcome.as_ref().is_err_and(ConsumeError::is_unsupported) {
         outcome = coordinator
             .call_within(limit, &before_2_4, |reply| reply.error_code)
             .await;
@@ -300,10 +301,10 @@ pub(super) async fn leave(
     outcome.map(drop)
 }
 
-fn payload(message: &impl Encodable) -> Result<Bytes, Error> {
+fn payload(message: &impl Encodable) -> Result<Bytes, ConsumeError> {
     let mut bytes = BytesMut::new();
     bytes.put_i16(PAYLOAD_VERSION);
     let encoded = message.encode(&mut bytes, PAYLOAD_VERSION);
-    encoded.map_err(|_| Error::Usage("a topic's name is too long to send"))?;
+    encoded.map_err(|_| ConsumeError::Usage("a topic's name is too long to send"))?;
     Ok(bytes.freeze())
 }

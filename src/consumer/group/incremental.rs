@@ -20,7 +20,7 @@ use crate::cluster::Metadata;
 use crate::consumer::coordinator::Coordinator;
 use crate::consumer::partition::{by_topic, topic_name};
 use crate::consumer::state::{Member, Shared};
-use crate::consumer::{Error, TopicPartition, millis};
+use crate::consumer::{ConsumeError, TopicPartition, millis};
 
 /// Member epochs with a meaning of their own.
 const JOIN: i32 = 0;
@@ -42,7 +42,7 @@ struct Membership<'a> {
     revision: u64,
 }
 
-pub(super) async fn take_part(shared: &Shared) -> Result<Infallible, Error> {
+pub(super) async fn take_part(shared: &Shared) -> Result<Infallible, ConsumeError> {
     let mut membership = Membership::new(shared)?;
     loop {
         membership.beat().await?;
@@ -55,7 +55,7 @@ pub(super) async fn take_part(shared: &Shared) -> Result<Infallible, Error> {
 }
 
 impl<'a> Membership<'a> {
-    fn new(shared: &'a Shared) -> Result<Self, Error> {
+    fn new(shared: &'a Shared) -> Result<Self, ConsumeError> {
         let member = &mut shared.lock().member;
         member.generation = JOIN;
         if member.id.is_empty() {
@@ -70,7 +70,7 @@ impl<'a> Membership<'a> {
         })
     }
 
-    async fn beat(&mut self) -> Result<(), Error> {
+    async fn beat(&mut self) -> Result<(), ConsumeError> {
         let request = self.request();
         let reply = match self
             .coordinator
@@ -126,7 +126,7 @@ impl<'a> Membership<'a> {
     }
 
     /// Gives up what the target no longer has. True if there was any.
-    async fn shed(&mut self) -> Result<bool, Error> {
+    async fn shed(&mut self) -> Result<bool, ConsumeError> {
         let surplus = self
             .owned
             .iter()
@@ -146,7 +146,7 @@ impl<'a> Membership<'a> {
         Ok(!keys.is_empty())
     }
 
-    async fn keep_beating(&mut self) -> Result<Infallible, Error> {
+    async fn keep_beating(&mut self) -> Result<Infallible, ConsumeError> {
         loop {
             sleep(self.interval).await;
             self.beat().await?;
@@ -198,7 +198,7 @@ pub(super) async fn leave(
     coordinator: &mut Coordinator<'_>,
     id: StrBytes,
     limit: Duration,
-) -> Result<(), Error> {
+) -> Result<(), ConsumeError> {
     let instance_id = coordinator.instance_id();
     let request = ConsumerGroupHeartbeatRequest::default()
         .with_group_id(coordinator.group_id())

@@ -12,10 +12,10 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::TopicName;
 use tokio::time::{sleep, timeout};
 
-use super::backoff::Backoff;
 use super::coordinator::Coordinator;
+use super::retries::Retries;
 use super::state::{Member, Shared, State};
-use super::{Error, TopicPartition, commit};
+use super::{ConsumeError, TopicPartition, commit};
 use crate::config::GroupProtocol;
 use crate::wire::DecodeError;
 
@@ -28,7 +28,7 @@ const PARTITION_COST: usize = 1024;
 
 pub(super) async fn run(shared: Arc<Shared>) {
     let shared = &*shared;
-    let mut backoff = Backoff::default();
+    let mut retries = Retries::default();
     shared.until(|state| state.subscription.is_some()).await;
     loop {
         let failure = tokio::select! {
@@ -37,10 +37,10 @@ pub(super) async fn run(shared: Arc<Shared>) {
             Err(error) = take_part(shared) => Some(error),
         };
         if shared.update(drop_out) {
-            backoff = Backoff::default();
+            retries = Retries::default();
         }
         match failure {
-            Some(error) => handle(shared, error, &mut backoff).await,
+            Some(error) => recover(shared, error, &mut retries).await,
             None => {
                 tracing::warn!("leaving the group: no receiving call in max.poll.interval.ms");
                 leave(shared).await;
@@ -50,7 +50,7 @@ pub(super) async fn run(shared: Arc<Shared>) {
     }
 }
 
-async fn take_part(shared: &Shared) -> Result<Infallible, Error> {
+async fn take_part(shared: &Shared) -> Result<Infallible, ConsumeError> {
     match shared.config.group_protocol {
         GroupProtocol::Classic => classic::take_part(shared).await,
         GroupProtocol::Consumer => incremental::take_part(shared).await,
@@ -64,7 +64,7 @@ fn drop_out(state: &mut State) -> bool {
     had_partitions
 }
 
-async fn handle(shared: &Shared, error: Error, backoff: &mut Backoff) {
+async fn recover(shared: &Shared, error: ConsumeError, retries: &mut Retries) {
     use ResponseError::*;
     match error.code() {
         Some(UnknownMemberId) => shared.lock().member = Member::default(),
@@ -80,7 +80,7 @@ async fn handle(shared: &Shared, error: Error, backoff: &mut Backoff) {
         }
         _ => shared.report(error),
     }
-    backoff.wait(&shared.client).await;
+    retries.wait(&shared.client).await;
 }
 
 /// Ends when the application has made no receiving call for `max.poll.interval.ms`.
@@ -110,11 +110,11 @@ pub(super) async fn leave(shared: &Shared) {
 }
 
 /// Refuses an assignment, given the size of each topic's part, that would exceed the memory limit.
-fn afford(shared: &Shared, sizes: impl Iterator<Item = usize>) -> Result<(), Error> {
+fn afford(shared: &Shared, sizes: impl Iterator<Item = usize>) -> Result<(), ConsumeError> {
     let limit = shared.client.config().limits.decoded_bytes;
     if sizes.sum::<usize>() > limit / PARTITION_COST {
         let message = "assignment";
-        return Err(Error::BadAssignment(DecodeError::DecodedTooLarge {
+        return Err(ConsumeError::BadAssignment(DecodeError::DecodedTooLarge {
             message,
             limit,
         }));

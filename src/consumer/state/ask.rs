@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::{Inbox, Item, Need, Next, Route, Serial, Slot, State};
 use crate::Config;
-use crate::consumer::{Error, Start, TopicPartition};
+use crate::consumer::{ConsumeError, Start, TopicPartition};
 
 /// A leader change causes a few refusals in a row. More than this many are worth telling.
 const QUIET_FAILURES: u32 = 4;
@@ -94,9 +94,10 @@ fn gather<'a>(
             }),
         }
     }
-    match asks.is_empty() {
-        true => Next::Later(soonest),
-        false => Next::Now(asks),
+    if asks.is_empty() {
+        Next::Later(soonest)
+    } else {
+        Next::Now(asks)
     }
 }
 
@@ -106,12 +107,12 @@ impl Entry<'_> {
     }
 
     /// Stops the partition. The application gets its earlier records, and then `error`.
-    pub fn halt(&mut self, error: Error) {
+    pub fn halt(&mut self, error: ConsumeError) {
         self.reset(error, None);
     }
 
     /// Like `halt`, but reading then goes on at `to`, if there is such a place.
-    pub fn reset(&mut self, error: Error, to: Option<Start>) {
+    pub fn reset(&mut self, error: ConsumeError, to: Option<Start>) {
         self.slot.halt();
         self.push(match to {
             Some(to) => Item::Reset(Box::new(error), to),
@@ -121,14 +122,14 @@ impl Entry<'_> {
 
     /// Asks again after a pause. No `code` means that the reply left the partition out.
     pub fn retry(&mut self, code: Option<ResponseError>, now: Instant, config: &Config) {
-        let pause = self.slot.backoff.next(config);
+        let pause = self.slot.retries.next(config);
         self.slot.rest(now, pause);
         let code = code.unwrap_or(ResponseError::UnknownTopicOrPartition);
         let partition = self.partition.clone();
-        let error = Error::Partition { partition, code };
+        let error = ConsumeError::Partition { partition, code };
         if !code.is_retriable() {
             self.inbox.fail(error);
-        } else if self.slot.backoff.failures() > QUIET_FAILURES {
+        } else if self.slot.retries.failures() > QUIET_FAILURES {
             self.inbox.delay(error);
         }
     }

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::{Serial, Slot};
 use crate::consumer::chunk::Chunk;
-use crate::consumer::{Error, Event, Start, TopicPartition};
+use crate::consumer::{ConsumeError, Event, Start, TopicPartition};
 
 /// Something for one partition, which keeps its place among that partition's records.
 #[derive(Debug)]
@@ -24,8 +24,8 @@ pub(crate) enum Item {
     Records(Chunk),
     End(i64),
     /// The position is no good, and this is where to go instead.
-    Reset(Box<Error>, Start),
-    Failure(Box<Error>),
+    Reset(Box<ConsumeError>, Start),
+    Failure(Box<ConsumeError>),
 }
 
 #[derive(Debug)]
@@ -33,8 +33,8 @@ pub(crate) struct Inbox {
     /// Changes to the assignment, which overtake records.
     changes: VecDeque<Event>,
     /// Only the latest of each is kept, because whatever still goes wrong is reported again.
-    failure: Option<Error>,
-    delay: Option<Error>,
+    failure: Option<ConsumeError>,
+    delay: Option<ConsumeError>,
     parcels: VecDeque<Parcel>,
     buffered: usize,
     /// The weight of the parcel that the application took last.
@@ -86,11 +86,11 @@ impl Inbox {
         }
     }
 
-    pub fn fail(&mut self, error: Error) {
+    pub fn fail(&mut self, error: ConsumeError) {
         self.failure = Some(error);
     }
 
-    pub fn delay(&mut self, error: Error) {
+    pub fn delay(&mut self, error: ConsumeError) {
         self.delay = Some(error);
     }
 
@@ -132,7 +132,7 @@ impl Inbox {
         acknowledges
     }
 
-    pub fn pop_notice(&mut self) -> Option<Result<Event, Error>> {
+    pub fn pop_notice(&mut self) -> Option<Result<Event, ConsumeError>> {
         if let Some(event) = self.changes.pop_front() {
             if !matches!(event, Event::Assigned(_)) {
                 self.unseen_releases -= 1;

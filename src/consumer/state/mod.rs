@@ -1,4 +1,4 @@
-//! What the application and the background tasks share. Nothing in here does I/O.
+//! What the application and the background tasks share. Nothing in here touches the network.
 
 mod ask;
 mod inbox;
@@ -15,12 +15,12 @@ use tokio::time::Instant;
 
 pub(super) use ask::{Ask, Entry};
 pub(super) use inbox::{Inbox, Item, Parcel};
-pub(super) use shared::{Next, Shared};
-pub(super) use slot::{Need, Route, Serial, Slot};
+pub(super) use shared::Shared;
+pub(super) use slot::{Need, Next, Route, Serial, Slot};
 use subscription::Subscription;
 
 use super::partition::Position;
-use super::{Error, Event, Start, TopicPartition};
+use super::{ConsumeError, Event, Start, TopicPartition};
 use crate::config::ConsumerConfig;
 
 #[derive(Debug)]
@@ -95,8 +95,8 @@ impl State {
         }
     }
 
-    pub fn slot(&mut self, partition: &TopicPartition) -> Result<&mut Slot, Error> {
-        (self.slots.get_mut(partition)).ok_or_else(|| Error::NotAssigned(partition.clone()))
+    pub fn slot(&mut self, partition: &TopicPartition) -> Result<&mut Slot, ConsumeError> {
+        (self.slots.get_mut(partition)).ok_or_else(|| ConsumeError::NotAssigned(partition.clone()))
     }
 
     /// The slot, unless it has been moved or given up since it had this serial.
@@ -164,10 +164,13 @@ impl State {
             self.slots.remove(partition);
         }
         (self.in_hand).take_if(|held| partitions.contains(&held.partition));
+        let held: BTreeSet<_> = self.slots.keys().map(|it| &it.topic).collect();
+        self.whole_topics
+            .retain(|name, whole| whole.partitions == 0 || held.contains(name));
         self.needs_routing = true;
     }
 
-    pub fn seek(&mut self, partition: &TopicPartition, to: Start) -> Result<(), Error> {
+    pub fn seek(&mut self, partition: &TopicPartition, to: Start) -> Result<(), ConsumeError> {
         self.slot(partition)?.seek(to);
         self.in_hand.take_if(|held| held.partition == *partition);
         Ok(())

@@ -2,10 +2,10 @@
 
 use kafka_protocol::ResponseError;
 
-use super::{Entry, Item, Route, State};
+use super::{Entry, Route, State};
 use crate::cluster::Metadata;
 use crate::config::OffsetReset;
-use crate::consumer::{Error, Start, TopicPartition};
+use crate::consumer::{ConsumeError, Start, TopicPartition};
 
 impl State {
     /// Points each partition at its leader.
@@ -77,7 +77,7 @@ impl State {
     }
 
     /// Why some topic or partition can't be read, going by `metadata`. A lasting cause comes first.
-    pub fn obstacle(&self, metadata: &Metadata) -> Option<Error> {
+    pub fn obstacle(&self, metadata: &Metadata) -> Option<ConsumeError> {
         let unknown = ResponseError::UnknownTopicOrPartition;
         let topics = self.topics().into_iter().filter_map(|name| {
             let code = metadata
@@ -86,7 +86,7 @@ impl State {
             Some((name.to_string(), code))
         });
         if let Some((topic, code)) = topics.min_by_key(|(_, code)| code.is_retriable()) {
-            return Some(Error::Topic { topic, code });
+            return Some(ConsumeError::Topic { topic, code });
         }
         self.slots.keys().find_map(|partition| {
             let code = match metadata.partition(partition.topic(), partition.index) {
@@ -95,7 +95,7 @@ impl State {
                 None => unknown,
             };
             let partition = partition.clone();
-            Some(Error::Partition { partition, code })
+            Some(ConsumeError::Partition { partition, code })
         })
     }
 }
@@ -111,13 +111,13 @@ fn route(metadata: &Metadata, partition: &TopicPartition) -> Option<Route> {
 
 /// Drops a position in a log that is gone. Another cluster may have an offset stored for its own.
 fn start_over(mut entry: Entry<'_>, other_cluster: bool, policy: OffsetReset) {
-    let error = Box::new(Error::Replaced(entry.partition.topic().to_owned()));
-    let fallback = entry.slot.fallback(policy);
-    entry.slot.seek(Start::Stored);
-    entry.slot.halt();
-    entry.push(match fallback {
-        _ if other_cluster => Item::Reset(error, Start::Stored),
-        Some(start) => Item::Reset(error, start),
-        None => Item::Failure(error),
-    });
+    let partition = entry.partition.clone();
+    let to = if other_cluster {
+        Some(Start::Stored)
+    } else {
+        entry.slot.fallback(policy)
+    };
+    // `resume` may drop the news before it is received, so the slot already faces the right way.
+    entry.slot.seek(to.unwrap_or(Start::Stored));
+    entry.reset(ConsumeError::Replaced { partition }, to);
 }

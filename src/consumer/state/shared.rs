@@ -8,9 +8,9 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use super::State;
+use super::{Next, State};
 use crate::config::ConsumerConfig;
-use crate::consumer::Error;
+use crate::consumer::ConsumeError;
 use crate::{Client, ErrorKind};
 
 const NO_OFFSET: i64 = -1;
@@ -28,14 +28,6 @@ pub(crate) struct Shared {
     handed_out: AtomicI64,
     /// The application has to take the lock before it gets another record.
     has_news: AtomicBool,
-}
-
-/// Whether a task has work.
-#[derive(Debug, PartialEq)]
-pub(crate) enum Next<T> {
-    Now(T),
-    /// None until the state changes, or until this time.
-    Later(Option<Instant>),
 }
 
 impl Shared {
@@ -123,18 +115,21 @@ impl Shared {
     }
 
     /// Tells the application of a background failure, as loudly as it deserves.
-    pub fn report(&self, error: Error) {
+    pub fn report(&self, error: ConsumeError) {
         let may_pass = match &error {
-            Error::Client(cause) if cause.kind() == ErrorKind::ConnectionLost => {
+            ConsumeError::Client(cause) if cause.kind() == ErrorKind::ConnectionLost => {
                 return tracing::debug!(%error, "sending a consumer's request again");
             }
-            Error::Client(cause) => cause.is_retriable(),
-            Error::Timeout(_) | Error::Rebalanced => true,
+            ConsumeError::Client(cause) => cause.is_retriable(),
+            ConsumeError::Timeout { .. } | ConsumeError::Rebalanced => true,
             _ => error.code().is_some_and(|code| code.is_retriable()),
         };
-        self.deliver(|state| match may_pass {
-            true => state.inbox.delay(error),
-            false => state.inbox.fail(error),
+        self.deliver(|state| {
+            if may_pass {
+                state.inbox.delay(error)
+            } else {
+                state.inbox.fail(error)
+            }
         });
     }
 }

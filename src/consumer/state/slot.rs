@@ -5,11 +5,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::Next;
 use crate::config::OffsetReset;
 use crate::consumer::Start;
-use crate::consumer::backoff::Backoff;
 use crate::consumer::partition::Position;
+use crate::consumer::retries::Retries;
 
 const LATEST_TIMESTAMP: i64 = -1;
 const EARLIEST_TIMESTAMP: i64 = -2;
@@ -37,6 +36,14 @@ pub(crate) enum Need {
     /// Proof that the current leader's log reaches this position (KIP-320).
     Check(Position),
     Records(Position),
+}
+
+/// Whether a task has work.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Next<T> {
+    Now(T),
+    /// None until the state changes, or until this time.
+    Later(Option<Instant>),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -67,7 +74,7 @@ pub(crate) struct Slot {
     is_resuming: bool,
     /// The last id seen for the topic. Unlike the route, it outlasts a time without a leader.
     pub topic_id: Option<Uuid>,
-    pub backoff: Backoff,
+    pub retries: Retries,
     /// The end of the log as of the last fetch.
     pub end: Option<i64>,
     /// The number of the last fetch that brought records.
@@ -92,7 +99,7 @@ impl Slot {
             origin: start,
             is_resuming: false,
             topic_id: None,
-            backoff: Backoff::default(),
+            retries: Retries::default(),
             end: None,
             served: 0,
         };
@@ -135,7 +142,7 @@ impl Slot {
     }
 
     /// Where to go when the group has stored no offset.
-    pub fn unless_stored(&self, policy: OffsetReset) -> Option<Start> {
+    pub fn start_if_none_stored(&self, policy: OffsetReset) -> Option<Start> {
         let origin = self.is_resuming.then_some(self.origin);
         origin.or_else(|| self.fallback(policy))
     }
@@ -221,7 +228,9 @@ impl Slot {
     /// Keeping a paused partition's records would let it fill the buffer that the others need.
     pub fn pause(&mut self) {
         self.paused = true;
-        self.rewind();
+        if self.position().is_some() {
+            self.rewind();
+        }
     }
 
     pub fn resume(&mut self) {

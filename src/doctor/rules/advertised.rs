@@ -129,6 +129,8 @@ fn duplicates(case: &Case<'_>) -> Vec<Symptom> {
     shared.map(symptom).collect()
 }
 
+const NO_BROKERS_FIX: &str = "If the broker has just started, try again. Otherwise check that it reaches its controller, and that this listener is in advertised.listeners.";
+
 fn missing(case: &Case<'_>) -> impl Iterator<Item = Symptom> {
     let severity = if case.brokers().next().is_some() {
         Severity::Warning
@@ -138,10 +140,16 @@ fn missing(case: &Case<'_>) -> impl Iterator<Item = Symptom> {
     let addresses = case
         .bootstrap()
         .flat_map(|host| case.working(host).map(move |it| (host, it)));
-    addresses.filter(|(_, it)| it.metadata().is_some_and(|it| it.brokers().is_empty())).map(move |(host, address)| {
-        let fix = "If the broker has just started, try again. Otherwise check that it reaches its controller, and that this listener is in advertised.listeners.";
-        let subject = subject_at(host, address);
-        let evidence = format!("{subject}: its Metadata reply has no brokers");
-        Diagnosis::new(Code::AdvertisedMissing, "it answers, but lists no broker to connect to", fix).of(subject, severity, evidence)
-    })
+    addresses
+        .filter(|(_, it)| it.metadata().is_some_and(|it| it.brokers().is_empty()))
+        .map(move |(host, address)| {
+            let subject = subject_at(host, address);
+            let evidence = format!("{subject}: its Metadata reply has no brokers");
+            Diagnosis::new(
+                Code::AdvertisedMissing,
+                "it answers, but lists no broker to connect to",
+                NO_BROKERS_FIX,
+            )
+            .of(subject, severity, evidence)
+        })
 }

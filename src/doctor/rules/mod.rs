@@ -84,7 +84,7 @@ impl Case<'_> {
 
     /// Whether a client with these settings gets through to `host`.
     fn is_usable(&self, host: &HostCheck) -> bool {
-        let tried = if self.config.client_dns_lookup == DnsLookup::Default {
+        let tried = if self.config.client_dns_lookup == DnsLookup::FirstOnly {
             1
         } else {
             usize::MAX

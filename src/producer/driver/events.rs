@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::Driver;
 use super::link::{LinkEvent, Manifest};
 use super::review::{leader, missing_partition};
-use crate::cluster::Metadata;
+use crate::cluster::{LeaderHint, Metadata};
 use crate::config::{Acks, Endpoint};
 use crate::producer::buffer::PartitionId;
 use crate::producer::error::Cause;
@@ -183,5 +183,10 @@ fn pass_on_hint(
         .iter()
         .find(|node| node.node_id == leader);
     let endpoint = node.and_then(|it| Some(Endpoint::new(&*it.host, it.port.try_into().ok()?)));
-    client.hint_leader(&id.topic, id.index, leader.0, epoch, endpoint);
+    let hint = LeaderHint {
+        leader: leader.0,
+        epoch,
+        endpoint,
+    };
+    client.hint_leader(&id.topic, id.index, hint);
 }

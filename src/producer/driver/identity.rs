@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::not_before;
-use crate::producer::backoff::Backoff;
+use crate::backoff::Backoff;
 use crate::producer::error::Cause;
 use crate::producer::sequencer::Identity;
 use crate::protocol::ResponseError;
@@ -28,7 +28,7 @@ impl Registration {
         Self {
             identity: None,
             request: None,
-            backoff: Backoff::new(client.config(), client.random()),
+            backoff: Backoff::retry(client.config(), client.random()),
             started: Instant::now(),
             refusals: 0,
             trouble: None,
@@ -50,7 +50,9 @@ impl Registration {
         }
         self.started = match self.trouble {
             None => now,
-            Some(_) => now.max(self.started + self.backoff.pause(self.refusals.saturating_sub(1))),
+            Some(_) => {
+                now.max(self.started + self.backoff.pause_after(self.refusals.saturating_sub(1)))
+            }
         };
         self.request = Some(request(client.clone(), self.started).boxed());
     }
@@ -94,6 +96,11 @@ async fn request(client: Client, start: Instant) -> Result<Identity, Cause> {
         })?;
     match ResponseError::try_from_code(reply.error_code) {
         Some(code) => Err(Cause::broker("asking for a producer id", code)),
+        None if reply.producer_id.0 < 0 || reply.producer_epoch < 0 => Err(Cause::Broker {
+            subject: "asking for a producer id".into(),
+            code: ResponseError::UnknownServerError,
+            message: Some("it granted none; set enable.idempotence=false to do without".into()),
+        }),
         None => Ok(Identity {
             id: reply.producer_id.0,
             epoch: reply.producer_epoch,

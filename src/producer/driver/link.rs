@@ -7,8 +7,8 @@ use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::not_before;
+use crate::backoff::Backoff;
 use crate::cluster::{Channel, Reply};
-use crate::producer::backoff::Backoff;
 use crate::producer::buffer::PartitionId;
 use crate::producer::sequencer::RequestId;
 use crate::protocol::messages::{ProduceRequest, ProduceResponse};
@@ -90,10 +90,9 @@ impl Link {
         if !matches!(self.state, State::Down) || !self.exchanges.is_empty() {
             return;
         }
-        let start = self
-            .failure
-            .as_ref()
-            .map_or(now, |(_, started)| now.max(*started + backoff.pause(0)));
+        let start = self.failure.as_ref().map_or(now, |(_, started)| {
+            now.max(*started + backoff.pause_after(0))
+        });
         let client = client.clone();
         let connect = async move {
             not_before(start).await;

@@ -9,8 +9,8 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::time::Instant;
 
 use super::not_before;
+use crate::backoff::Backoff;
 use crate::cluster::Metadata;
-use crate::producer::backoff::Backoff;
 use crate::producer::error::Cause;
 use crate::protocol::ResponseError;
 use crate::{BoxFuture, Client, Result};
@@ -40,7 +40,7 @@ impl Lookups {
         Self {
             searches: BTreeMap::new(),
             requests: FuturesUnordered::new(),
-            backoff: Backoff::new(client.config(), client.random()),
+            backoff: Backoff::retry(client.config(), client.random()),
         }
     }
 
@@ -89,9 +89,9 @@ impl Lookups {
         };
         if let Some(search) = self.searches.get_mut(&topic) {
             // The client paces its own dialling, so only answers lengthen the pause.
-            search.start += self
-                .backoff
-                .pause(if result.is_ok() { search.answers } else { 0 });
+            search.start +=
+                self.backoff
+                    .pause_after(if result.is_ok() { search.answers } else { 0 });
             search.answers = search.answers.saturating_add(result.is_ok().into());
             search.is_running = false;
             search.trouble.clone_from(&trouble);
@@ -108,9 +108,10 @@ impl Lookups {
 async fn ask(client: Client, topic: Arc<str>, use_cache: bool, start: Instant) -> Answer {
     not_before(start).await;
     client.allow_creation(&topic);
-    let result = match use_cache {
-        true => client.metadata([&*topic]).await,
-        false => client.refresh_metadata([&*topic]).await,
+    let result = if use_cache {
+        client.metadata([&*topic]).await
+    } else {
+        client.refresh_metadata([&*topic]).await
     };
     (topic, result)
 }

@@ -8,6 +8,7 @@ mod link;
 mod links;
 mod lookups;
 mod review;
+mod timers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
@@ -17,16 +18,17 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use self::agenda::{Agenda, Timers};
+use self::agenda::Agenda;
 use self::identity::Registration;
 use self::links::Links;
 use self::lookups::Lookups;
-use super::backoff::Backoff;
+use self::timers::Timers;
 use super::buffer::PartitionId;
-use super::handle::Shared;
 use super::partition::Partition;
 use super::sequencer::RequestId;
+use super::shared::Shared;
 use crate::Client;
+use crate::backoff::Backoff;
 use crate::cluster::Metadata;
 
 /// A topic that gets no record for a whole such period is forgotten.
@@ -68,7 +70,7 @@ impl Driver {
             links: Links::default(),
             lookups: Lookups::new(client),
             registration: Registration::new(client),
-            backoff: Backoff::new(client.config(), client.random()),
+            backoff: Backoff::retry(client.config(), client.random()),
             last_request: 0,
             idle_check: Instant::now() + IDLE_PERIOD,
         }

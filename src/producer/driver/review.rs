@@ -31,9 +31,10 @@ impl Driver {
         let will_need_identity = self.client.config().producer.idempotent()
             && self.registration.identity().is_none()
             && self.unplaced.earliest().is_some();
-        match self.agenda.needs_identity() || will_need_identity {
-            true => self.registration.renew(&self.client, now),
-            false => self.registration.cancel(),
+        if self.agenda.needs_identity() || will_need_identity {
+            self.registration.renew(&self.client, now)
+        } else {
+            self.registration.cancel()
         }
     }
 
@@ -63,9 +64,10 @@ impl Driver {
         });
         let expiry = queue.oldest().map(|batch| batch.ticket.origin.at + timeout);
         self.unplaced.set(topic, expiry);
-        match expiry.is_some() || self.agenda.needs_leader(topic) {
-            true => self.lookups.pursue(&self.client, topic, count == 0, now),
-            false => self.lookups.end(topic),
+        if expiry.is_some() || self.agenda.needs_leader(topic) {
+            self.lookups.pursue(&self.client, topic, count == 0, now)
+        } else {
+            self.lookups.end(topic)
         }
     }
 

@@ -50,7 +50,7 @@ impl Sasl {
             SaslMechanism::ScramSha512 => scram(Hash::SHA_512)?,
             SaslMechanism::OAuthBearer => Mechanism::Bearer(Bearer::new(config, tokens)?),
         };
-        let name = config.sasl_mechanism.name();
+        let name = config.sasl_mechanism.as_str();
         Ok(Self { name, mechanism })
     }
 
@@ -108,7 +108,7 @@ impl Login {
         let checked = |setting, value: Option<&str>| match value {
             None | Some("") => Err(SecurityError::settings(format!(
                 "sasl.mechanism={} needs {setting}, on its own or in sasl.jaas.config",
-                config.sasl_mechanism.name()
+                config.sasl_mechanism.as_str()
             ))),
             Some(value) if value.contains('\0') => Err(SecurityError::settings(format!(
                 "{setting} holds a NUL character, which SASL cannot carry"

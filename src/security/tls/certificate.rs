@@ -6,6 +6,7 @@ use rustls::pki_types::UnixTime;
 use x509_parser::prelude::{ASN1Time, GeneralName, X509Certificate, X509Name};
 
 use crate::security::error::excerpt;
+use x509_parser::x509::X509Version;
 
 pub(super) fn parse(der: &[u8]) -> Option<X509Certificate<'_>> {
     let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
@@ -18,10 +19,10 @@ pub(super) fn issued(parent: &[u8], child: &[u8]) -> bool {
     both.is_some_and(|(parent, child)| parent.subject().to_string() == child.issuer().to_string())
 }
 
-/// Whether the certificate says that it is no CA's. rustls would let it sign others all the same.
+/// Whether the certificate could say that it is a CA's, and doesn't, as keytool's don't by default.
+/// rustls would let it sign others all the same.
 pub(super) fn is_leaf(der: &[u8]) -> bool {
-    parse(der)
-        .is_some_and(|it| matches!(it.basic_constraints(), Ok(Some(found)) if !found.value.ca))
+    parse(der).is_some_and(|it| it.version() == X509Version::V3 && !it.is_ca())
 }
 
 /// Whether the certificate is in date, and not reserved for some use other than a server's.

@@ -8,7 +8,7 @@ use super::destination::Stream;
 use super::pump::Pump;
 use super::{Behavior, Destination};
 use crate::BoxFuture;
-use crate::testkit::memory::Link;
+use crate::testkit::link::Link;
 
 /// How much a relay buffers in each direction, and how much while it is frozen or slow.
 const BUFFER: usize = 64 << 10;

@@ -101,14 +101,14 @@ impl Address {
     }
 
     /// How many connections the address has ever accepted.
-    pub fn opened(&self) -> usize {
+    pub fn accepted(&self) -> usize {
         self.site.read(|state| state.opened)
     }
 
     /// How many connections are open, as far as the address knows.
     ///
     /// It hears of a close a moment after the client's drop, and never through a black hole.
-    pub fn open(&self) -> usize {
+    pub fn open_connections(&self) -> usize {
         let mut open = 0;
         self.site
             .each_flow(|flow| open += usize::from(flow.is_open()));
@@ -120,7 +120,7 @@ impl Address {
 impl Address {
     /// How many connections were attempted, the refused and unanswered ones included.
     #[track_caller]
-    pub fn dialled(&self) -> usize {
+    pub fn dials(&self) -> usize {
         self.in_memory().read(|state| state.dialled)
     }
 

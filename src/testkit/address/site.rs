@@ -10,8 +10,8 @@ use tokio::runtime::Handle;
 
 use super::flow::{Accepted, Flow};
 use super::{Behavior, Destination};
+use crate::testkit::link::Link;
 use crate::testkit::loopback::Listener;
-use crate::testkit::memory::Link;
 
 pub(in crate::testkit) struct Site {
     pub address: SocketAddr,

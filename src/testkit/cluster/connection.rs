@@ -135,9 +135,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
 
     async fn sit_out_stall(&mut self) {
         let broker = self.broker;
-        let resumed = self.shared.wait(|state| match state.node(broker).stalled {
-            true => ControlFlow::Continue(None),
-            false => ControlFlow::Break(()),
+        let resumed = self.shared.wait(|state| {
+            if state.node(broker).stalled {
+                ControlFlow::Continue(None)
+            } else {
+                ControlFlow::Break(())
+            }
         });
         resumed.await;
     }

@@ -47,6 +47,7 @@ pub enum Action<R: Request> {
     /// Answers with this, and changes nothing.
     Reply(R::Response),
     /// Carries it out, and changes the response. [`Action::edit`] makes one.
+    #[non_exhaustive]
     Edit(Edit<R::Response>),
     /// Writes these bytes with no length or header, and changes nothing.
     Raw(Bytes),

@@ -14,11 +14,11 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
-use super::Link;
 use super::tcp::{Packet, Tcp};
 use crate::net::{Socket, TcpState};
 use crate::testkit::address::Accepted;
 use crate::testkit::alarm::Alarm;
+use crate::testkit::link::Link;
 
 /// The client's and the server's socket of a new connection. The client's holds `lease`.
 pub(super) fn pair(link: Link, rng: fastrand::Rng, lease: Arc<()>) -> (MemorySocket, MemorySocket) {

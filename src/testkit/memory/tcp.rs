@@ -8,8 +8,8 @@ use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::ReadBuf;
 use tokio::time::Instant;
 
-use super::Link;
 use crate::net::TcpState;
+use crate::testkit::link::Link;
 
 const SEND_BUFFER: usize = 1 << 20;
 const RECEIVE_WINDOW: u64 = 1 << 20;

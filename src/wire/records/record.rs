@@ -1,6 +1,7 @@
 //! The records of one batch: checked once, then read without copying and without errors.
 
 use std::iter::FusedIterator;
+use std::mem;
 
 use bytes::{Buf, Bytes};
 
@@ -223,8 +224,12 @@ impl ExactSizeIterator for Headers<'_> {}
 impl FusedIterator for Headers<'_> {}
 
 fn validate(mut rest: &[u8], count: usize, base: &Base) -> Result<(), &'static str> {
+    let mut previous = -1;
     for _ in 0..count {
         let record = read_record(&mut rest, base)?;
+        if mem::replace(&mut previous, record.offset) >= record.offset {
+            return Err("its records' offsets don't rise");
+        }
         let mut headers = record.header_bytes;
         for _ in 0..record.header_count {
             read_header(&mut headers).ok_or("a record has fewer headers than it claims")?;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use redial::consumer::{Error, Start, TopicPartition};
+use redial::consumer::{ConsumeError, Start, TopicPartition};
 use redial::protocol::messages::DescribeLogDirsRequest;
 use redial::{Client, Target};
 
@@ -159,7 +159,7 @@ async fn a_flipped_bit_on_the_brokers_disk_stops_one_partition() {
         "elsewhere"
     );
 
-    let Error::Corrupt {
+    let ConsumeError::Corrupt {
         partition,
         next_offset: Some(next),
         ..

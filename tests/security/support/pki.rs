@@ -24,10 +24,10 @@ impl Ca {
         Self(CertifiedIssuer::self_signed(params, key).unwrap())
     }
 
-    /// One whose certificate says that it is no CA.
-    pub fn impostor(name: &str) -> Self {
+    /// One whose certificate doesn't say that it is a CA.
+    pub fn impostor(name: &str, is_ca: IsCa) -> Self {
         let mut params = named(name, &[]);
-        params.is_ca = IsCa::ExplicitNoCa;
+        params.is_ca = is_ca;
         Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
     }
 

@@ -44,9 +44,10 @@ impl Lines {
             }
         }
         self.buffer.push(b'\n');
-        match self.buffer.len() < BUFFER_SIZE {
-            true => Ok(()),
-            false => self.flush(),
+        if self.buffer.len() < BUFFER_SIZE {
+            Ok(())
+        } else {
+            self.flush()
         }
     }
 

@@ -3,7 +3,7 @@
 mod lines;
 mod session;
 
-use redial::consumer::{Consumer, Error, Start, TopicPartition};
+use redial::consumer::{ConsumeError, Consumer, Start, TopicPartition};
 use redial::{Client, Config};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
@@ -49,8 +49,8 @@ pub struct Args {
     #[arg(short, long)]
     count: Option<u64>,
 
-    /// Print each key, and this, before the value
-    #[arg(short = 'K', long, value_name = "SEP")]
+    /// Print each key, and this, before the value; \t stands for a tab
+    #[arg(short = 'K', long, value_name = "SEP", value_parser = crate::options::separator)]
     key_separator: Option<String>,
 }
 
@@ -59,9 +59,10 @@ pub async fn run(args: Args, options: &Options) -> Result<(), Failure> {
     let commits = config.consumer.group_id.is_some() && config.consumer.enable_auto_commit;
     let consumer = Consumer::new(&Client::connect(config).await?);
     args.start(&consumer)?;
-    let lines = Lines::new(match options.json {
-        true => Format::Json,
-        false => Format::Plain(args.key_separator.clone()),
+    let lines = Lines::new(if options.json {
+        Format::Json
+    } else {
+        Format::Plain(args.key_separator.clone())
     });
     let session = Session::new(consumer, lines, &args, commits);
 
@@ -99,7 +100,7 @@ impl Args {
         Ok(config)
     }
 
-    fn start(&self, consumer: &Consumer) -> Result<(), Error> {
+    fn start(&self, consumer: &Consumer) -> Result<(), ConsumeError> {
         if self.group.is_some() {
             return consumer.subscribe(&self.topics, self.offset.unwrap_or(Start::Stored));
         }
@@ -132,11 +133,11 @@ fn parse_start(text: &str) -> Result<Start, &'static str> {
     start.ok_or("expected beginning, end, stored, an offset from 0, or @MILLISECONDS")
 }
 
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
+impl From<ConsumeError> for Failure {
+    fn from(error: ConsumeError) -> Self {
         match error {
-            Error::Client(error) => error.into(),
-            Error::Usage(_) => Self::usage(error),
+            ConsumeError::Client(error) => error.into(),
+            ConsumeError::Usage(_) => Self::usage(error),
             _ => Self::failed(error),
         }
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use futures_util::FutureExt;
-use redial::consumer::{Batch, Consumer, Error, Event, Start, TopicPartition};
+use redial::consumer::{Batch, ConsumeError, Consumer, Event, Start, TopicPartition};
 use redial::protocol::ResponseError::UnknownTopicOrPartition;
 use tokio_util::sync::CancellationToken;
 
@@ -92,7 +92,10 @@ impl Session {
         Ok(())
     }
 
-    async fn next(&mut self, stop: &CancellationToken) -> io::Result<Option<Result<Event, Error>>> {
+    async fn next(
+        &mut self,
+        stop: &CancellationToken,
+    ) -> io::Result<Option<Result<Event, ConsumeError>>> {
         if stop.is_cancelled() {
             return Ok(None);
         }
@@ -157,7 +160,7 @@ impl Session {
     }
 
     /// An error that stops one partition leaves the others to be printed.
-    fn fail(&mut self, error: Error) -> Result<(), Failure> {
+    fn fail(&mut self, error: ConsumeError) -> Result<(), Failure> {
         let Some(partition) = error.partition() else {
             return Err(error.into());
         };
@@ -168,7 +171,7 @@ impl Session {
         self.progress.set(partition, Stage::Stopped);
         self.has_failed = true;
         match &error {
-            Error::Corrupt {
+            ConsumeError::Corrupt {
                 next_offset: Some(next),
                 ..
             } => {

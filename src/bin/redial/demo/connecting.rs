@@ -37,7 +37,7 @@ pub async fn show(network: &Network) -> Result<(), Failure> {
         "1. Connecting to {HOST}, whose first three addresses are dead"
     ))?;
     let runs = [
-        Run::connect(network, config(&cluster, DnsLookup::Default)).await?,
+        Run::connect(network, config(&cluster, DnsLookup::FirstOnly)).await?,
         Run::connect(network, config(&cluster, DnsLookup::UseAllDnsIps)).await?,
     ];
     for (address, (_, what)) in addresses.iter().zip(RECORDS) {

@@ -32,7 +32,7 @@ pub async fn show() -> Result<(), Failure> {
         "2. Producing {RECORDS} records; after {DIES_AFTER}, the address in use drops every packet"
     ))?;
     let (mut first_only, mut all) = (
-        Run::new(DnsLookup::Default)?,
+        Run::new(DnsLookup::FirstOnly)?,
         Run::new(DnsLookup::UseAllDnsIps)?,
     );
     // `default` would wait out delivery.timeout.ms, so the act ends when the other mode is done.

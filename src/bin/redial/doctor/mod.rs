@@ -24,7 +24,7 @@ Examples:
   redial doctor connect compose.yaml")]
 pub struct Args {
     /// How long the whole check may take
-    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
+    #[arg(long, global = true, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
     timeout: Duration,
 
     #[command(subcommand)]

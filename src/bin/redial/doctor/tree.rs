@@ -90,7 +90,7 @@ pub fn as_json(report: &Report) -> Vec<Value> {
             "address": address.address,
             "outcome": outcome(report, address),
             "stage": examination.map(|it| it.attempt.stage.as_str()),
-            "ms": timings.map(|(stage, time)| (stage.to_string(), milliseconds(time).into())).collect::<Map<_, _>>(),
+            "stages_ms": timings.map(|(stage, time)| (stage.to_string(), milliseconds(time).into())).collect::<Map<_, _>>(),
         })
     };
     let host = |host: &HostCheck| {

@@ -10,7 +10,6 @@ use std::io::{self, IsTerminal};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use clap::builder::NonEmptyStringValueParser;
 use futures_util::FutureExt;
 use memchr::memmem;
 use redial::Client;
@@ -20,6 +19,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use self::input::{Filled, Input};
 use self::tally::Tally;
 use crate::interrupts::Interrupts;
+use crate::options::separator;
 use crate::{Failure, Options, output};
 
 /// The most lines that wait for a result. Each takes memory that `buffer.memory` doesn't count.
@@ -45,15 +45,16 @@ pub struct Args {
     partition: Option<i32>,
 
     /// Take what comes before the first SEP as the key; \t stands for a tab
-    #[arg(short = 'K', long, value_name = "SEP", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(short = 'K', long, value_name = "SEP", value_parser = separator)]
     key_separator: Option<String>,
 
-    /// Print each record's result as a line of JSON, in input order
+    /// Print each record's result as a line of JSON, in input order; --json does the same
     #[arg(long)]
     report: bool,
 }
 
-pub async fn run(args: Args, options: &Options) -> Result<(), Failure> {
+pub async fn run(mut args: Args, options: &Options) -> Result<(), Failure> {
+    args.report |= options.json;
     let client = Client::new(options.config()?)?;
     let mut interrupts = Interrupts::new()?;
     let mut pump = Pump::new(&client, args);
@@ -107,7 +108,7 @@ impl Pump {
             ("buffer.memory", config.buffer_memory),
             |(_, limit)| *limit,
         );
-        let finder = |text: &String| memmem::Finder::new(&text.replace("\\t", "\t")).into_owned();
+        let finder = |text: &String| memmem::Finder::new(text).into_owned();
         Self {
             separator: args.key_separator.as_ref().map(finder),
             line_limit,

@@ -89,8 +89,9 @@ impl Deployment {
             if workers.is_empty() {
                 self.without_worker.push(name);
             }
-            for (index, worker) in workers {
-                self.push(worker.inside(&own[index], &self.containers))?;
+            for service in workers {
+                let worker = Worker::new(service.name, service.place, service.settings);
+                self.push(worker.inside(&own[service.index], &self.containers))?;
             }
         }
         Ok(())

@@ -3,6 +3,7 @@
 mod checks;
 mod compose;
 mod deployment;
+mod host;
 mod input;
 mod resolve;
 mod settings;

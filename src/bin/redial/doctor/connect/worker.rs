@@ -1,12 +1,12 @@
 //! One worker, and how it stands to the others.
 
 use std::collections::BTreeSet;
-use std::net::Ipv6Addr;
 use std::rc::Rc;
 
 use redial::config::Endpoint;
 
 use super::compose::Container;
+use super::host::{is_host, normal_host};
 use super::input::Place;
 use super::settings::{Settings, Value};
 
@@ -165,15 +165,4 @@ fn listener(settings: &Settings) -> Option<(&str, &str)> {
         .map_or(Some("http"), Value::known)?;
     let (_, address) = listeners.min_by_key(|(scheme, _)| !scheme.eq_ignore_ascii_case(wanted))?;
     address.rsplit_once(':')
-}
-
-pub fn is_host(text: &str) -> bool {
-    let host = normal_host(text);
-    let in_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
-    host.parse::<Ipv6Addr>().is_ok() || (!host.is_empty() && host.chars().all(in_name))
-}
-
-pub fn normal_host(host: &str) -> String {
-    let bare = host.trim_start_matches('[').trim_end_matches([']', '.']);
-    bare.to_ascii_lowercase()
 }

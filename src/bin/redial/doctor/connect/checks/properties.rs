@@ -3,8 +3,9 @@
 use redial::config::removed_property;
 use redial::doctor::Severity;
 
+use super::super::host::is_host;
 use super::super::settings::{Settings, Value};
-use super::super::worker::{Worker, is_host};
+use super::super::worker::Worker;
 use super::topics::{ROLES, is_topic};
 use super::{Finding, shown};
 

@@ -35,6 +35,8 @@ fn topics(worker: &Worker) -> impl Iterator<Item = Topic<'_>> {
     })
 }
 
+const SEPARATE_TOPICS: &str = "Give each group three topics of its own. If these workers are meant to be one cluster, give them one group.id.";
+
 pub fn shared_between_groups(worker: &Worker, earlier: &[Worker]) -> Option<Finding> {
     let group = worker.settings.known("group.id")?;
     earlier.iter().filter(|other| worker.shares_cluster_with(other)).find_map(|other| {
@@ -52,23 +54,45 @@ pub fn shared_between_groups(worker: &Worker, earlier: &[Worker]) -> Option<Find
             "group {} shares {} with group {} of {} ({}) on the same Kafka cluster, so {consequence}",
             shown(group), list.join(", "), shown(their_group), other.name, other.place
         );
-        let fix = "Give each group three topics of its own. If these workers are meant to be one cluster, give them one group.id.";
-        Some(worker.finding(CODE, Severity::Error, place, &problem, fix))
+        Some(worker.finding(CODE, Severity::Error, place, &problem, SEPARATE_TOPICS))
     })
 }
 
+const SAME_TOPICS: &str = "Give every worker of a group the same three topics. If these workers are meant to be two clusters, give each a group.id of its own.";
+
 pub fn differ_within_group(worker: &Worker, earlier: &[Worker]) -> Option<Finding> {
-    earlier.iter().filter(|other| worker.shares_group_with(other)).find_map(|other| {
-        let differing = |ours: Topic<'_>| {
-            let theirs = other.settings.known(ours.role).filter(|name| *name != ours.name)?;
-            let text = format!("{} is {} here and {} there", ours.role, shown(ours.name), shown(theirs));
-            Some((ours.place.clone(), text))
-        };
-        let (places, list): (Vec<_>, Vec<_>) = topics(worker).filter_map(differing).unzip();
-        let problem = format!("it is in one group with {} ({}), but {}", other.name, other.place, list.join(", "));
-        let fix = "Give every worker of a group the same three topics. If these workers are meant to be two clusters, give each a group.id of its own.";
-        Some(worker.finding(CODE, Severity::Error, places.first()?, &problem, fix))
-    })
+    earlier
+        .iter()
+        .filter(|other| worker.shares_group_with(other))
+        .find_map(|other| {
+            let differing = |ours: Topic<'_>| {
+                let theirs = other
+                    .settings
+                    .known(ours.role)
+                    .filter(|name| *name != ours.name)?;
+                let text = format!(
+                    "{} is {} here and {} there",
+                    ours.role,
+                    shown(ours.name),
+                    shown(theirs)
+                );
+                Some((ours.place.clone(), text))
+            };
+            let (places, list): (Vec<_>, Vec<_>) = topics(worker).filter_map(differing).unzip();
+            let problem = format!(
+                "it is in one group with {} ({}), but {}",
+                other.name,
+                other.place,
+                list.join(", ")
+            );
+            Some(worker.finding(
+                CODE,
+                Severity::Error,
+                places.first()?,
+                &problem,
+                SAME_TOPICS,
+            ))
+        })
 }
 
 pub fn in_two_roles(worker: &Worker) -> Option<Finding> {

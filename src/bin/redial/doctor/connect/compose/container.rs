@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::super::host::normal_host;
 use super::super::settings::Value;
-use super::super::worker::normal_host;
 use super::service::Service;
 use super::{Project, pattern};
 

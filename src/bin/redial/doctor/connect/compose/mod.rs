@@ -1,12 +1,13 @@
 //! Finds the workers in Compose files.
 
 mod container;
-mod interpolate;
+mod document;
+pub mod interpolate;
 mod order;
 mod pattern;
 mod service;
 mod variables;
-mod yaml;
+pub mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -17,12 +18,21 @@ pub use variables::Variables;
 
 use super::input::{BadInput, Input, Place, identity};
 use super::settings::{Settings, Value, Values};
-use super::worker::Worker;
-use service::{Document, Service};
+use document::Document;
+use service::Service;
 use yaml::{Content, Node};
 
 const MAX_INCLUDE_DEPTH: usize = 16;
 const MAX_SERVICES: usize = 2000;
+
+/// A service whose settings describe a worker.
+pub struct WorkerService {
+    /// Which of its project's containers it is.
+    pub index: usize,
+    pub name: String,
+    pub place: Place,
+    pub settings: Settings,
+}
 
 /// Makes a project of the files of each folder. A file is its path and its text.
 pub fn projects<'a>(
@@ -217,7 +227,7 @@ impl Project {
         self,
         prefix: Option<&str>,
         input: &Input,
-    ) -> Result<Vec<(usize, Worker)>, BadInput> {
+    ) -> Result<Vec<WorkerService>, BadInput> {
         let mut workers = Vec::new();
         for (index, service) in self.services.into_iter().enumerate() {
             let variables = service.variables();
@@ -237,7 +247,13 @@ impl Project {
                     error.0, service.name
                 )),
                 None if settings.describe_a_worker() => {
-                    workers.push((index, Worker::new(service.name, service.place, settings)))
+                    let (name, place) = (service.name, service.place);
+                    workers.push(WorkerService {
+                        index,
+                        name,
+                        place,
+                        settings,
+                    });
                 }
                 None => {}
             }

@@ -47,13 +47,13 @@ struct State {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Routes {
+pub(super) struct MetadataCache {
     state: Mutex<State>,
     demand: Notify,
     news: Notify,
 }
 
-impl Routes {
+impl MetadataCache {
     pub fn current(&self) -> Arc<Metadata> {
         Arc::clone(&self.state.lock().metadata)
     }
@@ -156,11 +156,11 @@ impl Routes {
     }
 
     /// How many refreshes have begun, up to the latest that succeeded.
-    pub fn refreshes(&self) -> u64 {
+    pub fn last_full_refresh(&self) -> u64 {
         self.state.lock().done_fully
     }
 
-    pub fn refreshed(&self) -> Option<Instant> {
+    pub fn refreshed_at(&self) -> Option<Instant> {
         self.state.lock().refreshed
     }
 

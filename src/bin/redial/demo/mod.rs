@@ -21,11 +21,9 @@ const HOST: &str = "kafka.test";
 pub struct Args {}
 
 pub async fn run(_: Args, options: &Options) -> Result<(), Failure> {
-    let has_settings = [
-        options.bootstrap.len(),
-        options.files.len(),
-        options.properties.len(),
-    ] != [0; 3];
+    let has_settings = !(options.bootstrap.is_empty()
+        && options.files.is_empty()
+        && options.properties.is_empty());
     if has_settings || options.env_prefix.is_some() || options.json {
         output::warn("demo runs its own cluster at default settings, and prints only text");
     }
