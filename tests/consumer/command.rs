@@ -57,6 +57,7 @@ async fn the_flags_choose_where_to_start_and_stop() {
         ("-t t -p 1 -o 2 -e", "2\n3\n"),
         ("-t t -p 0 -e", ""),
         ("-t t -o @3 -e -K :", ":3\n"),
+        (r"-t t -o @3 -e -K \t", "\t3\n"),
         ("-t t -o beginning -c 2", "0\n1\n"),
     ] {
         assert_eq!(printed(&world, args).await, expected, "{args}");

@@ -144,6 +144,12 @@ async fn the_key_ends_at_the_first_separator() {
 }
 
 #[tokio::test]
+async fn json_asks_for_the_report() {
+    let output = Shell::new().run(&["--json"], b"x\n").await;
+    assert_eq!(output.stdout, b"{\"partition\":0,\"offset\":0}\n");
+}
+
+#[tokio::test]
 async fn the_report_answers_each_line_before_the_next_comes() {
     let shell = Shell::new();
     let mut child = shell.start(&["--report"]);

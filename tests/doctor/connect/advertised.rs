@@ -175,7 +175,7 @@ async fn dns_is_asked_only_with_resolve() {
     let server = network.dns().server().unwrap();
     let run = async |(folder, arguments): (Folder, String), flag| {
         let arguments = format!(
-            "--timeout 600 connect --json -X dns.servers={server} -X dns.timeout.ms=60000 {flag} {arguments}"
+            "connect --timeout 600 --json -X dns.servers={server} -X dns.timeout.ms=60000 {flag} {arguments}"
         );
         tokio::task::spawn_blocking(move || folder.doctor(&arguments))
             .await
