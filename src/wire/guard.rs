@@ -51,7 +51,7 @@ pub(super) fn check(
         flexible: layout.is_flexible(version),
         budget: limits.decoded_bytes,
     };
-    let outcome = walk.shape(layout.shape);
+    let outcome = walk.structs(layout.shape, 1);
     let offset = bytes.len() - walk.rest.len();
     let reason = match outcome {
         Ok(()) => return Ok(offset),
@@ -84,6 +84,7 @@ enum Fault {
     OverBudget,
 }
 
+#[derive(Clone, Copy)]
 struct Walk<'a> {
     rest: &'a [u8],
     version: i16,
@@ -94,10 +95,22 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     /// Recurses no deeper than the schema nests, whatever the input.
+    #[inline(never)]
+    fn structs(&mut self, shape: &Shape, count: usize) -> Result<(), Fault> {
+        self.on_copy(|walk| (0..count).try_for_each(|_| walk.shape(shape)))
+    }
+
+    #[inline(always)]
     fn shape(&mut self, shape: &Shape) -> Result<(), Fault> {
         for field in shape.fields {
-            if field.is_in(self.version) {
-                self.field(field.kind)?;
+            if !field.is_in(self.version) {
+                continue;
+            }
+            // Large replies are mostly these two, and a jump table would slow them.
+            match field.kind {
+                Kind::Fixed(width) => self.skip(width.into())?,
+                Kind::Numbers(width) => self.numbers(width.into())?,
+                _ => self.on_copy(|walk| walk.field(field.kind))?,
             }
         }
         if !self.flexible {
@@ -105,28 +118,35 @@ impl Walk<'_> {
         }
         match self.varint()? {
             0 => Ok(()),
-            count => self.tagged_fields(shape, count),
+            count => self.on_copy(|walk| walk.tagged_fields(shape, count)),
         }
     }
 
+    /// A walk stays in registers for as long as no call takes its address.
     #[inline(always)]
+    fn on_copy<T>(&mut self, step: impl FnOnce(&mut Self) -> T) -> T {
+        let mut copy = *self;
+        let outcome = step(&mut copy);
+        *self = copy;
+        outcome
+    }
+
+    #[inline(never)]
     fn field(&mut self, kind: Kind) -> Result<(), Fault> {
         match kind {
             Kind::Fixed(width) => self.skip(width.into()),
             Kind::Text => self.text(),
             Kind::ClassicText => self.classic_text(),
             Kind::Blob => self.length().and_then(|length| self.skip(length)),
-            Kind::Numbers(width) => {
-                let count = self.array(width.into())?;
-                self.skip(count.saturating_mul(width.into()))
-            }
+            Kind::Numbers(width) => self.numbers(width.into()),
             Kind::Texts => (0..self.array(size_of::<StrBytes>())?).try_for_each(|_| self.text()),
             Kind::Structs(shape) => {
-                (0..self.array(shape.decoded_size)?).try_for_each(|_| self.shape(shape))
+                let count = self.array(shape.decoded_size)?;
+                self.structs(shape, count)
             }
-            Kind::Struct(shape) => self.shape(shape),
+            Kind::Struct(shape) => self.structs(shape, 1),
             Kind::Optional(shape) => match self.take()? {
-                [1] => self.shape(shape),
+                [1] => self.structs(shape, 1),
                 _ => Ok(()),
             },
         }
@@ -154,6 +174,12 @@ impl Walk<'_> {
             }
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn numbers(&mut self, width: usize) -> Result<(), Fault> {
+        let count = self.array(width)?;
+        self.skip(count.saturating_mul(width))
     }
 
     /// Reads an array's count and pays for its elements.
@@ -197,7 +223,7 @@ impl Walk<'_> {
     fn varint(&mut self) -> Result<u32, Fault> {
         match self.take()? {
             [byte @ ..0x80] => Ok(byte.into()),
-            [byte] => self.long_varint(byte),
+            [byte] => self.on_copy(|walk| walk.long_varint(byte)),
         }
     }
 
