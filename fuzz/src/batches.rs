@@ -88,7 +88,6 @@ fn check_batch(batch: &Batch) {
 fn memory_bound(codec: Compression) -> usize {
     let working = match codec {
         Compression::None => return KIB,
-        Compression::Lz4 => 17 * MIB,
         Compression::Zstd => 26 * MIB,
         _ => 64 * KIB,
     };

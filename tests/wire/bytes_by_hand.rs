@@ -88,7 +88,11 @@ pub fn gzip(plain: &[u8]) -> Vec<u8> {
 }
 
 pub fn lz4(plain: &[u8]) -> Vec<u8> {
-    let mut encoder = lz4_flex::frame::FrameEncoder::new(Vec::new());
+    lz4_with(Default::default(), plain)
+}
+
+pub fn lz4_with(frame: lz4_flex::frame::FrameInfo, plain: &[u8]) -> Vec<u8> {
+    let mut encoder = lz4_flex::frame::FrameEncoder::with_frame_info(frame, Vec::new());
     std::io::Write::write_all(&mut encoder, plain).unwrap();
     encoder.finish().unwrap()
 }

@@ -3,6 +3,7 @@
 
 use bytes::Bytes;
 use fastrand::Rng;
+use lz4_flex::frame::{BlockMode, BlockSize, FrameInfo};
 use redial::config::{Compression, Limits};
 use redial::protocol::records::RecordBatchDecoder;
 use redial::wire::records::{
@@ -11,7 +12,7 @@ use redial::wire::records::{
 
 use crate::bytes_by_hand::*;
 use crate::fuzz::batches::CODECS;
-use crate::fuzz::memory::MIB;
+use crate::fuzz::memory::{KIB, MIB, within};
 
 type Field = Option<Vec<u8>>;
 
@@ -227,6 +228,37 @@ fn every_frame_of_a_batch_is_read() {
 }
 
 #[test]
+fn lz4_is_read_with_any_frame_options_and_refused_when_cut_off() {
+    let mut random = Rng::with_seed(1);
+    // Noise makes a block that is stored, and repeats make matches that reach across blocks.
+    let noise: Vec<_> = (0..140_000).map(|_| random.u8(..)).collect();
+    let value = [&noise, &noise[..300].repeat(500)[..], &[0; 1000]].concat();
+    let plain = read(&of_value(&value, Compression::None));
+    for options in 0..32 {
+        let has = |bit: u8| options & (1 << bit) != 0;
+        let frame = FrameInfo::new()
+            .block_size([BlockSize::Max64KB, BlockSize::Max4MB][usize::from(has(0))])
+            .block_mode([BlockMode::Independent, BlockMode::Linked][usize::from(has(1))])
+            .block_checksums(has(2))
+            .content_checksum(has(3))
+            .content_size(has(4).then_some(plain.bytes().len() as u64));
+        let body = lz4_with(frame, plain.bytes());
+        assert!(RawBatch::new(LZ4, body.clone()).read().unwrap().bytes() == plain.bytes());
+        for end in (1..20).chain(body.len() - 20..body.len()) {
+            let error = RawBatch::new(LZ4, body[..end].to_vec()).read().unwrap_err();
+            assert!(matches!(error, BatchError::Codec { .. }), "{error}");
+        }
+    }
+}
+
+#[test]
+fn a_small_lz4_batch_takes_little_memory_however_large_its_blocks_may_be() {
+    let frame = FrameInfo::new().block_size(BlockSize::Max4MB);
+    let batch = RawBatch::new(LZ4, lz4_with(frame, &record(&[0, 0, -1, -1, 0])));
+    assert_eq!(within(KIB, || batch.read()).unwrap().len(), 1);
+}
+
+#[test]
 fn the_decompressed_limit_is_exact() {
     for &codec in &CODECS[1..] {
         let batch = of_value(&[7; 200_000], codec);
@@ -264,6 +296,8 @@ fn an_error_says_what_is_wrong_with_the_batch() {
     let cases = [
         (5, good.clone(), "unknown codec 5"),
         (GZIP, good.clone(), "gzip failed on the batch"),
+        (LZ4, good.clone(), "not an lz4 frame"),
+        (LZ4, b"\x04\x22\x4d\x18\x61".into(), "needs a dictionary"),
         (LZ4, lz4(b"x").repeat(1025), "more than 1024 frames"),
         (
             SNAPPY,

@@ -33,11 +33,7 @@ pub const NO_LOGIN: u8 = 0b111;
 pub const OTHER_CONSUMER: u8 = 0b1000;
 /// Several times any timeout in [`config`].
 const PATIENCE: Duration = Duration::from_secs(60);
-const LZ4_AND_ZSTD_MAGIC: [&[u8]; 3] = [
-    b"\x04\x22\x4d\x18",
-    b"\x02\x21\x4c\x18",
-    b"\x28\xb5\x2f\xfd",
-];
+const ZSTD_MAGIC: &[u8] = b"\x28\xb5\x2f\xfd";
 
 /// Every call ends, no error can drive a terminal, memory is bounded, and no task is left behind.
 pub fn check(input: &[u8]) {
@@ -59,8 +55,7 @@ pub fn check(input: &[u8]) {
 }
 
 fn memory_bound(script: &[u8]) -> usize {
-    let mut magic = LZ4_AND_ZSTD_MAGIC.iter();
-    let needs_window = magic.any(|magic| peer::find(script, magic).is_some());
+    let needs_window = peer::find(script, ZSTD_MAGIC).is_some();
     2 * MIB + KIB * script.len() + if needs_window { 26 * MIB } else { 0 }
 }
 

@@ -1,10 +1,12 @@
 //! Kafka's four codecs, with a bound on what decompression may produce.
 
+mod lz4;
+
 use std::io::{self, Read, Write};
 
 use flate2::bufread::MultiGzDecoder;
 use flate2::write::GzEncoder;
-use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
+use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
 use zrip::DecompressError;
 use zrip::push::{PushDecoder, Status};
 
@@ -119,8 +121,16 @@ impl Output {
             Compression::None => self.drain(input),
             Compression::Gzip => self.drain(MultiGzDecoder::new(input)),
             Compression::Snappy => self.snappy(input),
-            Compression::Lz4 => each_frame(input, |rest| self.drain(FrameDecoder::new(rest))),
+            Compression::Lz4 => each_frame(input, |rest| self.lz4_frame(rest)),
             Compression::Zstd => each_frame(input, |rest| self.zstd_frame(rest)),
+        }
+    }
+
+    fn lz4_frame(&mut self, input: &mut &[u8]) -> io::Result<()> {
+        let frame = lz4::Frame::read(input)?;
+        match self.room_for(frame.size())? {
+            Some(room) => frame.decompress(room),
+            None => Ok(()),
         }
     }
 
@@ -173,13 +183,21 @@ impl Output {
         if size > block.len().saturating_mul(SNAPPY_MAX_RATIO) {
             return Err(io::Error::other("a block claims more than it can hold"));
         }
-        self.count(size)?;
-        if self.total <= self.keep {
-            let start = self.bytes.len();
-            self.bytes.resize(start + size, 0);
-            snap::raw::Decoder::new().decompress(block, &mut self.bytes[start..])?;
+        if let Some(room) = self.room_for(size)? {
+            snap::raw::Decoder::new().decompress(block, room)?;
         }
         Ok(())
+    }
+
+    /// Counts `size` bytes, and gives the place for them if they are to be kept.
+    fn room_for(&mut self, size: usize) -> io::Result<Option<&mut [u8]>> {
+        self.count(size)?;
+        if self.total > self.keep {
+            return Ok(None);
+        }
+        let start = self.bytes.len();
+        self.bytes.resize(start + size, 0);
+        Ok(Some(&mut self.bytes[start..]))
     }
 
     fn drain(&mut self, mut decoder: impl Read) -> io::Result<()> {
@@ -206,7 +224,7 @@ impl Output {
     }
 }
 
-/// The lz4 and zstd decoders each stop, without an error, at the end of the first frame.
+/// A batch may hold several lz4 or zstd frames, and their decoders read one.
 fn each_frame(
     mut input: &[u8],
     mut read_frame: impl FnMut(&mut &[u8]) -> io::Result<()>,
