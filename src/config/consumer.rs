@@ -42,7 +42,7 @@ pub struct ConsumerConfig {
     pub fetch_max_bytes: usize,
     /// The most bytes that one fetch asks of one partition.
     pub max_partition_fetch_bytes: usize,
-    /// How long a broker waits for `fetch_min_bytes`.
+    /// The longest that a broker waits for `fetch_min_bytes`.
     pub fetch_max_wait: Duration,
     /// How many bytes are fetched ahead of the application.
     pub fetch_buffer_bytes: usize,

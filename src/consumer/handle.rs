@@ -140,6 +140,9 @@ impl Consumer {
     }
 
     /// Stops reading partitions that were assigned by hand. It commits nothing.
+    ///
+    /// Taking away the last partition of a topic ends its [`assign_topic`](Self::assign_topic).
+    /// While none is known, naming any partition of the topic does.
     pub fn unassign(
         &self,
         partitions: impl IntoIterator<Item = TopicPartition>,
@@ -201,8 +204,7 @@ impl Consumer {
 
     /// Goes on with a partition that was paused, or tries again one that an error has stopped.
     pub fn resume(&self, partition: &TopicPartition) -> Result<(), ConsumeError> {
-        self.shared
-            .update(|state| state.slot(partition).map(|slot| slot.resume()))
+        self.shared.update(|state| state.resume(partition))
     }
 
     /// The offset from which a partition's next record is received. Waits while it is looked up.

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use redial::config::Compression;
-use redial::consumer::{ConsumeError, Start};
+use redial::consumer::{ConsumeError, Start, TopicPartition};
 use redial::protocol::messages::{ApiKey, FetchRequest, FetchResponse};
 use redial::testkit::Action;
 use redial::wire::records::BatchError;
@@ -199,6 +199,8 @@ async fn a_pause_does_not_cancel_the_reset_for_a_topic_that_was_created_again() 
     tokio::time::sleep(seconds(10)).await;
     consumer.pause(&t(0)).unwrap();
     consumer.resume(&t(0)).unwrap();
+    let reason = next!(&mut consumer, Reset).await;
+    assert!(matches!(reason, ConsumeError::Replaced { .. }), "{reason}");
     assert_eq!(offsets(&mut consumer, 5).await, [0, 1, 2, 3, 4]);
 }
 
@@ -208,8 +210,10 @@ async fn a_whole_topic_is_forgotten_once_its_partitions_are_unassigned() {
     world.fill(0, 0..1);
     let mut consumer = world.consumer(&[GROUP]);
     consumer.assign_topic("t", Start::Beginning).unwrap();
+    consumer.assign_topic("typo", Start::Beginning).unwrap();
     offsets(&mut consumer, 1).await;
     consumer.unassign(consumer.assignment()).unwrap();
+    consumer.unassign([TopicPartition::new("typo", 0)]).unwrap();
     consumer.subscribe(["t"], Start::Beginning).unwrap();
     assert_eq!(offsets(&mut consumer, 1).await, [0]);
 }

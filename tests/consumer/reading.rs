@@ -316,3 +316,17 @@ async fn a_dropped_consumer_leaves_no_connection() {
             .all(|broker| broker.address().open_connections() == 0)
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_consumer_with_its_own_settings_fetches_by_them() {
+    let world = World::new(1);
+    let fetches = world.cluster.spy::<FetchRequest>();
+    let client = world.client(&[]);
+    let mut config = client.config().consumer.clone();
+    (config.fetch_min_bytes, config.fetch_max_wait) = (1000, seconds(10));
+    let mut consumer = Consumer::with_config(&client, config).unwrap();
+    consumer.assign_topic("t", Start::Beginning).unwrap();
+    drain(&mut consumer, seconds(15)).await;
+    let last = fetches.calls().pop().unwrap().request;
+    assert_eq!((last.min_bytes, last.max_wait_ms), (1000, 10_000));
+}

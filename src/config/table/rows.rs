@@ -228,7 +228,7 @@ table! {
         "check.crcs" => consumer.check_crcs: Flag;
         /// How many bytes a broker waits for before it answers a fetch.
         "fetch.min.bytes" => consumer.fetch_min_bytes: Number::at_least(0);
-        /// How long a broker waits for them.
+        /// The longest that a broker waits for them.
         "fetch.max.wait.ms" | "fetch.wait.max.ms" => consumer.fetch_max_wait: Millis(0);
         /// The most bytes that one fetch asks for.
         "fetch.max.bytes" => consumer.fetch_max_bytes: Number::at_least(0);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::Config;
+use crate::config::ConsumerConfig;
 
 /// Bounds the empty fetches at ten a second. TCP takes twice as long to show a loss anyway.
 const SHORTEST: Duration = Duration::from_millis(100);
@@ -21,10 +21,11 @@ pub(super) struct Hold {
 }
 
 impl Hold {
-    pub fn new(config: &Config) -> Self {
-        let longest = config.consumer.fetch_max_wait;
+    /// `is_watched` says whether connections have their liveness checked.
+    pub fn new(config: &ConsumerConfig, is_watched: bool) -> Self {
+        let longest = config.fetch_max_wait;
         // A broker that gathers `fetch.min.bytes` was promised the whole wait to do it in.
-        let adapts = config.liveness_suspect.is_some() && config.consumer.fetch_min_bytes <= 1;
+        let adapts = is_watched && config.fetch_min_bytes <= 1;
         Self {
             shortest: if adapts {
                 SHORTEST.min(longest)
@@ -55,8 +56,8 @@ mod tests {
     use super::*;
 
     /// The waits of five empty fetches, after two replies with records `gap` ms apart.
-    fn waits(config: &Config, gap: u64) -> [u128; 5] {
-        let (mut hold, mut now) = (Hold::new(config), Instant::now());
+    fn waits(config: &ConsumerConfig, is_watched: bool, gap: u64) -> [u128; 5] {
+        let (mut hold, mut now) = (Hold::new(config, is_watched), Instant::now());
         hold.records_came(now);
         now += Duration::from_millis(gap);
         hold.records_came(now);
@@ -69,20 +70,19 @@ mod tests {
 
     #[test]
     fn the_wait_follows_the_records_and_grows_back() {
-        let config = Config::default();
-        assert_eq!(waits(&config, 0), [100, 200, 500, 500, 500]);
-        assert_eq!(waits(&config, 150), [300, 500, 500, 500, 500]);
-        assert_eq!(waits(&config, 5000), [500; 5]);
+        let config = ConsumerConfig::default();
+        assert_eq!(waits(&config, true, 0), [100, 200, 500, 500, 500]);
+        assert_eq!(waits(&config, true, 150), [300, 500, 500, 500, 500]);
+        assert_eq!(waits(&config, true, 5000), [500; 5]);
     }
 
     #[test]
     fn settings_that_need_the_whole_wait_get_it() {
-        let (mut gathering, mut unwatched, mut brief) = <(Config, Config, Config)>::default();
-        gathering.consumer.fetch_min_bytes = 1000;
-        unwatched.liveness_suspect = None;
-        brief.consumer.fetch_max_wait = Duration::from_millis(10);
-        assert_eq!(waits(&gathering, 0), [500; 5]);
-        assert_eq!(waits(&unwatched, 0), [500; 5]);
-        assert_eq!(waits(&brief, 0), [10; 5]);
+        let [mut gathering, mut brief, plain] = <[ConsumerConfig; 3]>::default();
+        gathering.fetch_min_bytes = 1000;
+        brief.fetch_max_wait = Duration::from_millis(10);
+        assert_eq!(waits(&gathering, true, 0), [500; 5]);
+        assert_eq!(waits(&plain, false, 0), [500; 5]);
+        assert_eq!(waits(&brief, true, 0), [10; 5]);
     }
 }

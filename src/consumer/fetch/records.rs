@@ -32,7 +32,8 @@ struct Plan {
 
 pub(super) async fn run(shared: &Shared, broker: i32) {
     let mut retries = Retries::default();
-    let mut hold = Hold::new(shared.client.config());
+    let is_watched = shared.client.config().liveness_suspect.is_some();
+    let mut hold = Hold::new(&shared.config, is_watched);
     loop {
         let plan = shared.next(|state, now| Plan::new(state, &shared.config, broker, now));
         let outcome = fetch(shared, broker, plan.await, &mut hold).await;

@@ -78,6 +78,10 @@ impl Inbox {
         self.charge(size_of::<Parcel>());
     }
 
+    pub fn holds(&self, partition: &TopicPartition, serial: Serial) -> bool {
+        (self.parcels.iter()).any(|it| it.serial == serial && it.partition == *partition)
+    }
+
     /// Counts `bytes` as held until the application is past the newest parcel.
     pub fn charge(&mut self, bytes: usize) {
         if let Some(parcel) = self.parcels.back_mut() {

@@ -165,14 +165,26 @@ impl State {
         }
         (self.in_hand).take_if(|held| partitions.contains(&held.partition));
         let held: BTreeSet<_> = self.slots.keys().map(|it| &it.topic).collect();
-        self.whole_topics
-            .retain(|name, whole| whole.partitions == 0 || held.contains(name));
+        for topic in partitions.iter().map(|it| &it.topic) {
+            if !held.contains(topic) {
+                self.whole_topics.remove(topic);
+            }
+        }
         self.needs_routing = true;
     }
 
     pub fn seek(&mut self, partition: &TopicPartition, to: Start) -> Result<(), ConsumeError> {
         self.slot(partition)?.seek(to);
         self.in_hand.take_if(|held| held.partition == *partition);
+        Ok(())
+    }
+
+    pub fn resume(&mut self, partition: &TopicPartition) -> Result<(), ConsumeError> {
+        let slot = self.slot(partition)?;
+        let (is_stranded, serial) = (slot.is_stranded(), slot.serial());
+        // Trying again would drop the news that the position is gone, which may come only once.
+        let has_news = is_stranded && self.inbox.holds(partition, serial);
+        self.slot(partition)?.resume(!has_news);
         Ok(())
     }
 

@@ -117,7 +117,7 @@ fn start_over(mut entry: Entry<'_>, other_cluster: bool, policy: OffsetReset) {
     } else {
         entry.slot.fallback(policy)
     };
-    // `resume` may drop the news before it is received, so the slot already faces the right way.
+    // At once, so that the old position is neither committed nor resumed from.
     entry.slot.seek(to.unwrap_or(Start::Stored));
     entry.reset(ConsumeError::Replaced { partition }, to);
 }

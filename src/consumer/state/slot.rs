@@ -233,9 +233,9 @@ impl Slot {
         }
     }
 
-    pub fn resume(&mut self) {
+    pub fn resume(&mut self, may_retry: bool) {
         self.paused = false;
-        if self.halted {
+        if self.halted && may_retry {
             self.rewind();
         }
     }
@@ -351,7 +351,7 @@ mod tests {
         slot.pause();
         assert_eq!(slot.due(), None);
         assert_ne!(slot.serial(), before);
-        slot.resume();
+        slot.resume(true);
         assert_eq!(slot.due(), Some(Need::Records(Position::at(20))));
     }
 

@@ -188,7 +188,8 @@ impl Chain<'_> {
             ),
             UnknownIssuer => format!(
                 "comes from the CA {}, which is not in {store}: \
-                 set ssl.truststore.location to a file that holds that CA",
+                 set ssl.truststore.location to a file that holds that CA, marked as one \
+                 (basicConstraints CA:TRUE)",
                 quoted(top.issuer())
             ),
             Other(_) if leaf.is_ca() => "is marked as a CA (basicConstraints CA:TRUE), \
