@@ -1,8 +1,8 @@
 //! Settings as people write them: properties and `.env` files, JAAS lines and server lists.
 
 use std::collections::BTreeSet;
-use std::fmt::Write;
-use std::fs;
+use std::fmt::Write as _;
+use std::io::Write as _;
 use std::sync::LazyLock;
 
 use redial::Config;
@@ -56,8 +56,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 fn check_file(input: &[u8]) {
-    let file = NamedTempFile::new().unwrap();
-    fs::write(&file, input).unwrap();
+    let mut file = NamedTempFile::new().unwrap();
+    file.write_all(input).unwrap();
     match Config::from_file(&file) {
         Ok(config) => config.warnings().iter().for_each(assert_printable),
         Err(error) => assert_printable(error),

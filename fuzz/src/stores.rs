@@ -2,7 +2,7 @@
 //!
 //! An input is a byte that picks the role and the password, and then the file.
 
-use std::fs;
+use std::io::Write;
 
 use redial::config::{Material, Secret, SecurityProtocol};
 use redial::{Client, Config};
@@ -20,8 +20,8 @@ pub fn check(input: &[u8]) {
     let Some((&mode, store)) = input.split_first() else {
         return;
     };
-    let file = NamedTempFile::new().unwrap();
-    fs::write(&file, store).unwrap();
+    let mut file = NamedTempFile::new().unwrap();
+    file.write_all(store).unwrap();
     let material = Some(Material::File(file.path().into()));
 
     let mut config = Config::new("127.0.0.1:9093").unwrap();

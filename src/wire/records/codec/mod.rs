@@ -58,15 +58,28 @@ pub fn decompress(codec: Compression, input: &[u8], limit: usize) -> Result<Vec<
         outcome.map_err(|error| failure(codec, &error))?;
         Ok(output)
     };
-    let mut output = run(input.len().saturating_mul(4), limit.min(UNCOUNTED_OUTPUT))?;
+    let guess = match codec {
+        // Its frames are measured first.
+        Compression::Lz4 => 0,
+        _ => input.len().saturating_mul(4),
+    };
+    let mut output = run(guess, limit.min(UNCOUNTED_OUTPUT))?;
     if output.total > output.bytes.len() {
         let total = output.total;
         drop(output);
         output = run(total, total)?;
     }
     // Whoever holds the records accounts for them by their length.
-    output.bytes.shrink_to_fit();
-    Ok(output.bytes)
+    Ok(fitted(output.bytes))
+}
+
+/// Shrinking in place would have glibc map and clear fresh pages for every large batch.
+fn fitted(mut bytes: Vec<u8>) -> Vec<u8> {
+    if bytes.len() < bytes.capacity() && bytes.len() <= UNCOUNTED_OUTPUT {
+        return bytes.as_slice().to_vec();
+    }
+    bytes.shrink_to_fit();
+    bytes
 }
 
 fn failure(codec: Compression, error: &io::Error) -> BatchError {
