@@ -23,12 +23,17 @@ struct Budget {
     /// Which name the latest inquiry was for, and whether another has waited since.
     holder: Origin,
     is_contested: bool,
+    was_urgent: bool,
 }
 
 impl Budget {
     /// Names take turns, since each has other addresses to compare with.
     fn due(&self, origin: Origin, urgent_at: Option<Instant>) -> Instant {
         let soonest = self.next - (self.gap - FIRST_GAP);
+        // Otherwise one name's urgent inquiries would put the other's off for ever.
+        if self.was_urgent && origin != self.holder {
+            return soonest;
+        }
         let due = urgent_at.map_or(self.next, |at| at.clamp(soonest, self.next));
         if self.is_contested && origin == self.holder {
             due.max(soonest + FIRST_GAP)
@@ -69,6 +74,7 @@ impl Budgets {
                 gap,
                 holder: origin,
                 is_contested: false,
+                was_urgent: urgent_at.is_some_and(|at| at <= now),
             },
         );
         Ok((2 * waited.as_millis() / FIRST_GAP.as_millis()) as usize - 1)
@@ -114,5 +120,17 @@ mod tests {
         assert_eq!(spend(Origin::Broker(1), 1), Err(at(2)));
         assert_eq!(spend(Origin::Bootstrap, 1), Ok(1));
         assert_eq!(spend(Origin::Broker(1), 3), Ok(3));
+    }
+
+    #[test]
+    fn an_urgent_name_does_not_starve_a_patient_one() {
+        let (mut budgets, address) = (Budgets::default(), SocketAddr::from(([127, 0, 0, 1], 9092)));
+        let start = Instant::now();
+        let at = |gaps: u32| start + gaps * FIRST_GAP;
+        for gaps in 0..4 {
+            (budgets.spend(address, Origin::Broker(1), at(gaps), Some(start))).unwrap();
+        }
+        let patient = budgets.spend(address, Origin::Bootstrap, at(3), None);
+        assert_eq!(patient, Err(at(4)));
     }
 }

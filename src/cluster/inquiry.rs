@@ -194,13 +194,21 @@ impl Inquiry {
             }
         }
         let (other, progress) = reached.ok_or(Miss::NoAnswer)?;
-        self.adopt(other, progress, began).await
+        // This address may die too. A login that is only slow gets longer with each inquiry.
+        let patience = (PATIENCE * stagger).max(2 * self.began.elapsed());
+        self.adopt(other, progress, began, patience).await
     }
 
     /// Takes a dial that has answered through its login and identity check.
-    async fn adopt(&self, peer: &Peer, progress: Progress, began: Instant) -> Result<Ready, Miss> {
+    async fn adopt(
+        &self,
+        peer: &Peer,
+        progress: Progress,
+        began: Instant,
+        patience: Duration,
+    ) -> Result<Ready, Miss> {
         let Shared { dialer, config, .. } = &*self.shared;
-        let deadline = Instant::now() + config.socket_connection_setup_timeout;
+        let deadline = Instant::now() + patience.min(config.socket_connection_setup_timeout);
         let attempt = |stage, outcome, cause| Attempt {
             cause,
             elapsed: began.elapsed(),

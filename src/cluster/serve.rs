@@ -9,7 +9,7 @@ use super::cache::Scope;
 use super::errands::{escape, successor, until_withdrawn};
 use super::inquiry::Inquiry;
 use super::supervisor::Supervisor;
-use super::verdict::ask_again_after;
+use super::verdict::{ASK_AT_LEAST_EVERY, ask_again_after};
 use crate::BoxFuture;
 use crate::connection::{Condition, Driver, Order, Signal};
 use crate::diagnostics::{Error, ErrorKind, Event, FailoverReason, Outcome, Peer, Problem};
@@ -129,7 +129,7 @@ impl<'a> Service<'a> {
             }
         } else if self.suspicion.is_none() {
             let since = Instant::now();
-            let ask_around_at = since + ask_again_after(Duration::ZERO);
+            let ask_around_at = since + self.ask_around_after(Duration::ZERO);
             self.suspicion = Some(Suspicion {
                 since,
                 ask_around_at,
@@ -142,13 +142,18 @@ impl<'a> Service<'a> {
 
     /// Asks who leads now, and where. Even a lone broker may have come back under another name.
     fn ask_around(&mut self) {
-        let Supervisor { shared, slot, .. } = self.supervisor;
+        let next = Instant::now() + self.ask_around_after(self.driver.silence());
         if let Some(suspicion) = &mut self.suspicion {
-            suspicion.ask_around_at = Instant::now() + ask_again_after(self.driver.silence());
+            suspicion.ask_around_at = next;
         }
-        // A rebalance is silent by nature.
-        if slot.key.purpose != Purpose::Rebalance {
-            shared.want_metadata(Scope::Everything);
+        self.supervisor.shared.want_metadata(Scope::Everything);
+    }
+
+    fn ask_around_after(&self, silence: Duration) -> Duration {
+        match self.supervisor.slot.key.purpose {
+            // A rebalance is silent by nature, but its coordinator can still leave the cluster.
+            Purpose::Rebalance => ASK_AT_LEAST_EVERY,
+            _ => ask_again_after(silence),
         }
     }
 

@@ -7,6 +7,9 @@ use tokio::time::Instant;
 /// The pause before credentials that were rejected are tried again, beside an open connection.
 pub(super) const AFTER_REJECTION: Duration = Duration::from_secs(30);
 
+/// The longest that a silence goes on without asking what has changed.
+pub(super) const ASK_AT_LEAST_EVERY: Duration = Duration::from_secs(5);
+
 /// How a dial on the side is going.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum SideDial {
@@ -42,7 +45,7 @@ pub(super) fn verdict(same: SideDial, other: SideDial, stagger: Duration, now: I
 
 /// When a lasting silence next makes the client ask DNS, and other brokers, what has changed.
 pub(super) fn ask_again_after(silence: Duration) -> Duration {
-    (silence / 4).clamp(Duration::from_secs(1), Duration::from_secs(5))
+    (silence / 4).clamp(Duration::from_secs(1), ASK_AT_LEAST_EVERY)
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use redial::testkit::Behavior::{
     self, BlackHoled, Closing, Frozen, Http, Live, Mute, Refusing, Slow,
 };
 use redial::testkit::{Action, Address};
-use redial::{ErrorKind, NO_TOPICS};
+use redial::{ErrorKind, NO_TOPICS, Target};
 use tokio::time::sleep;
 
 use crate::support::*;
@@ -282,6 +282,23 @@ async fn a_hung_proxy_is_left_past_dead_addresses() {
     assert!(pause([Live, Refusing, Http, Closing, Live], Frozen, &[]).await < ms(400));
     assert!(pause([Live, BlackHoled, BlackHoled, Live], Frozen, &[]).await < ms(600));
     assert!(pause([Live, Mute, Live], Frozen, &[]).await < ms(1700));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replacement_that_hangs_before_it_is_ready_is_given_up() {
+    let world = World::new(1);
+    let seeds = world.seeds([Live; 3]);
+    let client = world.lazy(&[]);
+    client.bootstrap().await.unwrap();
+    seeds[0].set(Frozen);
+    world
+        .cluster
+        .intercept_next::<MetadataRequest>(Action::Hang);
+    let (reply, took) = timed(client.send(Target::Any, ping())).await;
+    assert!(
+        reply.is_ok() && (secs(1)..secs(3)).contains(&took),
+        "{took:?}"
+    );
 }
 
 #[tokio::test(start_paused = true)]

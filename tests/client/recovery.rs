@@ -1,7 +1,7 @@
 //! Losing brokers, and finding the cluster again.
 
 use redial::diagnostics::{Event, Events, RebootstrapReason};
-use redial::protocol::messages::MetadataRequest;
+use redial::protocol::messages::{JoinGroupRequest, MetadataRequest};
 use redial::testkit::Action;
 use redial::testkit::Behavior::{BlackHoled, Live, Refusing};
 use redial::{ErrorKind, NO_TOPICS, Target};
@@ -148,6 +148,25 @@ async fn a_paused_leader_is_left_once_the_others_say_that_it_is_gone() {
     };
     let ((reply, took), ()) = tokio::join!(timed(client.send(leader(), fetch(ms(0)))), fence);
     assert!(reply.is_ok() && took < secs(13), "{took:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_join_does_not_wait_for_a_coordinator_that_has_left_the_cluster() {
+    let world = World::new(3);
+    let client = world.lazy(&[]);
+    let coordinator = client.coordinator("g").await.unwrap();
+    world
+        .cluster
+        .intercept_next::<JoinGroupRequest>(Action::Hang);
+    let join = JoinGroupRequest::default().with_rebalance_timeout_ms(300_000);
+    let fence = async {
+        sleep(secs(1)).await;
+        world.cluster.broker(coordinator).stall();
+        world.cluster.broker(coordinator).fence();
+    };
+    let sending = timed(client.send(Target::coordinator("g"), join));
+    let ((reply, took), ()) = tokio::join!(sending, fence);
+    assert!(reply.is_err() && took < secs(8), "{took:?}");
 }
 
 #[tokio::test(start_paused = true)]
