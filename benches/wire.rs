@@ -3,6 +3,9 @@
 //! The guard's share is the difference between `metadata::guarded` and `metadata::unguarded`.
 
 fn main() {
+    // Until it has freed a large block, glibc gives memory back after every sample. That would slow
+    // whichever benchmark comes first.
+    drop(std::hint::black_box(vec![1_u8; 16 << 20]));
     divan::main();
 }
 

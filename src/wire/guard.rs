@@ -50,8 +50,9 @@ pub(super) fn check(
         version,
         flexible: layout.is_flexible(version),
         budget: limits.decoded_bytes,
+        looked_at: 0,
     };
-    let outcome = walk.structs(layout.shape, 1);
+    let outcome = walk.shape(layout.shape);
     let offset = bytes.len() - walk.rest.len();
     let reason = match outcome {
         Ok(()) => return Ok(offset),
@@ -84,33 +85,22 @@ enum Fault {
     OverBudget,
 }
 
-#[derive(Clone, Copy)]
 struct Walk<'a> {
     rest: &'a [u8],
     version: i16,
     flexible: bool,
     /// The memory that the rest of the message may take once decoded.
     budget: usize,
+    /// Which of the last 64 bytes were read and not skipped. Bit 0 is the latest.
+    looked_at: u64,
 }
 
 impl Walk<'_> {
     /// Recurses no deeper than the schema nests, whatever the input.
-    #[inline(never)]
-    fn structs(&mut self, shape: &Shape, count: usize) -> Result<(), Fault> {
-        self.on_copy(|walk| (0..count).try_for_each(|_| walk.shape(shape)))
-    }
-
-    #[inline(always)]
     fn shape(&mut self, shape: &Shape) -> Result<(), Fault> {
         for field in shape.fields {
-            if !field.is_in(self.version) {
-                continue;
-            }
-            // Large replies are mostly these two, and a jump table would slow them.
-            match field.kind {
-                Kind::Fixed(width) => self.skip(width.into())?,
-                Kind::Numbers(width) => self.numbers(width.into())?,
-                _ => self.on_copy(|walk| walk.field(field.kind))?,
+            if field.is_in(self.version) {
+                self.field(field.kind)?;
             }
         }
         if !self.flexible {
@@ -118,38 +108,75 @@ impl Walk<'_> {
         }
         match self.varint()? {
             0 => Ok(()),
-            count => self.on_copy(|walk| walk.tagged_fields(shape, count)),
+            count => self.tagged_fields(shape, count),
         }
     }
 
-    /// A walk stays in registers for as long as no call takes its address.
     #[inline(always)]
-    fn on_copy<T>(&mut self, step: impl FnOnce(&mut Self) -> T) -> T {
-        let mut copy = *self;
-        let outcome = step(&mut copy);
-        *self = copy;
-        outcome
-    }
-
-    #[inline(never)]
     fn field(&mut self, kind: Kind) -> Result<(), Fault> {
         match kind {
             Kind::Fixed(width) => self.skip(width.into()),
             Kind::Text => self.text(),
             Kind::ClassicText => self.classic_text(),
             Kind::Blob => self.length().and_then(|length| self.skip(length)),
-            Kind::Numbers(width) => self.numbers(width.into()),
+            Kind::Numbers(width) => {
+                let count = self.array(width.into())?;
+                self.skip(count.saturating_mul(width.into()))
+            }
             Kind::Texts => (0..self.array(size_of::<StrBytes>())?).try_for_each(|_| self.text()),
             Kind::Structs(shape) => {
                 let count = self.array(shape.decoded_size)?;
                 self.structs(shape, count)
             }
-            Kind::Struct(shape) => self.structs(shape, 1),
+            Kind::Struct(shape) => self.shape(shape),
             Kind::Optional(shape) => match self.take()? {
-                [1] => self.structs(shape, 1),
+                [1] => self.shape(shape),
                 _ => Ok(()),
             },
         }
+    }
+
+    fn structs(&mut self, shape: &Shape, mut count: usize) -> Result<(), Fault> {
+        while count > 0 {
+            let (before, budget) = (self.rest, self.budget);
+            self.shape(shape)?;
+            let (model, cost) = (
+                &before[..before.len() - self.rest.len()],
+                budget - self.budget,
+            );
+            let repeats = self.skip_like(model, count - 1);
+            self.spend(cost.saturating_mul(repeats))?;
+            count -= 1 + repeats;
+        }
+        Ok(())
+    }
+
+    /// Skips up to `most` structs that match `model`, the one just walked, wherever the walk looked.
+    /// They would be walked in the same way. The partitions of a topic are usually alike.
+    fn skip_like(&mut self, model: &[u8], most: usize) -> usize {
+        let size = model.len();
+        if !(1..=u64::BITS as usize).contains(&size) {
+            return 0;
+        }
+        let places = self.looked_at & (u64::MAX >> (u64::BITS as usize - size));
+        let is_alike = |next: &&[u8]| {
+            let mut bits = places;
+            while bits != 0 {
+                let place = size - 1 - bits.trailing_zeros() as usize;
+                if next[place] != model[place] {
+                    return false;
+                }
+                bits &= bits - 1;
+            }
+            true
+        };
+        let following = self.rest.chunks_exact(size).take(most);
+        let repeats = following.take_while(is_alike).count();
+        self.rest = &self.rest[repeats * size..];
+        for _ in 0..repeats.min(u64::BITS as usize) {
+            self.looked_at = self.looked_at.unbounded_shl(size as u32) | places;
+        }
+        repeats
     }
 
     #[cold]
@@ -174,12 +201,6 @@ impl Walk<'_> {
             }
         }
         Ok(())
-    }
-
-    #[inline(always)]
-    fn numbers(&mut self, width: usize) -> Result<(), Fault> {
-        let count = self.array(width)?;
-        self.skip(count.saturating_mul(width))
     }
 
     /// Reads an array's count and pays for its elements.
@@ -223,7 +244,7 @@ impl Walk<'_> {
     fn varint(&mut self) -> Result<u32, Fault> {
         match self.take()? {
             [byte @ ..0x80] => Ok(byte.into()),
-            [byte] => self.on_copy(|walk| walk.long_varint(byte)),
+            [byte] => self.long_varint(byte),
         }
     }
 
@@ -243,11 +264,15 @@ impl Walk<'_> {
     fn take<const N: usize>(&mut self) -> Result<[u8; N], Fault> {
         let (taken, rest) = self.rest.split_first_chunk().ok_or(Fault::Truncated)?;
         self.rest = rest;
+        self.looked_at = (self.looked_at << N) | ((1 << N) - 1);
         Ok(*taken)
     }
 
     fn skip(&mut self, length: usize) -> Result<(), Fault> {
         self.rest = self.rest.get(length..).ok_or(Fault::Truncated)?;
+        self.looked_at = self
+            .looked_at
+            .unbounded_shl(length.min(u64::BITS as usize) as u32);
         Ok(())
     }
 

@@ -136,6 +136,53 @@ fn the_decoded_limit_follows_real_memory() {
     assert!(passes(used + used / 3));
 }
 
+/// A reply with a topic for each slice, and in it a partition with each number of replicas.
+fn replicated(topics: &[&[usize]], version: i16) -> Vec<u8> {
+    let partition = |&replicas: &usize| {
+        MetadataResponsePartition::default().with_replica_nodes(vec![BrokerId(1); replicas])
+    };
+    let topic = |replicas: &&[usize]| {
+        MetadataResponseTopic::default().with_partitions(replicas.iter().map(partition).collect())
+    };
+    let response = MetadataResponse::default().with_topics(topics.iter().map(topic).collect());
+    wire::encode_response::<MetadataRequest>(&response, version, 0).unwrap()[4..].to_vec()
+}
+
+fn decode_metadata(frame: &[u8], version: i16, budget: usize) -> Result<(), DecodeError> {
+    let mut limits = Limits::default();
+    limits.decoded_bytes = budget;
+    wire::decode_response::<MetadataRequest>(frame.to_vec().into(), version, &limits).map(drop)
+}
+
+#[test]
+fn structs_cost_the_same_whether_or_not_they_repeat() {
+    let cost = |topics: &[&[usize]]| {
+        let frame = replicated(topics, 12);
+        Vec::from_iter(0..10_000).partition_point(|&it| decode_metadata(&frame, 12, it).is_err())
+    };
+    assert_eq!(cost(&[&[1, 1, 1, 2, 2, 2]]), cost(&[&[1, 2, 1, 2, 1, 2]]));
+    assert_eq!(
+        cost(&[&[1], &[1], &[2], &[2]]),
+        cost(&[&[1], &[2], &[1], &[2]])
+    );
+}
+
+#[test]
+fn a_huge_count_is_found_anywhere_among_structs_that_repeat() {
+    let small_topics = replicated(&[&[0, 0][..]; 4], 0);
+    for frame in [small_topics, replicated(&[&[3; 5]], 0)] {
+        let mut refused = 0;
+        for place in 0..frame.len() {
+            let mut frame = frame.clone();
+            frame[place] = 0x7f;
+            let (outcome, used) = peak(|| decode_metadata(&frame, 0, MIB));
+            assert!(used < MIB, "byte {place}");
+            refused += usize::from(outcome.is_err());
+        }
+        assert!(refused >= 40, "{refused}");
+    }
+}
+
 #[test]
 fn a_field_that_the_version_lacks_is_an_error_to_encode() {
     let request = HeartbeatRequest::default().with_group_instance_id(Some("static".into()));
