@@ -173,11 +173,13 @@ impl Kafka {
         eventually("the brokers to serve", serving).await;
     }
 
-    /// A broker exits if ZooKeeper still holds the session of its killed predecessor.
+    /// A broker exits if ZooKeeper still holds the session of its killed predecessor, or if that
+    /// session ends just as the broker registers.
     fn revive_rejected_brokers(&mut self) {
         for broker in &mut self.brokers {
             if let Some(process) = broker.process.take_if(|it| it.exit_status().is_some()) {
-                let rejected = process.stderr().contains("NodeExistsException");
+                let rejected = (["NodeExistsException", "getAfterNodeExists"].iter())
+                    .any(|sign| process.stderr().contains(sign));
                 assert!(rejected, "broker {} exited", broker.id);
                 broker.start(&self.plan);
             }
