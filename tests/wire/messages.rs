@@ -19,6 +19,12 @@ fn decode(api: ApiKey, version: i16, rest: &[u8]) -> Result<AnyResponse, DecodeE
     AnyResponse::decode(frame.into(), api as i16, version, &Limits::default())
 }
 
+fn decode_metadata(frame: Bytes, version: i16, budget: usize) -> Result<(), DecodeError> {
+    let mut limits = Limits::default();
+    limits.decoded_bytes = budget;
+    wire::decode_response::<MetadataRequest>(frame, version, &limits).map(drop)
+}
+
 fn metadata(partitions: usize) -> Bytes {
     let replicas = vec![BrokerId(1), BrokerId(2), BrokerId(3)];
     let partition = MetadataResponsePartition::default()
@@ -125,11 +131,7 @@ fn the_frame_limit_is_exact() {
 #[test]
 fn the_decoded_limit_follows_real_memory() {
     let frame = metadata(10_000);
-    let passes = |decoded_bytes| {
-        let mut limits = Limits::default();
-        limits.decoded_bytes = decoded_bytes;
-        wire::decode_response::<MetadataRequest>(frame.clone(), 12, &limits).is_ok()
-    };
+    let passes = |budget| decode_metadata(frame.clone(), 12, budget).is_ok();
     let (passed, used) = peak(|| passes(2 * MIB));
     assert!(passed);
     assert!(!passes(used));
@@ -148,17 +150,12 @@ fn replicated(topics: &[&[usize]], version: i16) -> Vec<u8> {
     wire::encode_response::<MetadataRequest>(&response, version, 0).unwrap()[4..].to_vec()
 }
 
-fn decode_metadata(frame: &[u8], version: i16, budget: usize) -> Result<(), DecodeError> {
-    let mut limits = Limits::default();
-    limits.decoded_bytes = budget;
-    wire::decode_response::<MetadataRequest>(frame.to_vec().into(), version, &limits).map(drop)
-}
-
 #[test]
 fn structs_cost_the_same_whether_or_not_they_repeat() {
     let cost = |topics: &[&[usize]]| {
-        let frame = replicated(topics, 12);
-        Vec::from_iter(0..10_000).partition_point(|&it| decode_metadata(&frame, 12, it).is_err())
+        let frame = Bytes::from(replicated(topics, 12));
+        Vec::from_iter(0..10_000)
+            .partition_point(|&it| decode_metadata(frame.clone(), 12, it).is_err())
     };
     assert_eq!(cost(&[&[1, 1, 1, 2, 2, 2]]), cost(&[&[1, 2, 1, 2, 1, 2]]));
     assert_eq!(
@@ -175,7 +172,7 @@ fn a_huge_count_is_found_anywhere_among_structs_that_repeat() {
         for place in 0..frame.len() {
             let mut frame = frame.clone();
             frame[place] = 0x7f;
-            let (outcome, used) = peak(|| decode_metadata(&frame, 0, MIB));
+            let (outcome, used) = peak(|| decode_metadata(frame.into(), 0, MIB));
             assert!(used < MIB, "byte {place}");
             refused += usize::from(outcome.is_err());
         }

@@ -178,8 +178,9 @@ impl Kafka {
     fn revive_rejected_brokers(&mut self) {
         for broker in &mut self.brokers {
             if let Some(process) = broker.process.take_if(|it| it.exit_status().is_some()) {
-                let rejected = (["NodeExistsException", "getAfterNodeExists"].iter())
-                    .any(|sign| process.stderr().contains(sign));
+                let log = process.stderr();
+                let rejected =
+                    log.contains("NodeExistsException") || log.contains("getAfterNodeExists");
                 assert!(rejected, "broker {} exited", broker.id);
                 broker.start(&self.plan);
             }
