@@ -203,6 +203,10 @@ impl Driver {
             if writing {
                 liveness.sent(now);
             }
+            let hold = self.pipeline.oldest().unwrap_or_default().hold;
+            if (writing || activity.advanced) && !hold.is_zero() {
+                liveness.long_poll_ends(self.turn.began + hold, now);
+            }
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use crate::net::TcpState;
 
 /// How often TCP is read while bytes are unacknowledged: at first, and at last.
-const SAMPLING: (Duration, Duration) = (Duration::from_millis(20), Duration::from_millis(250));
+const SAMPLING: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(250));
 const LONGEST_PROBE_GAP: Duration = Duration::from_secs(10);
 /// Each probe waits in the broker's socket until the request before it is answered.
 const MAX_PROBES: u32 = 64;
@@ -81,6 +81,14 @@ impl Liveness {
         self.next_check = Some(self.next_check.map_or(halfway, |check| check.min(halfway)));
     }
 
+    /// A brief one is overdue before the first routine check.
+    pub fn long_poll_ends(&mut self, end: Instant, now: Instant) {
+        let overdue = end + self.grace();
+        if overdue > now {
+            self.next_check = self.next_check.map(|check| check.min(overdue));
+        }
+    }
+
     /// The peer showed a sign of life.
     pub fn heard(&mut self, now: Instant, still_owes: bool) {
         (self.condition, self.progressed) = (Condition::Healthy, now);
@@ -117,7 +125,7 @@ impl Liveness {
 
         // A broker ends a long poll on time, so TCP can start on its evidence before we suspect.
         let probe_at = if debt.is_long_poll {
-            due + self.patience / 10 + 2 * self.round_trip
+            due + self.grace()
         } else {
             suspect_at
         };
@@ -183,6 +191,11 @@ impl Liveness {
             .map_or(routine, |due| due.min(routine))
     }
 
+    /// How late a long poll may end before it draws a probe.
+    fn grace(&self) -> Duration {
+        self.patience / 10 + 2 * self.round_trip
+    }
+
     fn quiet_period(&self) -> Duration {
         self.patience + 2 * self.round_trip
     }
@@ -241,6 +254,9 @@ mod tests {
         };
         let mut liveness = Liveness::new(ms(250), ms(0), start);
         liveness.sent(start);
+        if debt.is_long_poll {
+            liveness.long_poll_ends(debt.excused_until, start);
+        }
         let (mut changes, mut probes) = (Vec::new(), Vec::new());
         while let Some(now) = liveness.next_check().filter(|&at| at < start + ms(3000)) {
             let (before, time) = (liveness.condition(), (now - start).as_millis() as u64);
@@ -291,6 +307,8 @@ mod tests {
         );
         let (changes, _) = watch(500, dead);
         assert!(matches!(changes[..], [(725..=750, Stuck)]), "{changes:?}");
+        let (changes, _) = watch(50, dead);
+        assert!(matches!(changes[..], [(275..=290, Stuck)]), "{changes:?}");
     }
 
     #[test]
