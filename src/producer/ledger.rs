@@ -40,6 +40,10 @@ impl Ledger {
         self.accounts.lock().batches.is_empty()
     }
 
+    pub fn batches(&self) -> usize {
+        self.accounts.lock().batches.values().sum()
+    }
+
     /// Enters a batch. Staying within [`Self::available`] is up to the caller.
     pub fn lease(self: &Arc<Self>, cohort: Cohort, bytes: usize) -> Lease {
         let mut accounts = self.accounts.lock();

@@ -16,6 +16,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
+use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until};
 
 use self::agenda::Agenda;
@@ -79,6 +81,11 @@ impl Driver {
     pub async fn run(mut self) {
         let (client, shared) = (self.client.clone(), Arc::clone(&self.shared));
         let mut alarm = pin!(sleep_until(self.idle_check));
+        // This outlives the turns, since starting a wait costs more than polling one.
+        let mut revisions = pin!(stream::unfold(Arc::clone(&self.metadata), |seen| {
+            let client = &client;
+            async move { Some(((), client.metadata_changed(&seen).await)) }
+        }));
         loop {
             let now = Instant::now();
             let deadline = self.turn(now);
@@ -89,17 +96,24 @@ impl Driver {
             if deadline < alarm.deadline() || alarm.deadline() <= now {
                 alarm.as_mut().reset(deadline);
             }
-            let seen = Arc::clone(&self.metadata);
             tokio::select! {
                 biased;
-                () = poll_fn(|cx| self.poll_events(cx)) => {}
+                () = poll_fn(|cx| self.poll_events(cx)) => self.step_aside().await,
                 () = shared.wake_driver.notified() => {}
                 () = &mut alarm => {}
-                _ = client.metadata_changed(&seen) => {}
+                _ = revisions.next() => {}
             }
         }
         self.links.clear();
         self.dedicated.close().await;
+    }
+
+    /// An event hands a connection a request, or a caller a result. They go ahead of the next turn,
+    /// unless that has a pipeline to keep full.
+    async fn step_aside(&mut self) {
+        if self.shared.ledger.batches() <= 1 {
+            yield_now().await;
+        }
     }
 
     /// Returns when the next turn is due, if nothing happens before.

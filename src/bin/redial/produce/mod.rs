@@ -7,6 +7,7 @@ mod tally;
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io::{self, IsTerminal};
+use std::panic;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -56,11 +57,18 @@ pub struct Args {
 pub async fn run(mut args: Args, options: &Options) -> Result<(), Failure> {
     args.report |= options.json;
     let client = Client::new(options.config()?)?;
-    let mut interrupts = Interrupts::new()?;
-    let mut pump = Pump::new(&client, args);
+    let interrupts = Interrupts::new()?;
+    let pump = Pump::new(&client, args);
     if io::stdin().is_terminal() {
         output::note("Each line is a record. Ctrl-D ends.");
     }
+    // Tokio makes a system call before it wakes the main future, but none before it wakes a task.
+    let task = tokio::spawn(supervise(pump, interrupts));
+    task.await
+        .unwrap_or_else(|error| panic::resume_unwind(error.into_panic()))
+}
+
+async fn supervise(mut pump: Pump, mut interrupts: Interrupts) -> Result<(), Failure> {
     let mut result = pump.run_until(interrupts.next()).await;
     if result.is_none() {
         pump.stop_reading();
@@ -123,29 +131,35 @@ impl Pump {
 
     /// Gives `None` if `interrupt` comes before every line has its result.
     async fn run_until(&mut self, interrupt: impl Future) -> Option<Result<(), Failure>> {
-        let mut interrupt = std::pin::pin!(interrupt);
+        tokio::select! {
+            biased;
+            _ = interrupt => None,
+            result = self.run() => Some(result),
+        }
+    }
+
+    /// Cancel-safe.
+    async fn run(&mut self) -> Result<(), Failure> {
         let mut progress = interval_at(Instant::now() + PROGRESS_PERIOD, PROGRESS_PERIOD);
         progress.set_missed_tick_behavior(MissedTickBehavior::Skip);
         loop {
-            tokio::select! {
-                biased;
-                () = self.tally.flush_report() => {}
-                _ = &mut interrupt => return None,
-            }
+            self.tally.flush_report().await;
             if self.input.is_none() && self.waiting.is_empty() {
-                return Some(self.failure.take().map_or(Ok(()), Err));
+                return self.failure.take().map_or(Ok(()), Err);
             }
-            // The producer shares this thread.
-            tokio::task::yield_now().await;
-            tokio::select! {
+            let has_read = tokio::select! {
                 biased;
-                _ = &mut interrupt => return None,
                 _ = progress.tick(), if self.tally.shows_progress() => {
                     self.tally.show_progress(self.waiting.len());
+                    false
                 }
-                () = poll_fn(|cx| self.poll(cx)) => {}
-            }
+                has_read = poll_fn(|cx| self.poll(cx)) => has_read,
+            };
             self.queue_lines();
+            // The producer shares this thread, and should send before more is read.
+            if has_read {
+                tokio::task::yield_now().await;
+            }
         }
     }
 
@@ -164,10 +178,11 @@ impl Pump {
         self.producer.flush().now_or_never();
     }
 
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    /// Takes in results and input, and says whether there was input.
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
         match (self.poll_results(cx), self.poll_input(cx)) {
             (Poll::Pending, Poll::Pending) => Poll::Pending,
-            _ => Poll::Ready(()),
+            (_, input) => Poll::Ready(input.is_ready()),
         }
     }
 

@@ -10,8 +10,8 @@ use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-pub type Reader = Pin<Box<dyn AsyncRead>>;
-pub type Writer = Pin<Box<dyn AsyncWrite>>;
+pub type Reader = Pin<Box<dyn AsyncRead + Send>>;
+pub type Writer = Pin<Box<dyn AsyncWrite + Send>>;
 
 pub fn stdin() -> Reader {
     #[cfg(target_os = "linux")]

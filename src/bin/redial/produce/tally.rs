@@ -5,13 +5,21 @@ use std::time::Instant;
 
 use redial::producer::{ProduceError, ProduceErrorKind, Receipt};
 use redial::protocol::ResponseError;
-use serde_json::json;
+use serde::Serialize;
 use tokio::io::AsyncWriteExt;
 
 use super::stdio::{self, Writer};
 use crate::{Failure, output};
 
 const ERASE_LINE: &str = "\r\x1b[K";
+
+/// A line of `--report`.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Line {
+    Delivered { partition: i32, offset: Option<i64> },
+    Failed { error: String, maybe_written: bool },
+}
 
 pub struct Tally {
     delivered: u64,
@@ -48,7 +56,7 @@ impl Tally {
                 partition, offset, ..
             }) => {
                 self.delivered += 1;
-                self.report(|| json!({ "partition": partition, "offset": offset }));
+                self.report(|| Line::Delivered { partition, offset });
             }
             Err(error) => {
                 let sort = (error.kind(), error.code());
@@ -70,7 +78,10 @@ impl Tally {
     ) {
         self.failed += 1;
         self.maybe_written += u64::from(maybe_written);
-        self.report(|| json!({ "error": message(), "maybe_written": maybe_written }));
+        self.report(|| Line::Failed {
+            error: message(),
+            maybe_written,
+        });
         if !self.shown.contains(&sort) {
             self.shown.push(sort);
             self.erase_progress();
@@ -82,9 +93,10 @@ impl Tally {
         }
     }
 
-    fn report(&mut self, line: impl FnOnce() -> serde_json::Value) {
+    fn report(&mut self, line: impl FnOnce() -> Line) {
         if let Some((_, lines)) = &mut self.report {
-            let _ = writeln!(lines, "{}", line());
+            serde_json::to_writer(&mut *lines, &line()).expect("plain data, written to memory");
+            lines.push(b'\n');
         }
     }
 
