@@ -192,8 +192,7 @@ impl BatchBuilder {
         compressed.extend_from_slice(header);
         codec::compress(compression, records, &mut compressed)?;
         if compressed.len() < self.buffer.len() {
-            compressed.shrink_to_fit();
-            self.buffer = compressed;
+            self.buffer = codec::fitted(compressed);
             self.header.set_compression(compression);
         }
         Ok(())

@@ -74,7 +74,7 @@ pub fn decompress(codec: Compression, input: &[u8], limit: usize) -> Result<Vec<
 }
 
 /// Shrinking in place would have glibc map and clear fresh pages for every large batch.
-fn fitted(mut bytes: Vec<u8>) -> Vec<u8> {
+pub(super) fn fitted(mut bytes: Vec<u8>) -> Vec<u8> {
     if bytes.len() < bytes.capacity() && bytes.len() <= UNCOUNTED_OUTPUT {
         return bytes.as_slice().to_vec();
     }
