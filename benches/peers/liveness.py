@@ -1,46 +1,78 @@
 """What redial's liveness checks cost: pairs of runs on small records, with and without them.
 
-Prints the mean cost and its 95% interval, since one pair's noise is several times the target of 1%.
+A machine's speed changes by far more than the target of 1% from one run to the next. So the two of a
+pair run at once on one core, where they meet the same changes. Prints the mean cost and its 95% interval.
 """
 
 import math
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from statistics import mean, stdev
 
 import report
-from broker import Broker
-from clients import require
-from workloads import WORKLOADS, Sample
+from broker import SCRATCH, Broker
+from clients import Role, require
+from workloads import SENT, WORKLOADS, Sample, measure
 
 WATCHED, UNWATCHED = "redial", "redial+unwatched"
+WORKLOAD = WORKLOADS["small"]
+ROLES: list[Role] = ["produce", "consume"]
+NOTHING = Path(os.devnull)
+# Whether glibc keeps returning freed buffers to the kernel is down to luck, and moves a run by 20%.
+STEADY_HEAP = {
+    "MALLOC_TRIM_THRESHOLD_": "200000000",
+    "MALLOC_MMAP_THRESHOLD_": "30000000",
+}
+
+Pair = dict[str, Sample]
+
+
+def together(role: Role, topics: dict[str, str]) -> Pair:
+    def run(client: str) -> Sample:
+        ends = (
+            (SENT, NOTHING)
+            if role == "produce"
+            else (NOTHING, SCRATCH / topics[client])
+        )
+        return measure(WORKLOAD.command(client, role, topics[client]), *ends)
+
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(topics, pool.map(run, topics), strict=True))
+
+
+def round_trip(broker: Broker, run: int) -> dict[Role, Pair]:
+    """Each client writes a topic, and reads it back."""
+    order = [WATCHED, UNWATCHED] if run % 2 else [UNWATCHED, WATCHED]
+    topics = {client: f"liveness.{run}.{turn}" for turn, client in enumerate(order)}
+    for topic in topics.values():
+        broker.create(topic)
+    pairs = {role: together(role, topics) for role in ROLES}
+    for client, topic in topics.items():
+        WORKLOAD.check_received(client, topic, SCRATCH / topic)
+        (SCRATCH / topic).unlink()
+        broker.delete(topic)
+    return pairs
 
 
 def main() -> None:
-    parser = report.parser("liveness", __doc__, runs=30)
+    parser = report.parser("liveness", __doc__, runs=50)
     options = parser.parse_args()
     if options.runs < 10:
         parser.error("the interval needs at least 10 runs")
     require([WATCHED])
-    broker, workload = Broker(), WORKLOADS["small"]
-    workload.write_input()
-    pairs: dict[str, list[dict[str, Sample]]] = {"produce": [], "consume": []}
-    # The first two pairs warm the broker.
-    for run in range(-2, options.runs):
-        produced, consumed = {}, {}
-        for turn, client in enumerate(
-            [WATCHED, UNWATCHED] if run % 2 else [UNWATCHED, WATCHED]
-        ):
-            topic = f"liveness.{run}.{turn}"
-            produced[client] = workload.produce(broker, client, topic)
-            consumed[client] = workload.consume(client, topic)
-            broker.delete(topic)
-        if run >= 0:
-            pairs["produce"].append(produced)
-            pairs["consume"].append(consumed)
+    broker = Broker()
+    WORKLOAD.write_input()
+    # The clients inherit these, and the broker keeps every core.
+    os.environ.update(STEADY_HEAP)
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    # The first two runs warm the broker.
+    runs = [round_trip(broker, run) for run in range(-2, options.runs)][2:]
     rows, missed = [], []
-    for role, own in pairs.items():
+    for role in ROLES:
         for figure in ("wall_s", "cpu_s"):
             on, off = (
-                [pair[client][figure] for pair in own]
+                [pairs[role][client][figure] for pairs in runs]
                 for client in (WATCHED, UNWATCHED)
             )
             costs = [
@@ -48,8 +80,8 @@ def main() -> None:
                 for watched, unwatched in zip(on, off, strict=True)
             ]
             cost, margin = (
-                round(mean(costs), 1),
-                round(2 * stdev(costs) / math.sqrt(len(costs)), 1),
+                round(mean(costs), 2),
+                round(2 * stdev(costs) / math.sqrt(len(costs)), 2),
             )
             print(text := f"{role} {figure}: {cost:+}% ± {margin}")
             rows.append(
@@ -62,7 +94,7 @@ def main() -> None:
                     "off": off,
                 }
             )
-            if figure == "wall_s" and cost + margin >= 1:
+            if cost + margin >= 1:
                 missed.append(
                     f"{text} {'is over 1%' if cost - margin >= 1 else 'is too noisy to tell from 1%'}"
                 )

@@ -5,6 +5,7 @@ import os
 import random
 import subprocess
 import sys
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from clients import CACHE, DRIVERS, LOCAL, REDIAL, Role
 
 Sample = dict[str, float]
 
-SENT, RECEIVED, USAGE = (SCRATCH / name for name in ("sent", "received", "usage"))
+SENT, RECEIVED = SCRATCH / "sent", SCRATCH / "received"
 SHARED: dict[Role, list[str]] = {
     "produce": [
         "enable.idempotence=true",
@@ -117,16 +118,19 @@ class Workload:
         sample = measure(
             self.command(client, "consume", topic), Path(os.devnull), RECEIVED
         )
+        self.check_received(client, topic, RECEIVED)
+        return sample
+
+    def check_received(self, client: str, topic: str, received: Path) -> None:
         filecmp.clear_cache()
         if not (
-            digest(SENT) == digest(RECEIVED)
+            digest(SENT) == digest(received)
             if self.is_keyed
-            else filecmp.cmp(SENT, RECEIVED, shallow=False)
+            else filecmp.cmp(SENT, received, shallow=False)
         ):
             sys.exit(
                 f"error: {client} read something else from {topic} than was written"
             )
-        return sample
 
 
 WORKLOADS = {
@@ -146,8 +150,9 @@ def digest(path: Path) -> int:
 
 
 def measure(command: list[str], source: Path, sink: Path) -> Sample:
+    peak = SCRATCH / f"peak.{threading.get_ident()}"
     # A child of Python would count Python's memory as its own peak, so `time` starts it.
-    timed = ["timeout", "300", "time", "-o", str(USAGE), "-f", "%M", *command]
+    timed = ["timeout", "300", "time", "-o", str(peak), "-f", "%M", *command]
     with source.open("rb") as stdin, sink.open("wb") as stdout:
         start = time.monotonic()
         process = subprocess.Popen(timed, stdin=stdin, stdout=stdout)
@@ -159,5 +164,5 @@ def measure(command: list[str], source: Path, sink: Path) -> Sample:
     return {
         "wall_s": round(wall, 4),
         "cpu_s": round(usage.ru_utime + usage.ru_stime, 4),
-        "memory_mb": round(int(USAGE.read_text()) * 1024 / 1e6, 1),
+        "memory_mb": round(int(peak.read_text()) * 1024 / 1e6, 1),
     }
