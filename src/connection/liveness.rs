@@ -193,7 +193,7 @@ impl Liveness {
 
     /// How late a long poll may end before it draws a probe.
     fn grace(&self) -> Duration {
-        self.patience / 10 + 2 * self.round_trip
+        self.patience / 25 + 2 * self.round_trip
     }
 
     fn quiet_period(&self) -> Duration {
@@ -306,9 +306,9 @@ mod tests {
             "{changes:?}"
         );
         let (changes, _) = watch(500, dead);
-        assert!(matches!(changes[..], [(725..=750, Stuck)]), "{changes:?}");
+        assert!(matches!(changes[..], [(710..=750, Stuck)]), "{changes:?}");
         let (changes, _) = watch(50, dead);
-        assert!(matches!(changes[..], [(275..=290, Stuck)]), "{changes:?}");
+        assert!(matches!(changes[..], [(260..=275, Stuck)]), "{changes:?}");
     }
 
     #[test]
