@@ -142,10 +142,15 @@ impl Pump {
     async fn run(&mut self) -> Result<(), Failure> {
         let mut progress = interval_at(Instant::now() + PROGRESS_PERIOD, PROGRESS_PERIOD);
         progress.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        let mut had_input = false;
         loop {
             self.tally.flush_report().await;
             if self.input.is_none() && self.waiting.is_empty() {
                 return self.failure.take().map_or(Ok(()), Err);
+            }
+            // The producer shares this thread, and should send before more is read.
+            if had_input {
+                tokio::task::yield_now().await;
             }
             let has_read = tokio::select! {
                 biased;
@@ -155,11 +160,8 @@ impl Pump {
                 }
                 has_read = poll_fn(|cx| self.poll(cx)) => has_read,
             };
+            had_input = has_read || self.input.as_ref().is_some_and(Input::has_lines);
             self.queue_lines();
-            // The producer shares this thread, and should send before more is read.
-            if has_read {
-                tokio::task::yield_now().await;
-            }
         }
     }
 
