@@ -56,10 +56,10 @@ def round_trip(broker: Broker, run: int) -> dict[Role, Pair]:
 
 
 def main() -> None:
-    parser = report.parser("liveness", __doc__, runs=50)
+    parser = report.parser("liveness", __doc__, runs=100)
     options = parser.parse_args()
-    if options.runs < 10:
-        parser.error("the interval needs at least 10 runs")
+    if options.runs < 30:
+        parser.error("the interval needs at least 30 runs")
     require([WATCHED])
     broker = Broker()
     WORKLOAD.write_input()
@@ -70,13 +70,14 @@ def main() -> None:
     runs = [round_trip(broker, run) for run in range(-2, options.runs)][2:]
     rows, missed = [], []
     for role in ROLES:
-        for figure in ("wall_s", "cpu_s"):
+        # The slower client has the whole core for the rest, so its time shows half of its cost.
+        for figure, weight in (("wall_s", 2), ("cpu_s", 1)):
             on, off = (
                 [pairs[role][client][figure] for pairs in runs]
                 for client in (WATCHED, UNWATCHED)
             )
             costs = [
-                100 * math.log(watched / unwatched)
+                100 * weight * math.log(watched / unwatched)
                 for watched, unwatched in zip(on, off, strict=True)
             ]
             cost, margin = (
