@@ -81,7 +81,7 @@ impl Liveness {
         self.next_check = Some(self.next_check.map_or(halfway, |check| check.min(halfway)));
     }
 
-    /// A brief one is overdue before the first routine check.
+    /// Brings the next check forward, if a long poll will be overdue before it.
     pub fn long_poll_ends(&mut self, end: Instant, now: Instant) {
         let overdue = end + self.grace();
         if overdue > now {

@@ -74,15 +74,15 @@ async fn a_consumer_whose_records_flow_does_not_sit_out_the_whole_fetch_wait() {
         let world = World::new(1);
         let [used, _spare] = two_addresses(&world, 1);
         let mut consumer = settled_member(&world).await;
-        for offset in 1..6 {
+        for offset in 1..4 {
             world.fill(0, offset..offset + 1);
             assert_eq!(offsets(&mut consumer, 1).await, [offset]);
             sleep(Duration::from_millis(20)).await;
         }
         kill(&used, how);
         let start = Instant::now();
-        world.fill(0, 6..7);
-        assert_eq!(offsets(&mut consumer, 1).await, [6]);
+        world.fill(0, 4..5);
+        assert_eq!(offsets(&mut consumer, 1).await, [4]);
         let pause = start.elapsed();
         assert!(pause.as_millis() <= longest, "{how:?}: {pause:?}");
     }

@@ -50,6 +50,10 @@ impl Hold {
 
     pub fn records_came(&mut self, now: Instant) {
         if let Some(previous) = self.last_records.replace(now) {
+            // A pause says nothing about the pace after it.
+            if self.gaps[0] >= self.longest {
+                self.gaps.fill(Duration::ZERO);
+            }
             self.gaps.rotate_right(1);
             self.gaps[0] = now - previous;
         }
@@ -84,9 +88,12 @@ mod tests {
     }
 
     #[test]
-    fn a_wide_gap_counts_until_four_have_followed_it() {
+    fn a_wide_gap_counts_until_four_have_followed_it_and_a_pause_until_one_has() {
         let first_wait = |gaps| waits(&ConsumerConfig::default(), true, gaps)[0];
-        assert_eq!(first_wait(&[0, 0, 0]), 500);
+        assert_eq!(first_wait(&[]), 500);
+        assert_eq!(first_wait(&[0]), 50);
+        assert_eq!(first_wait(&[240, 9000]), 500);
+        assert_eq!(first_wait(&[240, 9000, 0]), 50);
         assert_eq!(first_wait(&[240, 0, 0, 0]), 270);
         assert_eq!(first_wait(&[240, 0, 0, 0, 0]), 50);
     }

@@ -108,8 +108,8 @@ impl Driver {
         self.dedicated.close().await;
     }
 
-    /// An event hands a connection a request, or a caller a result. They go ahead of the next turn,
-    /// unless that has a pipeline to keep full.
+    /// Most events hand a connection a request, or a caller a result. Those go ahead of the next
+    /// turn, unless that has a pipeline to keep full.
     async fn step_aside(&mut self) {
         if self.shared.ledger.batches() <= 1 {
             yield_now().await;
