@@ -192,7 +192,7 @@ impl BatchBuilder {
         compressed.extend_from_slice(header);
         codec::compress(compression, records, &mut compressed)?;
         if compressed.len() < self.buffer.len() {
-            self.buffer = codec::fitted(compressed);
+            self.buffer = super::fitted(compressed);
             self.header.set_compression(compression);
         }
         Ok(())

@@ -35,6 +35,17 @@ pub use error::BatchError;
 pub use header::BatchHeader;
 pub use record::{Header, Headers, Iter, Marker, Record, Records};
 
+/// Shrinking in place would have glibc map and clear fresh pages for every large batch.
+fn fitted(mut bytes: Vec<u8>) -> Vec<u8> {
+    // A copy doubles the memory for a moment.
+    const LARGEST_COPY: usize = 16 << 20;
+    if bytes.len() < bytes.capacity() && bytes.len() <= LARGEST_COPY {
+        return bytes.as_slice().to_vec();
+    }
+    bytes.shrink_to_fit();
+    bytes
+}
+
 #[cfg(not(feature = "compression"))]
 mod codec {
     use super::BatchError;

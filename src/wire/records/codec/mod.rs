@@ -10,7 +10,7 @@ use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
 use zrip::DecompressError;
 use zrip::push::{PushDecoder, Status};
 
-use super::BatchError;
+use super::{BatchError, fitted};
 use crate::config::Compression;
 
 const MIB: usize = 1 << 20;
@@ -71,15 +71,6 @@ pub fn decompress(codec: Compression, input: &[u8], limit: usize) -> Result<Vec<
     }
     // Whoever holds the records accounts for them by their length.
     Ok(fitted(output.bytes))
-}
-
-/// Shrinking in place would have glibc map and clear fresh pages for every large batch.
-pub(super) fn fitted(mut bytes: Vec<u8>) -> Vec<u8> {
-    if bytes.len() < bytes.capacity() && bytes.len() <= UNCOUNTED_OUTPUT {
-        return bytes.as_slice().to_vec();
-    }
-    bytes.shrink_to_fit();
-    bytes
 }
 
 fn failure(codec: Compression, error: &io::Error) -> BatchError {
