@@ -40,8 +40,9 @@ impl Ledger {
         self.accounts.lock().batches.is_empty()
     }
 
-    pub fn batches(&self) -> usize {
-        self.accounts.lock().batches.values().sum()
+    pub fn has_several(&self) -> bool {
+        // No cohort is empty, and there can be one for each flush that waits.
+        self.accounts.lock().batches.values().take(2).sum::<usize>() > 1
     }
 
     /// Enters a batch. Staying within [`Self::available`] is up to the caller.

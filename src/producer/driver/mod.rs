@@ -111,7 +111,7 @@ impl Driver {
     /// Most events hand a connection a request, or a caller a result. Those go ahead of the next
     /// turn, unless that has a pipeline to keep full.
     async fn step_aside(&mut self) {
-        if self.shared.ledger.batches() <= 1 {
+        if !self.shared.ledger.has_several() {
             yield_now().await;
         }
     }
