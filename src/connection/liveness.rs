@@ -306,7 +306,7 @@ mod tests {
             "{changes:?}"
         );
         let (changes, _) = watch(500, dead);
-        assert!(matches!(changes[..], [(710..=750, Stuck)]), "{changes:?}");
+        assert!(matches!(changes[..], [(710..=735, Stuck)]), "{changes:?}");
         let (changes, _) = watch(50, dead);
         assert!(matches!(changes[..], [(260..=275, Stuck)]), "{changes:?}");
     }
