@@ -79,3 +79,15 @@ async fn a_group_outlives_its_coordinator() {
         NotCoordinator.code()
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_deleted_topic_takes_its_offsets_with_it() {
+    let (_, cluster, _, _) = with_topic(1).await;
+    cluster.create_topic("other", 1);
+    cluster.commit("g", "t", 0, 5);
+    cluster.commit("g", "other", 0, 6);
+    cluster.delete_topic("t");
+    cluster.create_topic("t", 2);
+    assert_eq!(cluster.committed("g", "t", 0), None);
+    assert_eq!(cluster.committed("g", "other", 0), Some(6));
+}

@@ -12,6 +12,7 @@ mod fidelity;
 mod groups;
 mod intercept;
 mod logs;
+mod quotas;
 mod script;
 mod support;
 mod tcp;

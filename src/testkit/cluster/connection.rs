@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use kafka_protocol::messages::{ApiKey, RequestHeader};
 use kafka_protocol::protocol::Request;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::sleep;
 
@@ -27,7 +28,7 @@ pub(super) struct Incoming {
     pub connection: u64,
     pub header: RequestHeader,
     pub body: Bytes,
-    pub throttle: Duration,
+    throttle: Mutex<Duration>,
 }
 
 impl Incoming {
@@ -37,6 +38,21 @@ impl Incoming {
 
     pub fn version(&self) -> i16 {
         self.header.request_api_version
+    }
+
+    pub fn client_id(&self) -> &str {
+        self.header.client_id.as_deref().unwrap_or_default()
+    }
+
+    /// What the reply reports, and how long the connection is ignored after it.
+    pub fn throttle(&self) -> Duration {
+        *self.throttle.lock()
+    }
+
+    /// Of several quotas, the one with the longest pause counts.
+    pub fn throttle_for(&self, pause: Duration) {
+        let mut throttle = self.throttle.lock();
+        *throttle = pause.max(*throttle);
     }
 
     pub fn decode<R: Request>(&self) -> Result<R, DecodeError> {
@@ -110,8 +126,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             self.sit_out_stall().await;
             self.stream.write_all(&reply).await?;
             self.stream.flush().await?;
-            if !incoming.throttle.is_zero() {
-                sleep(incoming.throttle).await;
+            if !incoming.throttle().is_zero() {
+                sleep(incoming.throttle()).await;
             }
         }
     }
@@ -160,7 +176,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             connection: self.number,
             header,
             body,
-            throttle: throttle.unwrap_or_default(),
+            throttle: Mutex::new(throttle.unwrap_or_default()),
         })
     }
 

@@ -248,12 +248,7 @@ impl Hook {
                 broker: incoming.broker,
                 connection: incoming.connection,
                 version: incoming.version(),
-                client_id: incoming
-                    .header
-                    .client_id
-                    .as_deref()
-                    .unwrap_or_default()
-                    .to_owned(),
+                client_id: incoming.client_id().to_owned(),
                 at: Instant::now(),
                 request: incoming.decode()?,
             };

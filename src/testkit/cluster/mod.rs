@@ -6,6 +6,7 @@ mod connection;
 mod group;
 mod intercept;
 mod log;
+mod quota;
 mod sequences;
 mod state;
 mod topic;
@@ -100,6 +101,25 @@ impl Cluster {
     /// Makes Metadata, from version 13, answer REBOOTSTRAP_REQUIRED (129), or stop doing so.
     pub fn require_rebootstrap(&self, required: bool) {
         self.shared.lock().rebootstrap_required = required;
+    }
+
+    /// Sets `consumer_byte_rate`, which each broker applies to each client id. `None` lifts it.
+    ///
+    /// As in Kafka, a client may take ten seconds' worth at once, and a fetch is cut to that. One
+    /// that would exceed the quota gets a reply with no topics, which reports a pause, and its
+    /// connection is ignored for that long. So a batch of over eleven seconds' worth is never sent.
+    #[track_caller]
+    pub fn set_fetch_quota(&self, bytes_a_second: Option<u64>) {
+        self.shared.lock().fetch_quota.set(bytes_a_second);
+    }
+
+    /// Sets `producer_byte_rate`, which each broker applies to each client id. `None` lifts it.
+    ///
+    /// A request that exceeds it is carried out. The reply reports a pause, and its connection is
+    /// ignored for that long.
+    #[track_caller]
+    pub fn set_produce_quota(&self, bytes_a_second: Option<u64>) {
+        self.shared.lock().produce_quota.set(bytes_a_second);
     }
 
     /// Offers the API versions of `release`, in place of any set before.

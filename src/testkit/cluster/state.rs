@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::group::Group;
 use super::intercept::Interceptors;
+use super::quota::Quota;
 use super::topic::Topics;
 use super::versions::{Release, Versions};
 use crate::config::Endpoint;
@@ -75,6 +76,8 @@ pub(super) struct State {
     /// The partitions of a topic that Metadata creates. Zero creates none.
     pub auto_create: usize,
     pub max_message_bytes: usize,
+    pub fetch_quota: Quota,
+    pub produce_quota: Quota,
     pub last_producer_id: i64,
     pub connections: u64,
     groups: BTreeMap<String, Group>,
@@ -105,6 +108,8 @@ impl State {
             topics: Topics::new(number as u64),
             auto_create: 0,
             max_message_bytes: MAX_MESSAGE_BYTES,
+            fetch_quota: Quota::default(),
+            produce_quota: Quota::default(),
             last_producer_id: 0,
             connections: 0,
             groups: BTreeMap::new(),
@@ -127,6 +132,13 @@ impl State {
     pub fn create_topic(&mut self, name: &str, partitions: usize) {
         let brokers = self.unfenced_ids();
         self.topics.create(name, partitions, &brokers);
+    }
+
+    pub fn delete_topic(&mut self, name: &str) {
+        self.topics.delete(name);
+        for group in self.groups.values_mut() {
+            group.offsets.remove(name);
+        }
     }
 
     /// Finds a group, or starts an empty one on the first broker.

@@ -67,14 +67,15 @@ impl Cluster {
             .change(|state| state.create_topic(name, partitions));
     }
 
-    /// Deletes a topic. If it is created again, it has another id.
+    /// Deletes a topic, and the offsets that groups have committed for it. If it is created again,
+    /// it has another id, and its leader epochs and producers' sequences start afresh.
     #[track_caller]
     pub fn delete_topic(&self, name: &str) {
         assert!(
             self.shared.lock().topics.exists(name),
             "the cluster has no topic {name}"
         );
-        self.shared.change(|state| state.topics.delete(name));
+        self.shared.change(|state| state.delete_topic(name));
     }
 
     /// Lets Metadata requests create topics with this many partitions. Zero, the default, doesn't.

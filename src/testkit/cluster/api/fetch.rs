@@ -28,10 +28,14 @@ impl Api for FetchRequest {
         }
         let deadline = Instant::now() + millis(self.max_wait_ms);
         let response = incoming.shared.wait(|state| {
+            let max_bytes = size(self.max_bytes)
+                .min(MAX_BYTES)
+                .min(state.fetch_quota.burst());
             let mut reading = Reading {
                 state,
                 request: self,
                 incoming,
+                max_bytes,
                 bytes: 0,
             };
             let response = for_each(self, |topic, wanted| {
@@ -39,10 +43,14 @@ impl Api for FetchRequest {
                     .partition(topic, wanted)
                     .unwrap_or_else(|error| failure(error.code()))
             });
-            let has_enough = reading.bytes >= size(self.min_bytes) || self.topics.is_empty();
+            let bytes = reading.bytes;
+            let has_enough = bytes >= size(self.min_bytes).min(max_bytes) || self.topics.is_empty();
             let has_news = partitions(&response)
                 .any(|data| data.error_code != 0 || data.diverging_epoch.epoch >= 0);
             if has_enough || has_news || Instant::now() >= deadline {
+                if exceeds_quota(state, incoming, bytes) {
+                    return ControlFlow::Break(FetchResponse::default());
+                }
                 let endpoints = hinted_endpoints(state, &response);
                 return ControlFlow::Break(response.with_node_endpoints(endpoints));
             }
@@ -62,11 +70,23 @@ impl Api for FetchRequest {
     }
 }
 
+/// A throttled reply lists no topics (KIP-219), so its bytes don't count.
+fn exceeds_quota(state: &mut State, incoming: &Incoming, bytes: usize) -> bool {
+    let (quota, client) = (&mut state.fetch_quota, incoming.client_id());
+    let pause = quota.charge(incoming.broker, client, bytes, Instant::now());
+    if !pause.is_zero() {
+        quota.refund(incoming.broker, client, bytes);
+        incoming.throttle_for(pause);
+    }
+    !pause.is_zero()
+}
+
 /// One pass over the partitions of a request.
 struct Reading<'a> {
     state: &'a State,
     request: &'a FetchRequest,
     incoming: &'a Incoming,
+    max_bytes: usize,
     bytes: usize,
 }
 
@@ -113,9 +133,7 @@ impl Reading<'_> {
             return Err(ResponseError::OffsetOutOfRange);
         }
         let read_committed = self.request.isolation_level == 1;
-        let room = size(self.request.max_bytes)
-            .min(MAX_BYTES)
-            .saturating_sub(self.bytes);
+        let room = self.max_bytes.saturating_sub(self.bytes);
         let limit = size(wanted.partition_max_bytes).min(room);
         let records = log.read(
             offset,

@@ -44,9 +44,8 @@ async fn wait<T>(incoming: &Incoming, name: &str, pending: Pending<T>) -> Result
 
 impl Api for JoinGroupRequest {
     async fn answer(&self, incoming: &Incoming) -> Result<JoinGroupResponse, ResponseError> {
-        let client_id = incoming.header.client_id.as_deref().unwrap_or_default();
         let pending = with_group(incoming, &self.group_id, |group, now| {
-            group.join(self, incoming.version(), client_id, now)
+            group.join(self, incoming.version(), incoming.client_id(), now)
         })?;
         wait(incoming, &self.group_id, pending).await
     }

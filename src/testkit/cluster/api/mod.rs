@@ -40,14 +40,14 @@ pub(super) async fn serve(
     incoming: &Incoming,
     error: Option<ResponseError>,
 ) -> Result<Bytes, Hangup> {
-    let throttle = i32::try_from(incoming.throttle.as_millis()).unwrap_or(i32::MAX);
+    let throttle = || i32::try_from(incoming.throttle().as_millis()).unwrap_or(i32::MAX);
     macro_rules! dispatch {
         ($($api:ident),*) => {
             match incoming.key() {
-                ApiVersionsRequest::KEY => handshake::api_versions(incoming, error, throttle),
+                ApiVersionsRequest::KEY => handshake::api_versions(incoming, error, throttle()),
                 SaslHandshakeRequest::KEY => run::<SaslHandshakeRequest>(incoming, error, |_| {}).await,
                 SaslAuthenticateRequest::KEY => run::<SaslAuthenticateRequest>(incoming, error, |_| {}).await,
-                $($api::KEY => run::<$api>(incoming, error, |response| response.throttle_time_ms = throttle).await,)*
+                $($api::KEY => run::<$api>(incoming, error, |response| response.throttle_time_ms = throttle()).await,)*
                 key => Err(format!("API {key} is not implemented").into()),
             }
         };

@@ -29,12 +29,17 @@ impl Api for OffsetCommitRequest {
             instance: &self.group_instance_id,
             generation: self.generation_id_or_member_epoch,
         };
-        with_group(incoming, &self.group_id, |group, now| {
+        let allowed = with_group(incoming, &self.group_id, |group, now| {
             group.allow_commit(&claim, now)
-        })?;
+        });
         let mut state = incoming.shared.lock();
         Ok(commit_each(self, |topic, given| {
-            if let Err(error) = state.topics.partition(topic, given.partition_index) {
+            // Kafka looks for the partition before it asks the coordinator.
+            if let Err(error) = state
+                .topics
+                .partition(topic, given.partition_index)
+                .and(allowed)
+            {
                 return error.code();
             }
             let metadata = given.committed_metadata.clone();

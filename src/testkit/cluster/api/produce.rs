@@ -11,6 +11,7 @@ use kafka_protocol::messages::produce_response::{
 use kafka_protocol::messages::{
     InitProducerIdRequest, InitProducerIdResponse, ProduceRequest, ProduceResponse,
 };
+use tokio::time::Instant;
 
 use super::{Api, Hangup, Incoming};
 use crate::config::{Compression, Limits};
@@ -26,6 +27,14 @@ impl Api for ProduceRequest {
             return Err(ResponseError::InvalidRequiredAcks);
         }
         Ok(incoming.shared.change(|state| {
+            let (broker, client) = (incoming.broker, incoming.client_id());
+            let bytes = incoming.body.len();
+            incoming.throttle_for(state.produce_quota.charge(
+                broker,
+                client,
+                bytes,
+                Instant::now(),
+            ));
             let response = for_each(self, |topic, data| {
                 produce(state, incoming, topic, data).unwrap_or_else(|error| failure(error.code()))
             });

@@ -1,0 +1,56 @@
+//! Byte quotas. `tests/kafka/testkit.rs` checks the same replies against Kafka.
+
+use redial::protocol::messages::FetchResponse;
+use tokio::time::Instant;
+
+use crate::script::requests::batch;
+use crate::support::{ms, ping, with_topic};
+
+fn bytes_in(response: &FetchResponse) -> Option<usize> {
+    let partition = &response.responses.first()?.partitions[0];
+    Some(partition.records.as_ref()?.len())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fetch_is_cut_to_the_window_and_then_lists_no_topics_until_that_has_passed() {
+    let (_, cluster, mut wire, topic) = with_topic(1).await;
+    for _ in 0..30 {
+        cluster.append("t", 0, [[0; 900]]);
+    }
+    cluster.set_fetch_quota(Some(1000));
+    let start = Instant::now();
+    let first = wire.call(&topic.fetch(0, 1 << 20)).await;
+    assert_eq!(
+        (bytes_in(&first), first.throttle_time_ms),
+        (Some(10_000), 0)
+    );
+
+    let next = topic.fetch(10, 2000);
+    let second = wire.call(&next).await;
+    assert_eq!((bytes_in(&second), second.throttle_time_ms), (None, 1998));
+    ping(&mut wire).await.unwrap();
+    assert_eq!(start.elapsed(), ms(2002));
+
+    let mut empty = 0;
+    while bytes_in(&wire.call(&next).await).is_none() && empty < 100 {
+        empty += 1;
+    }
+    assert_eq!((empty, start.elapsed().as_secs()), (5, 12));
+
+    cluster.set_fetch_quota(None);
+    assert!(bytes_in(&wire.call(&topic.fetch(0, 1 << 20)).await) > Some(27_000));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_produce_over_the_quota_is_carried_out_and_then_its_connection_waits() {
+    let (_, cluster, mut wire, topic) = with_topic(1).await;
+    let request = topic.produce(batch(0, -1, -1, -1).into_bytes());
+    cluster.set_produce_quota(Some(20));
+    assert_eq!(wire.call(&request).await.throttle_time_ms, 0);
+    let pause = wire.call(&request).await.throttle_time_ms;
+    assert!(pause > 0);
+    assert_eq!(cluster.values("t", 0).len(), 4);
+    let start = Instant::now();
+    ping(&mut wire).await.unwrap();
+    assert_eq!(start.elapsed(), ms(pause as u64));
+}
