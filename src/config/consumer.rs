@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::role::Refusals;
 use super::{Assignor, GroupProtocol, IsolationLevel, MIB, OffsetReset};
 
 /// Settings for the consumer.
@@ -48,6 +49,8 @@ pub struct ConsumerConfig {
     pub fetch_buffer_bytes: usize,
     /// How long a call such as a commit keeps trying.
     pub default_api_timeout: Duration,
+
+    pub(crate) refusals: Refusals,
 }
 
 impl Default for ConsumerConfig {
@@ -73,6 +76,7 @@ impl Default for ConsumerConfig {
             fetch_max_wait: Duration::from_millis(500),
             fetch_buffer_bytes: 32 * MIB,
             default_api_timeout: Duration::from_secs(60),
+            refusals: Refusals::new(),
         }
     }
 }

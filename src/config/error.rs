@@ -40,6 +40,13 @@ impl ConfigError {
         self
     }
 
+    pub(super) fn and(&self, consequence: &str) -> Self {
+        Self {
+            problem: format!("{}; {consequence}", self.problem),
+            ..self.clone()
+        }
+    }
+
     /// The name of the setting at fault, if it is one setting.
     pub fn setting(&self) -> Option<&str> {
         self.setting.as_deref()

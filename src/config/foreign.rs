@@ -1,7 +1,7 @@
 //! Settings that other Kafka software has and this client doesn't, and what becomes of each.
 
-use super::table;
-use super::text::unquote;
+use super::text::{has_placeholder, list_items, unquote};
+use super::{Role, table};
 
 /// What to do with a name that is not in the table.
 pub(super) enum Verdict {
@@ -18,6 +18,8 @@ struct Refusal {
     /// Values, or last parts of class names, that ask for what the client does anyway.
     harmless: &'static [&'static str],
     reason: &'static str,
+    /// The only role that would use it. `None` if every connection would.
+    role: Option<Role>,
 }
 
 const REFUSALS: &[Refusal] = &[
@@ -25,41 +27,49 @@ const REFUSALS: &[Refusal] = &[
         names: &["transactional.id"],
         harmless: &[],
         reason: "transactions are not supported",
+        role: Some(Role::Producer),
     },
     Refusal {
         names: &["partitioner.class"],
         harmless: &["DefaultPartitioner"],
         reason: "a Java class can't be run, so records would go to other partitions",
+        role: Some(Role::Producer),
     },
     Refusal {
         names: &["partitioner.ignore.keys"],
         harmless: &["false"],
         reason: "a record's key always picks its partition, unless the record names one",
+        role: Some(Role::Producer),
     },
     Refusal {
         names: &["enable.gapless.guarantee"],
         harmless: &["false"],
         reason: "a record that fails does not stop those after it",
+        role: Some(Role::Producer),
     },
     Refusal {
         names: &["enable.auto.offset.store"],
         harmless: &["true"],
-        reason: "offsets can't be stored by hand; set enable.auto.commit=false and commit them",
+        reason: "offsets can't be stored by hand; replace it with enable.auto.commit=false, and commit them",
+        role: Some(Role::Consumer),
     },
     Refusal {
         names: &["enable.ssl.certificate.verification"],
         harmless: &["true"],
         reason: "certificates are always verified; trust the issuer with ssl.ca.location",
+        role: None,
     },
     Refusal {
         names: &["ssl.truststore.type", "ssl.keystore.type"],
         harmless: &["PEM", "PKCS12", "P12", "JKS"],
         reason: "no other kind of store can be read",
+        role: None,
     },
     Refusal {
         names: &["ssl.protocol"],
         harmless: &["TLS", "SSL", "TLSv1.2", "TLSv1.3"],
         reason: "older versions of TLS are not supported",
+        role: None,
     },
     Refusal {
         names: &[
@@ -69,6 +79,7 @@ const REFUSALS: &[Refusal] = &[
         ],
         harmless: &[],
         reason: "revocation lists and TLS engines need a rustls::ClientConfig, passed in code",
+        role: None,
     },
     Refusal {
         names: &[
@@ -78,11 +89,13 @@ const REFUSALS: &[Refusal] = &[
         ],
         harmless: &["OAuthBearerLoginCallbackHandler"],
         reason: "a Java class can't be run; use sasl.oauthbearer.token.file or a TokenProvider",
+        role: None,
     },
     Refusal {
         names: &["enable.sasl.oauthbearer.unsecure.jwt"],
         harmless: &["false"],
         reason: "tokens are never made up; use sasl.oauthbearer.token.file or a TokenProvider",
+        role: None,
     },
 ];
 
@@ -150,10 +163,7 @@ const NICKNAMES: &[(&str, &[&str])] = &[
 
 pub(super) fn judge(name: &str, value: &str) -> Verdict {
     let value = unquote(value);
-    if let Some(refusal) = REFUSALS
-        .iter()
-        .find(|refusal| refusal.names.contains(&name))
-    {
+    if let Some(refusal) = refusal(name) {
         return refusal.judge(value);
     }
     if let Some(message) = removed_property(name, value) {
@@ -182,6 +192,39 @@ pub(super) fn judge(name: &str, value: &str) -> Verdict {
         Some(pattern) if pattern == name || !is_slip() => Verdict::Accept,
         _ => Verdict::Unknown,
     }
+}
+
+fn refusal(name: &str) -> Option<&'static Refusal> {
+    REFUSALS.iter().find(|it| it.names.contains(&name))
+}
+
+/// The only role that would use `name`, if that is a setting which may be refused.
+pub(super) fn role(name: &str) -> Option<Role> {
+    refusal(name)?.role
+}
+
+/// Whether another client takes `value`, which our setting `name` doesn't, so that it is no slip.
+pub(super) fn takes(name: &str, value: &str) -> bool {
+    let value = unquote(value).to_ascii_lowercase();
+    match name {
+        "partitioner" => ["random", "fnv1a", "fnv1a_random"].contains(&&*value),
+        "auto.offset.reset" => value.starts_with("by_duration:"),
+        // Any class may be an assignor.
+        "partition.assignment.strategy" => {
+            list_items(&value).next().is_some() && !has_placeholder(&value)
+        }
+        _ => false,
+    }
+}
+
+/// Whether `name` is a setting of any Kafka software that we know, or of a broker's usual listeners.
+pub(super) fn is_known(name: &str) -> bool {
+    let listener = name
+        .strip_prefix("listener.name.")
+        .and_then(|rest| rest.split('.').next());
+    matches!(listener, Some("sasl_plaintext" | "sasl_ssl"))
+        || table::find(name).is_some()
+        || !matches!(judge(name, ""), Verdict::Unknown)
 }
 
 impl Refusal {
@@ -216,7 +259,7 @@ pub fn removed_property(name: &str, value: &str) -> Option<String> {
         .filter(|option| option.is_empty() || option.starts_with('.'))?;
     let value = unquote(value);
     let changes_format = match option {
-        _ if value.is_empty() || super::text::has_placeholder(value) => false,
+        _ if value.is_empty() || has_placeholder(value) => false,
         "" => ![
             "org.apache.kafka.connect.json.JsonConverter",
             "JsonConverter",

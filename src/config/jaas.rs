@@ -40,21 +40,21 @@ impl LoginModule {
 /// Puts the credentials of a JAAS line into `security`, which an error leaves as it was.
 pub(super) fn apply(line: &str, security: &mut SecurityConfig) -> Result<LoginModule, String> {
     let mut scanner = Scanner(unquote(line));
-    let module = LoginModule::from_class(scanner.word())?;
-    let flag = scanner.word();
+    let module = LoginModule::from_class(&scanner.word()?)?;
+    let flag = scanner.word()?;
     if !CONTROL_FLAGS
         .iter()
-        .any(|known| known.eq_ignore_ascii_case(flag))
+        .any(|known| known.eq_ignore_ascii_case(&flag))
     {
         return Err(format!("has no `required` after the class; {FORM}"));
     }
 
     let (mut username, mut password, mut extensions) = (None, None, Vec::new());
     while let Some((name, value)) = scanner.option()? {
-        match name {
+        match name.as_str() {
             "username" => username = Some(value),
             "password" => password = Some(Secret::new(value)),
-            "tokenauth" => extensions.push((name.into(), value)),
+            "tokenauth" => extensions.push((name, value)),
             _ => extensions.extend(
                 name.strip_prefix("extension_")
                     .map(|name| (name.into(), value)),
@@ -105,14 +105,18 @@ impl<'a> Scanner<'a> {
         self.0.is_empty()
     }
 
-    fn word(&mut self) -> &'a str {
+    /// Java takes a word in quotes wherever it takes one without.
+    fn word(&mut self) -> Result<String, String> {
         self.skip_space();
+        if let Some(quote @ ('"' | '\'')) = self.0.chars().next() {
+            return self.quoted(quote);
+        }
         let end = self
             .0
             .find(|c: char| c.is_whitespace() || "=;\"'\\".contains(c));
         let (word, rest) = self.0.split_at(end.unwrap_or(self.0.len()));
         self.0 = rest;
-        word
+        Ok(word.into())
     }
 
     fn eat(&mut self, symbol: char) -> bool {
@@ -124,14 +128,14 @@ impl<'a> Scanner<'a> {
     }
 
     /// The next `name=value`, or `None` at the end. The final `;` may be missing.
-    fn option(&mut self) -> Result<Option<(&'a str, String)>, String> {
+    fn option(&mut self) -> Result<Option<(String, String)>, String> {
         if self.eat(';') && !self.at_end() {
             return Err("goes on after its `;`; only one login module is allowed".into());
         }
         if self.at_end() {
             return Ok(None);
         }
-        let name = self.word();
+        let name = self.word().unwrap_or_default();
         if name.is_empty() || !self.eat('=') {
             return Err(format!(
                 "has an option that is not name=value, perhaps from a quote inside a value; {FORM}"

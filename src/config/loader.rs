@@ -1,13 +1,13 @@
 //! Gathers settings from files, the environment and the command line.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
 use super::set::{Name, not_a_setting};
-use super::syntax::{self, Entry};
-use super::{Config, ConfigError, Origin, Secret, Warning, environment, foreign, table};
+use super::syntax::{self, AsUtf8, Entry};
+use super::{Config, ConfigError, Origin, Role, Secret, Warning, environment, foreign, table};
 
 /// Far more than any client has. It bounds the search for misspellings.
 const MAX_ENTRIES_PER_FILE: usize = 10_000;
@@ -23,6 +23,7 @@ const MAX_ENTRIES_PER_FILE: usize = 10_000;
 pub struct Loader {
     properties: Vec<Property>,
     warnings: Vec<Warning>,
+    absent_roles: Vec<Role>,
 }
 
 #[derive(Clone)]
@@ -30,6 +31,8 @@ struct Property {
     name: String,
     value: Secret,
     origin: Origin,
+    /// If it was written as a variable, the prefix of that.
+    prefix: Option<String>,
 }
 
 impl Config {
@@ -81,7 +84,7 @@ impl Loader {
             let Some(value) = value.to_str() else {
                 return Err(ConfigError::new(name, "is not valid Unicode").at(&origin));
             };
-            self = self.property(name, value, origin);
+            self.push(name, value.into(), origin, Some(prefix));
         }
         Ok(self)
     }
@@ -93,12 +96,14 @@ impl Loader {
         value: impl Into<String>,
         origin: Origin,
     ) -> Self {
-        let (name, value) = (name.into(), Secret::new(value));
-        self.properties.push(Property {
-            name,
-            value,
-            origin,
-        });
+        self.push(name.into(), value.into(), origin, None);
+        self
+    }
+
+    /// Leaves out the settings that only `role` uses, from every source, so that a mistake in
+    /// them can't stop a program which has no such role.
+    pub fn without(mut self, role: Role) -> Self {
+        self.absent_roles.push(role);
         self
     }
 
@@ -111,16 +116,20 @@ impl Loader {
         for warning in self.warnings {
             config.provenance.warn(|| warning);
         }
+        let properties = in_force(&self.properties);
+        let given = properties.iter().flat_map(|it| it.sets()).collect();
         let mut after_secret = false;
-        for property in in_force(&self.properties) {
-            let Property {
-                name,
-                value,
-                origin,
-            } = property;
+        for property in properties {
+            let (name, value, origin) = (&property.name, &property.value, &property.origin);
+            if Role::of(name).is_some_and(|role| self.absent_roles.contains(&role)) {
+                after_secret = holds_secret(name);
+                continue;
+            }
             match config.assign(name, value.expose(), origin)? {
                 Name::Known => after_secret = holds_secret(name),
-                Name::Unknown => config.provenance.warn(|| property.unknown(after_secret)),
+                Name::Unknown => config
+                    .provenance
+                    .warn(|| property.unknown(after_secret, &given)),
             }
         }
         config.check_values()?;
@@ -128,7 +137,8 @@ impl Loader {
     }
 
     fn read(self, path: Arc<Path>, prefix: Option<&str>) -> Result<Self, ConfigError> {
-        let text = Secret::new(syntax::read_text(&path)?);
+        let (text, as_utf8) = syntax::read_file(&path)?;
+        let text = Secret::new(text);
         let is_dotenv = syntax::is_dotenv(text.expose());
         let parse = if is_dotenv {
             syntax::parse_dotenv
@@ -136,10 +146,14 @@ impl Loader {
             syntax::parse_properties
         };
         let error = |line, problem: &str| ConfigError::general(problem).at(&line_of(&path, line));
-        let entries = parse(text.expose()).map_err(|bad| error(bad.line, bad.problem))?;
+        let mut entries = parse(text.expose()).map_err(|bad| error(bad.line, bad.problem))?;
         if let Some(extra) = entries.get(MAX_ENTRIES_PER_FILE) {
             let problem = format!("a file may hold up to {MAX_ENTRIES_PER_FILE} settings");
             return Err(error(extra.line, &problem));
+        }
+        if let Some(AsUtf8 { text, bad_line }) = as_utf8 {
+            let meant = parse(text.expose()).unwrap_or_default();
+            doubt_misread(&mut entries, &meant, bad_line);
         }
         Ok(if is_dotenv {
             self.add_variables(&path, entries, prefix)
@@ -154,13 +168,7 @@ impl Loader {
             self.warnings.push(Warning(ConfigError::general(problem)));
         }
         for entry in entries {
-            let origin = line_of(path, entry.line);
-            if entry.lost_backslash && table::find(&entry.key).is_some() {
-                let problem = "has a backslash that is dropped, as in Java; write two to keep one";
-                self.warnings
-                    .push(Warning::new(&entry.key, &origin, problem));
-            }
-            self = self.property(entry.key, entry.value, origin);
+            self.add_entry(path, entry.key.clone(), &entry, None);
         }
         self
     }
@@ -175,7 +183,7 @@ impl Loader {
         let before = self.properties.len();
         for entry in &entries {
             if let Some(name) = environment::setting(&entry.key, &entry.value, prefix) {
-                self = self.property(name, &entry.value, line_of(path, entry.line));
+                self.add_entry(path, name, entry, Some(prefix));
             }
         }
         if self.properties.len() == before {
@@ -187,6 +195,38 @@ impl Loader {
         }
         self
     }
+
+    fn add_entry(&mut self, path: &Arc<Path>, name: String, entry: &Entry, prefix: Option<&str>) {
+        let origin = line_of(path, entry.line);
+        for doubt in entry.doubts.iter().filter(|_| table::find(&name).is_some()) {
+            self.warnings.push(Warning::new(&name, &origin, doubt));
+        }
+        self.push(name, entry.value.clone(), origin, prefix);
+    }
+
+    fn push(&mut self, name: String, value: String, origin: Origin, prefix: Option<&str>) {
+        self.properties.push(Property {
+            name,
+            value: Secret::new(value),
+            origin,
+            prefix: prefix.map(Into::into),
+        });
+    }
+}
+
+/// Marks the values that have characters in UTF-8, and other ones now that they are read as Latin-1.
+fn doubt_misread(entries: &mut [Entry], as_utf8: &[Entry], bad_line: usize) {
+    let as_utf8: BTreeMap<_, _> = as_utf8.iter().map(|it| (it.line, &it.value)).collect();
+    let is_multibyte = |c: char| !c.is_ascii() && c != char::REPLACEMENT_CHARACTER;
+    for entry in entries {
+        let meant = as_utf8.get(&entry.line);
+        if meant.is_some_and(|it| **it != entry.value && it.contains(is_multibyte)) {
+            entry.doubts.push(format!(
+                "is changed by reading the file as Latin-1, which is done since line {bad_line} \
+                 is not UTF-8; correct that line"
+            ));
+        }
+    }
 }
 
 impl fmt::Debug for Loader {
@@ -197,7 +237,7 @@ impl fmt::Debug for Loader {
 
 impl Property {
     /// The warning for an unknown name. A stray line may be part of a secret, so isn't quoted.
-    fn unknown(&self, after_secret: bool) -> Warning {
+    fn unknown(&self, after_secret: bool, given: &BTreeSet<&str>) -> Warning {
         let suggestion = foreign::suggest(&self.name);
         let is_stray = self.value.expose().trim_matches('=').is_empty()
             || (after_secret && !self.name.contains('.'));
@@ -206,21 +246,33 @@ impl Property {
                 ConfigError::general("this line is not a known setting").at(&self.origin),
             );
         }
+        let suggestion = suggestion
+            .filter(|known| !given.contains(canonical_name(known)))
+            .map(|known| match &self.prefix {
+                Some(prefix) => syntax::variable_name(known, prefix),
+                None => known.into(),
+            });
         Warning::new(&self.name, &self.origin, not_a_setting(suggestion))
     }
 
-    fn canonical_name(&self) -> &str {
-        table::find(&self.name).map_or(&self.name, |row| row.name)
+    /// The settings that it gives a value to.
+    fn sets(&self) -> impl Iterator<Item = &str> {
+        let implied = table::find(&self.name).map_or(&[][..], |row| row.field.also_sets());
+        implied.iter().copied().chain([canonical_name(&self.name)])
     }
+}
+
+fn canonical_name(name: &str) -> &str {
+    table::find(name).map_or(name, |row| row.name)
 }
 
 /// The last value given for each setting, in the order given.
 fn in_force(properties: &[Property]) -> Vec<&Property> {
-    let mut seen = std::collections::BTreeSet::new();
+    let mut seen = BTreeSet::new();
     let mut last: Vec<_> = properties
         .iter()
         .rev()
-        .filter(|p| seen.insert(p.canonical_name()))
+        .filter(|p| seen.insert(canonical_name(&p.name)))
         .collect();
     last.reverse();
     last

@@ -27,6 +27,7 @@ mod loader;
 mod origin;
 mod producer;
 mod provenance;
+mod role;
 mod secret;
 mod security;
 mod set;
@@ -49,6 +50,7 @@ pub use loader::Loader;
 pub use origin::Origin;
 pub use producer::ProducerConfig;
 pub use provenance::Setting;
+pub use role::Role;
 pub use secret::Secret;
 pub use security::{Material, SecurityConfig};
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::role::Refusals;
 use super::{Acks, Compression, KIB, MIB, Partitioner};
 
 /// Settings for the producer.
@@ -30,6 +31,8 @@ pub struct ProducerConfig {
     pub compression_type: Compression,
     /// The hash that maps a key to a partition.
     pub partitioner: Partitioner,
+
+    pub(crate) refusals: Refusals,
 }
 
 impl ProducerConfig {
@@ -54,6 +57,7 @@ impl Default for ProducerConfig {
             delivery_timeout: Duration::from_secs(120),
             compression_type: Compression::None,
             partitioner: Partitioner::Murmur2,
+            refusals: Refusals::new(),
         }
     }
 }

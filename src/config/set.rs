@@ -1,5 +1,7 @@
 //! Gives a setting a value, by name.
 
+use std::fmt::Display;
+
 use super::error::quote;
 use super::foreign::{self, Verdict};
 use super::table::{self, Row};
@@ -25,7 +27,8 @@ impl Config {
     /// Sets a setting by Java's name for it, or librdkafka's. An error changes nothing.
     ///
     /// A name that no Kafka client knows is an error here. In a file, which other programs may
-    /// share, it is only a warning.
+    /// share, it is only a warning. What another client can do and this one can't is no error yet
+    /// if only one [`Role`](super::Role) would do it: that role refuses it.
     pub fn set(
         &mut self,
         name: impl AsRef<str>,
@@ -58,25 +61,49 @@ impl Config {
         origin: &Origin,
     ) -> Result<Name, ConfigError> {
         let error = |problem: String| ConfigError::new(name, problem).at(origin);
-        if let Some(row) = table::find(name) {
-            row.field
-                .set(self, value)
-                .map_err(|problem| error(explain(row, value, origin, problem)))?;
-            self.record(row, origin);
-            if let Some(doubt) = self.doubt(row, value, origin) {
-                self.provenance.warn(|| Warning::new(name, origin, doubt));
+        let Some(row) = table::find(name) else {
+            match foreign::judge(name, value) {
+                Verdict::Accept => {
+                    self.forget_refusal(name);
+                    self.provenance.without_effect.insert(name.into());
+                }
+                Verdict::Warn(problem) => self.provenance.warn(|| Warning(error(problem))),
+                Verdict::Refuse(problem) => self.refuse(name, error(problem))?,
+                Verdict::Unknown => return Ok(Name::Unknown),
             }
             return Ok(Name::Known);
-        }
-        match foreign::judge(name, value) {
-            Verdict::Accept => {
-                self.provenance.without_effect.insert(name.into());
+        };
+        if let Err(problem) = row.field.set(self, value) {
+            let refusal = error(explain(row, value, origin, problem));
+            if !foreign::takes(row.name, value) {
+                return Err(refusal);
             }
-            Verdict::Warn(problem) => self.provenance.warn(|| Warning(error(problem))),
-            Verdict::Refuse(problem) => return Err(error(problem)),
-            Verdict::Unknown => return Ok(Name::Unknown),
+            self.assign(name, &row.field.show(&Self::default()), &Origin::Default)?;
+            self.refuse(row.name, refusal)?;
+            return Ok(Name::Known);
+        }
+        self.forget_refusal(row.name);
+        self.record(row, origin);
+        if let Some(doubt) = self.doubt(row, value, origin) {
+            self.provenance.warn(|| Warning::new(name, origin, doubt));
         }
         Ok(Name::Known)
+    }
+
+    /// Fails at once, unless the refusal can be left to the one role that uses the setting.
+    fn refuse(&mut self, name: &str, error: ConfigError) -> Result<(), ConfigError> {
+        let Some(refusals) = self.refusals_for(name) else {
+            return Err(error);
+        };
+        refusals.insert(name.into(), error);
+        self.provenance.without_effect.remove(name);
+        Ok(())
+    }
+
+    fn forget_refusal(&mut self, name: &str) {
+        if let Some(refusals) = self.refusals_for(name) {
+            refusals.remove(name);
+        }
     }
 
     /// Why a value that was taken may not be the one meant.
@@ -109,7 +136,7 @@ fn explain(row: &Row, value: &str, origin: &Origin, problem: String) -> String {
     }
 }
 
-pub(super) fn not_a_setting(suggestion: Option<&str>) -> String {
+pub(super) fn not_a_setting(suggestion: Option<impl Display>) -> String {
     match suggestion {
         Some(known) => format!("is not a known setting; did you mean {known}?"),
         None => "is not a known setting".into(),

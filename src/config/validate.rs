@@ -85,6 +85,7 @@ impl Config {
     /// What was accepted but is probably a mistake. A client logs these when it is built.
     pub fn warnings(&self) -> Vec<Warning> {
         let mut warnings = self.provenance.warnings().to_vec();
+        warnings.extend(self.refusal_warnings());
         let protocol = self.security.protocol;
         let mut unheeded = |name: &str, what: &str| {
             let problem = format!("{what}, but security.protocol is {protocol}, and that is used");

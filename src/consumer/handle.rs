@@ -87,6 +87,8 @@ impl Consumer {
         start: Start,
     ) -> Result<(), ConsumeError> {
         Coordinator::new(&self.shared)?;
+        let config = &self.shared.config;
+        config.check_subscribe().map_err(crate::Error::from)?;
         let topics: BTreeSet<_> = topics
             .into_iter()
             .map(|name| topic_name(name.as_ref()))
@@ -152,6 +154,8 @@ impl Consumer {
     }
 
     fn by_hand(&self, change: impl FnOnce(&mut State)) -> Result<(), ConsumeError> {
+        let config = &self.shared.config;
+        config.check_assign().map_err(crate::Error::from)?;
         self.shared.update(|state| {
             if state.subscription.is_some() {
                 return Err(MIXED);

@@ -29,6 +29,8 @@ struct Handle {
     shared: Arc<Shared>,
     /// Lines up the callers that wait for memory, so that a large record gets its turn.
     turnstile: tokio::sync::Mutex<()>,
+    /// What every send gets, if a setting can't be honoured.
+    refusal: Option<ProduceError>,
 }
 
 impl Producer {
@@ -39,6 +41,7 @@ impl Producer {
     /// Outside a Tokio runtime.
     pub fn new(client: &Client) -> Self {
         let config = client.config().producer.clone();
+        let refusal = config.check_send().err();
         let ledger = Ledger::new(config.buffer_memory);
         let shared = Arc::new(Shared {
             buffer: Mutex::new(Buffer::new(config, Arc::clone(&ledger), client.random())),
@@ -51,6 +54,7 @@ impl Producer {
             client: client.clone(),
             shared,
             turnstile: Default::default(),
+            refusal: refusal.map(|it| ProduceError::new(Cause::Client(it.into()), false)),
         }))
     }
 
@@ -99,6 +103,9 @@ impl Producer {
         record: &Record<'_>,
         has_turn: bool,
     ) -> Result<Option<Delivery>, ProduceError> {
+        if let Some(refusal) = &self.0.refusal {
+            return Err(refusal.clone());
+        }
         let (shared, now) = (&self.0.shared, Instant::now());
         let mut buffer = shared.buffer.lock();
         let (appended, alert) = (buffer.append(record, now, has_turn), buffer.take_alert());

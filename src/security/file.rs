@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use encoding_rs::UTF_8;
 use zeroize::Zeroizing;
 
 use super::SecurityError;
@@ -36,17 +37,13 @@ pub(super) fn can_reread(path: &Path) -> bool {
 
 /// Decodes a text file, which PowerShell's `>` writes as UTF-16.
 pub(super) fn text(bytes: &[u8]) -> Zeroizing<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units = bytes.as_chunks().0.iter().map(|&pair| unit(pair));
-        char::decode_utf16(units)
-            .map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER))
-            .collect()
-    };
-    Zeroizing::new(match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    })
+    let (text, encoding, _) = UTF_8.decode(bytes);
+    let mut text = Zeroizing::new(text.into_owned());
+    // Half a character, as when a shell has appended a line break.
+    if encoding != UTF_8 && !bytes.len().is_multiple_of(2) {
+        text.pop();
+    }
+    text
 }
 
 /// The last good value made from files that may be replaced at any moment.
@@ -136,6 +133,7 @@ mod tests {
             b"\xef\xbb\xbfab",
             b"\xff\xfea\0b\0",
             b"\xfe\xff\0a\0b",
+            b"\xff\xfea\0b\0\n",
         ] {
             assert_eq!(*text(bytes), "ab");
         }

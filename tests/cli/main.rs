@@ -4,6 +4,8 @@
 
 mod connecting;
 mod frame;
+#[cfg(target_os = "linux")]
+mod roles;
 mod settings;
 
 use std::process::Command;

@@ -83,7 +83,9 @@ fn only_variables_that_were_meant_as_settings_are_warned_about() {
     ];
     assert_eq!(
         report(redial(&["config", "--env-prefix", "KAFKA_"]).envs(variables))["warnings"],
-        json!(["lingr.ms (env KAFKA_LINGR_MS): is not a known setting; did you mean linger.ms?"])
+        json!([
+            "lingr.ms (env KAFKA_LINGR_MS): is not a known setting; did you mean KAFKA_LINGER_MS?"
+        ])
     );
     assert_eq!(
         report(redial(&["config", "--env-prefix", ""]).envs(variables))["warnings"],

@@ -101,3 +101,32 @@ fn variables_of_kubernetes_and_of_kafkas_scripts_are_ignored() {
     );
     assert_eq!(config, redial::Config::default().with("acks", "1").unwrap());
 }
+
+#[test]
+fn the_underscores_of_kafkas_image_count_where_only_they_give_a_known_name() {
+    for (variable, name) in [
+        ("KAFKA_LOG___LEVEL", "log_level"),
+        ("KAFKA_LOG__LEVEL", "log_level"),
+        ("KAFKA_PRODUCER_A__B", "producer.a-b"),
+        (
+            "KAFKA_LISTENER_NAME_SASL__SSL_X",
+            "listener.name.sasl_ssl.x",
+        ),
+        ("KAFKA_LISTENER_NAME_MY__OWN_X", "listener.name.my-own.x"),
+    ] {
+        assert_eq!(property_name(variable, "KAFKA_").unwrap(), name);
+    }
+    let config = load("KAFKA_ENABLED__EVENTS=0");
+    assert!(config.without_effect().eq(["enabled_events"]));
+}
+
+#[test]
+fn the_suggestion_for_a_variable_is_a_variable() {
+    for (content, meant) in [
+        ("KAFKA_BROKERS=a:9092\nDB_HOST=b", "KAFKA_BOOTSTRAP_SERVERS"),
+        ("APP_BOOTSTRAP_SERVERS=a\nAPP_LINGER=1", "APP_LINGER_MS"),
+        ("KAFKA_LOG_LEVEL=1", "KAFKA_LOG___LEVEL"),
+    ] {
+        assert_mentions(&warning_of(content), &[&format!("did you mean {meant}?")]);
+    }
+}

@@ -89,16 +89,9 @@ fn a_misspelt_name_in_code_is_an_error() {
 #[test]
 fn what_cannot_be_honoured_is_refused() {
     for (name, written, reason) in [
-        ("transactional.id", "t", "transactions"),
         ("sasl.mechanism", "GSSAPI", "not `GSSAPI`"),
         ("sasl.mechanism", "AWS_MSK_IAM", "not `AWS_MSK_IAM`"),
         ("security.protocol", "TLS", "`SASL_SSL`"),
-        (
-            "partition.assignment.strategy",
-            "cooperative-sticky",
-            "`roundrobin`",
-        ),
-        ("partitioner.class", "com.example.Mine", "other partitions"),
         ("ssl.enabled.protocols", "TLSv1.1", "`TLSv1.2`"),
         ("ssl.keystore.type", "PKCS11", "`JKS`"),
         ("ssl.crl.location", "/crl", "revocation"),
@@ -149,4 +142,16 @@ fn a_removed_property_gets_a_warning_and_advice_on_migrating() {
     }
     assert_eq!(removed_property("key.converter", "x"), None);
     assert_eq!(removed_property("internal.key.converters", "x"), None);
+}
+
+#[test]
+fn a_setting_that_is_already_given_is_not_suggested() {
+    for content in [
+        "security.protocol=SSL\nconfluent.monitoring.interceptor.security.protocol=SSL",
+        "brokers=a\nmetadata.broker.list=b",
+        "security.protocol=SASL_SSL\nuser=a\nsasl.jaas.config=PlainLoginModule required username=u password=p;",
+    ] {
+        let warning = warning_of(content);
+        assert!(warning.ends_with("is not a known setting"), "{warning}");
+    }
 }

@@ -140,3 +140,16 @@ fn credentials_that_the_protocol_leaves_unused_get_a_warning() {
     let warning = warning_of("sasl.jaas.config=PlainLoginModule required username=u password=p;");
     assert_mentions(&warning, &["settings:1", "security.protocol is PLAINTEXT"]);
 }
+
+#[test]
+fn any_word_may_be_in_quotes() {
+    for line in [
+        r#"PlainLoginModule required "username"="u" 'password' = "p";"#,
+        r#""PlainLoginModule" "required" username=u "password"=p;"#,
+    ] {
+        let config = load(format!(
+            "security.protocol=SASL_SSL\nsasl.jaas.config={line}"
+        ));
+        assert_eq!(credentials(&config), ("u", "p"), "{line}");
+    }
+}

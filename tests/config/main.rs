@@ -6,6 +6,8 @@ mod foreign;
 mod jaas;
 mod properties;
 mod reference;
+#[cfg(feature = "testkit")]
+mod roles;
 mod secrets;
 mod servers;
 mod stores;

@@ -128,3 +128,43 @@ fn a_comment_after_a_value_is_named_as_the_cause() {
         assert_mentions(&error_of(line), &["settings:1", "comment"]);
     }
 }
+
+#[test]
+fn latin_1_is_not_windows_1252() {
+    let config = load(b"client.id=a\x80\x9f\xff\ngroup.id=caf\\u00e9");
+    assert_eq!(config.client_id, "a\u{80}\u{9f}ÿ");
+}
+
+#[test]
+fn a_value_that_a_bad_byte_elsewhere_changes_gets_a_warning() {
+    for (setting, read) in [
+        ("sasl.password=hunteré", "hunterÃ©"),
+        // In Latin-1 its last byte is a space, which is trimmed.
+        ("sasl.password=hunterà", "hunterÃ"),
+        ("KAFKA_SASL_PASSWORD=\"hunter\né\"", "hunter\nÃ©"),
+    ] {
+        let file = [b"# \xc3\xa9\r\n# caf\xe9\r\n", setting.as_bytes()].concat();
+        let config = try_load(file).unwrap();
+        let [warning] = &config.warnings()[..] else {
+            panic!("{:?}", config.warnings());
+        };
+        let warning = warning.to_string();
+        let parts = ["sasl.password (", "settings:3", "Latin-1", "line 2 is not"];
+        assert_mentions(&warning, &parts);
+        assert!(!warning.contains("hunter"), "{warning}");
+        assert_eq!(config.security.sasl_password.unwrap().expose(), read);
+    }
+    let unchanged = load(b"# \xc3\xa9 \xe9\nKAFKA_CLIENT_ID=a # \xc3\xa9\nOTHER_NAME=\xc3\xa9");
+    assert_eq!(unchanged.client_id, "a");
+}
+
+#[test]
+fn a_file_that_belies_its_byte_order_mark_is_refused() {
+    for (file, problem) in [
+        (&b"\xef\xbb\xbf\nclient.id=\xe9"[..], "line 2 is not UTF-8"),
+        (b"\xff\xfea\0\n", "line 1 is not UTF-16LE"),
+        (b"\xfe\xff\0\n\xd8\0\0a", "line 2 is not UTF-16BE"),
+    ] {
+        assert_mentions(&error_of(file), &[problem, "byte-order mark"]);
+    }
+}

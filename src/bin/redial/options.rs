@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::error::{ContextKind, ContextValue};
 use clap::{ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use redial::Config;
-use redial::config::{Loader, Origin};
+use redial::config::{Loader, Origin, Role};
 
 use crate::{Failure, output};
 
@@ -72,21 +72,27 @@ impl Options {
         Ok(options)
     }
 
-    /// The settings for a client. Their warnings go to stderr.
+    /// The settings for a client that neither produces nor consumes. Their warnings go to stderr.
     pub fn config(&self) -> Result<Config, Failure> {
-        self.config_with([])
+        self.config_for(None, [], |_| Ok(()))
     }
 
-    /// Like [`config`](Self::config), with a subcommand's own flags, as `(flag, setting, value)`.
-    pub fn config_with<'a>(
+    /// Like [`config`](Self::config), with a subcommand's role and its own flags, as
+    /// `(flag, setting, value)`. What `check` refuses is not also warned about.
+    pub fn config_for<'a>(
         &self,
+        role: Option<Role>,
         flags: impl IntoIterator<Item = (&'a str, &'a str, &'a str)>,
+        check: impl FnOnce(&mut Config) -> Result<(), Failure>,
     ) -> Result<Config, Failure> {
-        let mut loader = self.loader()?;
+        let others = [Role::Producer, Role::Consumer].into_iter();
+        let others = others.filter(|it| Some(*it) != role);
+        let mut loader = others.fold(self.loader()?, Loader::without);
         for (flag, name, value) in flags {
             loader = loader.property(name, value, Origin::Flag(flag.into()));
         }
-        let config = loader.load()?;
+        let mut config = loader.load()?;
+        check(&mut config)?;
         config.warnings().iter().for_each(output::warn);
         if config.bootstrap_servers.is_empty() {
             return Err(Failure::usage(

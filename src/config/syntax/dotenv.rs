@@ -1,21 +1,38 @@
 //! `.env` files, and the names that properties take as environment variables.
 
 use super::{Entry, SyntaxError, numbered_lines};
+use crate::config::foreign;
 
 /// The property that `variable` stands for, if it starts with `prefix`.
 ///
 /// The rest of the name is put in lower case, with `_` as `.`, `__` as `-` and `___` as `_`.
+/// Kafka's own image swaps the last two, and that reading is taken if only it gives a known name.
 /// The prefix's own final `_` may be left out.
 pub fn property_name(variable: &str, prefix: &str) -> Option<String> {
     let mut name = variable.strip_prefix(prefix)?;
     if prefix.ends_with(|c: char| c.is_ascii_alphanumeric()) {
         name = name.strip_prefix('_')?;
     }
-    let parts = name
-        .split("___")
-        .map(|part| part.replace("__", "-").replace('_', "."));
-    let name = parts.collect::<Vec<_>>().join("_").to_ascii_lowercase();
-    (!name.is_empty()).then_some(name)
+    let read = |two: &str, three: &str| {
+        let parts = name.split("___").map(|part| {
+            let words: Vec<_> = part.split("__").map(|it| it.replace('_', ".")).collect();
+            words.join(two)
+        });
+        parts.collect::<Vec<_>>().join(three).to_ascii_lowercase()
+    };
+    let (usual, swapped) = (read("-", "_"), read("_", "-"));
+    if usual != swapped && !foreign::is_known(&usual) && foreign::is_known(&swapped) {
+        return Some(swapped);
+    }
+    (!usual.is_empty()).then_some(usual)
+}
+
+/// The variable that stands for `property`.
+pub(in crate::config) fn variable_name(property: &str, prefix: &str) -> String {
+    let name = property.replace('_', "___").replace('.', "_");
+    let needs_joint = prefix.ends_with(|c: char| c.is_ascii_alphanumeric());
+    let joint = if needs_joint { "_" } else { "" };
+    format!("{prefix}{joint}{}", name.to_ascii_uppercase())
 }
 
 /// Whether more lines of `text` set a `VARIABLE_NAME` than a `property.name`.

@@ -4,13 +4,27 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use crate::config::ConfigError;
+use encoding_rs::{Encoding, UTF_8};
+
+use super::numbered_lines;
+use crate::config::{ConfigError, Secret};
 
 const MAX_FILE_BYTES: usize = 1_000_000;
 
+/// A file that was read as Latin-1, as UTF-8 would have it.
+pub(in crate::config) struct AsUtf8 {
+    /// With U+FFFD in place of each bad byte.
+    pub text: Secret,
+    /// The line of the first.
+    pub bad_line: usize,
+}
+
 /// Reads a file of up to 1 MB as UTF-8, as UTF-16 after a byte-order mark, or else as Latin-1.
 pub fn read_text(path: impl AsRef<Path>) -> Result<String, ConfigError> {
-    let path = path.as_ref();
+    Ok(read_file(path.as_ref())?.0)
+}
+
+pub(in crate::config) fn read_file(path: &Path) -> Result<(String, Option<AsUtf8>), ConfigError> {
     let error = |why: &str| ConfigError::general(format!("can't read {}: {why}", path.display()));
     let mut bytes = Vec::new();
     File::open(path)
@@ -19,28 +33,26 @@ pub fn read_text(path: impl AsRef<Path>) -> Result<String, ConfigError> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err(error("it is over the limit of 1 MB for a settings file"));
     }
-    let text = decode(bytes).filter(|text| !text.contains('\0'));
-    text.ok_or_else(|| error("it is not text in UTF-8, Latin-1, or UTF-16 with a byte-order mark"))
-}
-
-fn decode(bytes: Vec<u8>) -> Option<String> {
-    match bytes.as_slice() {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] => String::from_utf8(rest.to_vec()).ok(),
-        _ => Some(String::from_utf8(bytes).unwrap_or_else(|error| latin1(error.as_bytes()))),
+    let (text, encoding, is_malformed) = UTF_8.decode(&bytes);
+    if text.contains('\0') {
+        return Err(error(
+            "it is not text in UTF-8, Latin-1, or UTF-16 with a byte-order mark",
+        ));
     }
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
-    let (pairs, []) = bytes.as_chunks() else {
-        return None;
-    };
-    char::decode_utf16(pairs.iter().copied().map(unit))
-        .map(Result::ok)
-        .collect()
-}
-
-fn latin1(bytes: &[u8]) -> String {
-    bytes.iter().copied().map(char::from).collect()
+    if !is_malformed {
+        return Ok((text.into(), None));
+    }
+    let bad_line = numbered_lines(&text)
+        .find(|(_, line)| line.contains(char::REPLACEMENT_CHARACTER))
+        .map_or(1, |(number, _)| number);
+    if Encoding::for_bom(&bytes).is_some() {
+        return Err(error(&format!(
+            "line {bad_line} is not {}, which its byte-order mark promises",
+            encoding.name()
+        )));
+    }
+    // Java's encoding for properties. The one that `encoding_rs` labels so is windows-1252.
+    let latin1 = encoding_rs::mem::decode_latin1(&bytes).into();
+    let text = Secret::new(text);
+    Ok((latin1, Some(AsUtf8 { text, bad_line })))
 }

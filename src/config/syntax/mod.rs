@@ -15,8 +15,10 @@ mod properties;
 
 use std::fmt;
 
+pub(super) use dotenv::variable_name;
 pub use dotenv::{is_dotenv, parse_dotenv, property_name};
 pub use file::read_text;
+pub(super) use file::{AsUtf8, read_file};
 pub use properties::parse_properties;
 
 /// One key and its value. `Debug` leaves the value out, since it may be a secret.
@@ -31,7 +33,8 @@ pub struct Entry {
     pub line: usize,
     /// Whether the value was in a `.env` file's single quotes, where Compose leaves `$` alone.
     pub single_quoted: bool,
-    pub(super) lost_backslash: bool,
+    /// Why the value may not be what its author wrote, to follow the setting's name.
+    pub(super) doubts: Vec<String>,
 }
 
 impl Entry {
@@ -41,7 +44,7 @@ impl Entry {
             value: value.into(),
             line,
             single_quoted: false,
-            lost_backslash: false,
+            doubts: Vec::new(),
         }
     }
 }

@@ -48,8 +48,9 @@ pub fn parse_properties(text: &str) -> Result<Vec<Entry>, SyntaxError> {
             unescape(key).map_err(error)?,
             unescape(value).map_err(error)?,
         );
+        let lost = "has a backslash that is dropped, as in Java; write two to keep one";
         entries.push(Entry {
-            lost_backslash: value.lost_backslash,
+            doubts: Vec::from_iter(value.lost_backslash.then(|| lost.into())),
             ..Entry::new(key.text, value.text.trim(), number)
         });
     }

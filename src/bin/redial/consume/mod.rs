@@ -3,6 +3,7 @@
 mod lines;
 mod session;
 
+use redial::config::Role;
 use redial::consumer::{ConsumeError, Consumer, Start, TopicPartition};
 use redial::{Client, Config};
 use tokio::runtime::Handle;
@@ -86,7 +87,12 @@ pub async fn run(args: Args, options: &Options) -> Result<(), Failure> {
 impl Args {
     fn config(&self, options: &Options) -> Result<Config, Failure> {
         let group = self.group.as_deref();
-        let mut config = options.config_with(group.map(|group| ("-G", "group.id", group)))?;
+        let flags = group.map(|group| ("-G", "group.id", group));
+        options.config_for(Some(Role::Consumer), flags, |config| self.settle(config))
+    }
+
+    fn settle(&self, config: &mut Config) -> Result<(), Failure> {
+        let group = self.group.as_deref();
         let group_id = &mut config.consumer.group_id;
         match self.offset {
             Some(Start::Stored) if group_id.is_none() => {
@@ -97,7 +103,10 @@ impl Args {
             _ if group.is_none() => *group_id = None,
             _ => {}
         }
-        Ok(config)
+        Ok(match group {
+            Some(_) => config.consumer.check_subscribe(),
+            None => config.consumer.check_assign(),
+        }?)
     }
 
     fn start(&self, consumer: &Consumer) -> Result<(), ConsumeError> {

@@ -14,6 +14,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use memchr::memmem;
 use redial::Client;
+use redial::config::Role;
 use redial::producer::{Delivery, ProduceError, ProduceErrorKind, Producer, Record};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
@@ -56,7 +57,10 @@ pub struct Args {
 
 pub async fn run(mut args: Args, options: &Options) -> Result<(), Failure> {
     args.report |= options.json;
-    let client = Client::new(options.config()?)?;
+    let config = options.config_for(Some(Role::Producer), [], |config| {
+        Ok(config.producer.check_send()?)
+    })?;
+    let client = Client::new(config)?;
     let interrupts = Interrupts::new()?;
     let pump = Pump::new(&client, args);
     if io::stdin().is_terminal() {
