@@ -127,6 +127,7 @@ async fn a_fenced_member_starts_over_and_a_static_one_leaves_for_now() {
 #[tokio::test(start_paused = true)]
 async fn a_broker_without_the_protocol_earns_advice() {
     let world = World::new(1);
+    world.cluster.imitate(redial::testkit::Release::V3_9);
     let message = error(&mut world.member(&[PROTOCOL])).await.to_string();
     assert!(message.contains("try group.protocol=classic"), "{message}");
 }

@@ -86,9 +86,69 @@ mod every_version {
 }
 
 mod since_4 {
-    use redial::testkit::Network;
+    use redial::protocol::ResponseError;
+    use redial::protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
+    use redial::protocol::messages::{AlterClientQuotasRequest, DeleteTopicsRequest, TopicName};
 
+    use super::script::Change;
+    use super::script::requests::text;
+    use super::*;
     use crate::support::{java, kcat};
+
+    async fn administer(kafka: &Kafka, change: Change<'_>) {
+        let mut wire = real(kafka, 0).await;
+        let code = match change {
+            Change::Create(name, partitions) => return kafka.create_topic(name, partitions).await,
+            Change::Delete(name) => {
+                let request = DeleteTopicsRequest::default()
+                    .with_topic_names(vec![TopicName(text(name))])
+                    .with_timeout_ms(60_000);
+                wire.exchange(&request, 5).await.unwrap().responses[0].error_code
+            }
+            Change::Quota(rate) => {
+                let client = EntityData::default()
+                    .with_entity_type(text("client-id"))
+                    .with_entity_name(Some(text(script::THROTTLED)));
+                let rates = ["consumer_byte_rate", "producer_byte_rate"].map(|key| {
+                    OpData::default()
+                        .with_key(text(key))
+                        .with_value(rate as f64)
+                });
+                let entry = EntryData::default()
+                    .with_entity(vec![client])
+                    .with_ops(rates.into());
+                let request = AlterClientQuotasRequest::default().with_entries(vec![entry]);
+                wire.call(&request).await.entries[0].error_code
+            }
+        };
+        assert_eq!(code, 0);
+    }
+
+    #[tokio::test]
+    #[ignore = "needs Kafka: tests/kafka/run"]
+    async fn the_stored_transcript_of_members_topics_and_quotas_is_what_kafka_says() {
+        let kafka = Kafka::shared().await;
+        for group in ["static", "incremental", "again"] {
+            let group = format!("fidelity-{group}");
+            kafka.coordinator(&group).await;
+            let mut wire = real(kafka, 0).await;
+            // A coordinator is named before it has loaded its groups.
+            let beat = script::requests::heartbeat(&group, &text("nobody"), 1);
+            eventually("a loaded coordinator", async || {
+                let error = ResponseError::try_from_code(wire.call(&beat).await.error_code);
+                (error == Some(ResponseError::UnknownMemberId)).then_some(())
+            })
+            .await;
+        }
+        let (mut first, mut second) = (real(kafka, 0).await, real(kafka, 0).await);
+        let admin = async |change: Change<'_>| administer(kafka, change).await;
+        let said = script::newest_transcript(&mut first, &mut second, admin).await;
+        let said = said.join("\n") + "\n";
+        assert!(
+            said == include_str!("../testkit/script/kafka-4-newest.txt"),
+            "Kafka says:\n{said}"
+        );
+    }
 
     #[tokio::test]
     #[ignore = "needs Kafka: tests/kafka/run"]

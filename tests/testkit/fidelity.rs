@@ -1,7 +1,7 @@
 //! `tests/kafka/testkit.rs` checks the stored transcript, and every older version, against Kafka.
 
-use crate::script;
-use crate::support::{dial, with_topic};
+use crate::script::{self, Change};
+use crate::support::{dial, open, with_topic};
 
 async fn transcript(age: i16) -> Vec<String> {
     let (network, cluster, first, _) = with_topic(1).await;
@@ -40,4 +40,24 @@ async fn older_versions_produce_and_rebalance_alike() {
             .collect();
         assert_eq!(said, expected, "{age} versions down");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_fake_says_what_kafka_said_of_members_topics_and_quotas() {
+    let (network, cluster, mut first, _) = with_topic(1).await;
+    let mut second = open(&network, &cluster.broker(1)).await;
+    let admin = async |change: Change<'_>| match change {
+        Change::Create(name, partitions) => cluster.create_topic(name, partitions as usize),
+        Change::Delete(name) => cluster.delete_topic(name),
+        Change::Quota(rate) => {
+            cluster.set_fetch_quota(Some(rate));
+            cluster.set_produce_quota(Some(rate));
+        }
+    };
+    let said = script::newest_transcript(&mut first, &mut second, admin).await;
+    let said = said.join("\n") + "\n";
+    assert!(
+        said == include_str!("script/kafka-4-newest.txt"),
+        "the fake says:\n{said}"
+    );
 }

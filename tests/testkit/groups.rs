@@ -34,13 +34,15 @@ async fn heartbeats_keep_a_member_and_silence_expels_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_rebalance_waits_for_a_silent_member_until_either_timeout() {
-    for (session, wait) in [(10_000, 10_000), (300_000, 120_002)] {
+    // Only its session ends a static member.
+    for (session, wait, members) in [(10_000, 10_000, 1), (300_000, 120_002, 2)] {
         let (_, cluster, mut wire, _) = with_topic(1).await;
         settle(&mut wire, &joining("a").with_session_timeout_ms(session)).await;
         let start = Instant::now();
         let joined = wire.call(&joining("b")).await;
         assert_eq!((start.elapsed(), joined.generation_id), (ms(wait), 2));
-        assert_eq!(cluster.members("g"), [&*joined.member_id]);
+        assert_eq!(cluster.members("g").len(), members);
+        assert_eq!(joined.leader, joined.member_id);
     }
 }
 

@@ -10,6 +10,7 @@ mod demo;
 mod dns;
 mod fidelity;
 mod groups;
+mod incremental;
 mod intercept;
 mod logs;
 mod quotas;

@@ -78,6 +78,8 @@ pub(super) struct State {
     pub max_message_bytes: usize,
     pub fetch_quota: Quota,
     pub produce_quota: Quota,
+    /// The heartbeat interval and the session timeout of `group.protocol=consumer`.
+    pub consumer_group_timing: (Duration, Duration),
     pub last_producer_id: i64,
     pub connections: u64,
     groups: BTreeMap<String, Group>,
@@ -110,6 +112,7 @@ impl State {
             max_message_bytes: MAX_MESSAGE_BYTES,
             fetch_quota: Quota::default(),
             produce_quota: Quota::default(),
+            consumer_group_timing: (Duration::from_secs(5), Duration::from_secs(45)),
             last_producer_id: 0,
             connections: 0,
             groups: BTreeMap::new(),
@@ -143,13 +146,17 @@ impl State {
 
     /// Finds a group, or starts an empty one on the first broker.
     pub fn group(&mut self, name: &str) -> &mut Group {
+        self.group_and_topics(name).0
+    }
+
+    pub fn group_and_topics(&mut self, name: &str) -> (&mut Group, &Topics) {
         let first = self.unfenced().next().map(|(id, _)| id);
         let group = self
             .groups
             .entry(name.to_owned())
             .or_insert_with(|| Group::new(first));
         group.advance(Instant::now());
-        group
+        (group, &self.topics)
     }
 
     /// Gives the work of fenced brokers, and work that nobody has, to the others.

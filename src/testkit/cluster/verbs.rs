@@ -1,5 +1,7 @@
 //! What a test can do to topics, logs and groups, and ask of them.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use tokio::time::Instant;
@@ -251,6 +253,12 @@ impl Cluster {
             .change(|state| state.group(group).move_to(coordinator, Instant::now()));
     }
 
+    /// Sets `group.consumer.heartbeat.interval.ms` and `group.consumer.session.timeout.ms`, which
+    /// start at Kafka's 5 s and 45 s. Under `group.protocol=consumer` the broker chooses both.
+    pub fn set_consumer_group_timing(&self, heartbeat_interval: Duration, session: Duration) {
+        self.shared.lock().consumer_group_timing = (heartbeat_interval, session);
+    }
+
     /// The offset that a group has committed.
     pub fn committed(&self, group: &str, topic: &str, partition: i32) -> Option<i64> {
         let mut state = self.shared.lock();
@@ -281,7 +289,8 @@ impl Cluster {
         self.shared.lock().group(group).member_ids()
     }
 
-    /// How many rebalances a group has completed.
+    /// How many rebalances a group has completed. Under `group.protocol=consumer` it is the group
+    /// epoch, which counts the changes of members, subscriptions and topics.
     pub fn generation(&self, group: &str) -> i32 {
         self.shared.lock().group(group).generation()
     }

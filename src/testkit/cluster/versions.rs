@@ -16,14 +16,14 @@ pub enum Release {
     V1_0,
     /// No leader hints, and fetches name their topics.
     V2_8,
-    /// No error 129.
+    /// No error 129, and no `group.protocol=consumer`.
     V3_9,
     /// The default. ApiVersions checks the cluster and node id.
     V4_4,
 }
 
-/// The highest version by [`Release`], as far as `kafka-protocol` goes.
-const HIGHEST: [(ApiKey, [i16; 4]); 16] = [
+/// The highest version by [`Release`], as far as `kafka-protocol` goes. -1 is none.
+const HIGHEST: [(ApiKey, [i16; 4]); 17] = [
     (ApiKey::Produce, [5, 9, 11, 13]),
     (ApiKey::Fetch, [6, 12, 17, 18]),
     (ApiKey::ListOffsets, [2, 6, 9, 10]),
@@ -40,6 +40,7 @@ const HIGHEST: [(ApiKey, [i16; 4]); 16] = [
     (ApiKey::InitProducerId, [0, 4, 5, 5]),
     (ApiKey::OffsetForLeaderEpoch, [0, 4, 4, 4]),
     (ApiKey::SaslAuthenticate, [0, 2, 2, 2]),
+    (ApiKey::ConsumerGroupHeartbeat, [-1, -1, -1, 1]),
 ];
 
 pub(super) struct Versions(BTreeMap<i16, RangeInclusive<i16>>);

@@ -1,20 +1,12 @@
 //! Two members join a group, commit and leave.
 
-use std::time::Duration;
-
 use redial::protocol::ResponseError;
 use redial::protocol::messages::leave_group_request::MemberIdentity;
-use redial::protocol::messages::offset_commit_request::{
-    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
-};
-use redial::protocol::messages::offset_fetch_request::{
-    OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
-};
 use redial::protocol::messages::*;
 use redial::protocol::protocol::StrBytes;
 
-use super::requests::{heartbeat, join, sync, text};
-use super::{Wire, outcome};
+use super::requests::{commit, committed, heartbeat, join, sync, text};
+use super::{Wire, outcome, until};
 
 struct Script<'a> {
     name: &'a str,
@@ -29,6 +21,38 @@ pub async fn converse(first: &mut Wire, second: &mut Wire, name: &str) -> Vec<St
     script.find_coordinator(first).await;
     let leader = script.alone(first).await;
     script.together(first, second, &leader).await;
+    script.lines
+}
+
+/// A first join comes again, as when a proxy delivers it late.
+pub async fn static_members(wire: &mut Wire, name: &str) -> Vec<String> {
+    let mut script = Script {
+        name,
+        lines: Vec::new(),
+    };
+    let instance = Some(text("instance"));
+    let first_join = join(name, &StrBytes::default()).with_group_instance_id(instance.clone());
+    wire.send(&first_join).await;
+    let live = script.joined(wire, "static member").await;
+    wire.send(&sync(name, &live)).await;
+    script.synced(wire).await;
+    wire.send(&first_join).await;
+    script.joined(wire, "same instance").await;
+
+    let beat = heartbeat(name, &live.member_id, 1).with_group_instance_id(instance);
+    script.note(
+        "heartbeat of the replaced member",
+        wire.call(&beat).await.error_code,
+    );
+    let again = first_join.clone().with_member_id(live.member_id);
+    script.note(
+        "join of the replaced member",
+        wire.call(&again).await.error_code,
+    );
+    wire.send(&first_join).await;
+    let back = script.joined(wire, "replaced member, with no id").await;
+    wire.send(&sync(name, &back)).await;
+    script.synced(wire).await;
     script.lines
 }
 
@@ -78,17 +102,11 @@ impl Script<'_> {
 
     async fn together(&mut self, first: &mut Wire, second: &mut Wire, leader: &StrBytes) {
         self.start_joining(second).await;
-        for _ in 0..6000 {
-            if first
-                .call(&heartbeat(self.name, leader, 1))
-                .await
-                .error_code
-                != 0
-            {
-                break;
-            }
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
+        let beat = heartbeat(self.name, leader, 1);
+        until("a rebalance", async || {
+            (first.call(&beat).await.error_code != 0).then_some(())
+        })
+        .await;
         self.beat(first, "while another joins", leader, 1).await;
         self.commit(first, "while another joins", leader, 1).await;
         first.send(&join(self.name, leader)).await;
@@ -146,14 +164,7 @@ impl Script<'_> {
     }
 
     async fn commit(&mut self, wire: &mut Wire, when: &str, member: &StrBytes, generation: i32) {
-        let partition = OffsetCommitRequestPartition::default()
-            .with_committed_offset(10 + i64::from(generation));
-        let topic = OffsetCommitRequestTopic::default().with_name(TopicName(text(self.name)));
-        let request = OffsetCommitRequest::default()
-            .with_group_id(GroupId(text(self.name)))
-            .with_member_id(member.clone())
-            .with_generation_id_or_member_epoch(generation)
-            .with_topics(vec![topic.with_partitions(vec![partition])]);
+        let request = commit(self.name, member, generation);
         let response = wire.call(&request).await;
         self.note(
             &format!("commit {when}"),
@@ -162,24 +173,7 @@ impl Script<'_> {
     }
 
     async fn fetch_offset(&mut self, wire: &mut Wire) {
-        let (group, name) = (GroupId(text(self.name)), TopicName(text(self.name)));
-        let request = OffsetFetchRequest::default();
-        let offset = if wire.version::<OffsetFetchRequest>() < 8 {
-            let topic = OffsetFetchRequestTopic::default()
-                .with_name(name)
-                .with_partition_indexes(vec![0]);
-            let request = request.with_group_id(group).with_topics(Some(vec![topic]));
-            wire.call(&request).await.topics[0].partitions[0].committed_offset
-        } else {
-            let topic = OffsetFetchRequestTopics::default()
-                .with_name(name)
-                .with_partition_indexes(vec![0]);
-            let group = OffsetFetchRequestGroup::default()
-                .with_group_id(group)
-                .with_topics(Some(vec![topic]));
-            let response = wire.call(&request.with_groups(vec![group])).await;
-            response.groups[0].topics[0].partitions[0].committed_offset
-        };
+        let offset = committed(wire, self.name).await;
         self.lines.push(format!("committed offset: {offset}"));
     }
 

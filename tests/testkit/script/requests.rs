@@ -5,6 +5,12 @@ use redial::config::Compression;
 use redial::protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use redial::protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use redial::protocol::messages::metadata_request::MetadataRequestTopic;
+use redial::protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use redial::protocol::messages::offset_fetch_request::{
+    OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
+};
 use redial::protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use redial::protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use redial::protocol::messages::*;
@@ -119,4 +125,48 @@ pub fn heartbeat(group: &str, member: &StrBytes, generation: i32) -> HeartbeatRe
         .with_group_id(GroupId(text(group)))
         .with_member_id(member.clone())
         .with_generation_id(generation)
+}
+
+/// For partition 0 of the topic `name`, in the group of that name.
+pub fn commit(name: &str, member: &StrBytes, generation: i32) -> OffsetCommitRequest {
+    let partition =
+        OffsetCommitRequestPartition::default().with_committed_offset(10 + i64::from(generation));
+    let topic = OffsetCommitRequestTopic::default().with_name(TopicName(text(name)));
+    OffsetCommitRequest::default()
+        .with_group_id(GroupId(text(name)))
+        .with_member_id(member.clone())
+        .with_generation_id_or_member_epoch(generation)
+        .with_topics(vec![topic.with_partitions(vec![partition])])
+}
+
+pub async fn committed(wire: &mut Wire, name: &str) -> i64 {
+    let (group, name) = (GroupId(text(name)), TopicName(text(name)));
+    let request = OffsetFetchRequest::default();
+    if wire.version::<OffsetFetchRequest>() < 8 {
+        let topic = OffsetFetchRequestTopic::default()
+            .with_name(name)
+            .with_partition_indexes(vec![0]);
+        let request = request.with_group_id(group).with_topics(Some(vec![topic]));
+        wire.call(&request).await.topics[0].partitions[0].committed_offset
+    } else {
+        let topic = OffsetFetchRequestTopics::default()
+            .with_name(name)
+            .with_partition_indexes(vec![0]);
+        let group = OffsetFetchRequestGroup::default()
+            .with_group_id(group)
+            .with_topics(Some(vec![topic]));
+        let response = wire.call(&request.with_groups(vec![group])).await;
+        response.groups[0].topics[0].partitions[0].committed_offset
+    }
+}
+
+/// A heartbeat with every field, in the group and for the topic `name`. It owns nothing.
+pub fn consumer_heartbeat(name: &str, member: &str, epoch: i32) -> ConsumerGroupHeartbeatRequest {
+    ConsumerGroupHeartbeatRequest::default()
+        .with_group_id(GroupId(text(name)))
+        .with_member_id(text(member))
+        .with_member_epoch(epoch)
+        .with_rebalance_timeout_ms(120_000)
+        .with_subscribed_topic_names(Some(vec![TopicName(text(name))]))
+        .with_topic_partitions(Some(Vec::new()))
 }

@@ -16,6 +16,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 pub struct Wire {
     pub stream: Box<dyn Stream>,
+    pub client_id: &'static str,
     offered: ApiVersionsResponse,
     /// How many versions below the highest to speak.
     age: i16,
@@ -25,6 +26,7 @@ impl Wire {
     pub fn new(stream: impl Stream + 'static) -> Self {
         Self {
             stream: Box::new(stream),
+            client_id: "script",
             offered: ApiVersionsResponse::default(),
             age: 0,
         }
@@ -81,7 +83,7 @@ impl Wire {
     }
 
     pub async fn write<R: Request>(&mut self, request: &R, version: i16) -> io::Result<()> {
-        let frame = wire::encode_request(request, version, 7, &"script".into()).unwrap();
+        let frame = wire::encode_request(request, version, 7, &self.client_id.into()).unwrap();
         self.stream.write_all(&frame).await
     }
 

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::{Api, Incoming, code_of};
 use crate::testkit::cluster::group::{Claim, Group, Pending};
+use crate::testkit::cluster::topic::Topics;
 
 const FIRST_WITH_MANY_MEMBERS: i16 = 3;
 
@@ -21,12 +22,23 @@ pub(super) fn with_group<T>(
     name: &str,
     action: impl FnOnce(&mut Group, Instant) -> Result<T, ResponseError>,
 ) -> Result<T, ResponseError> {
+    with_group_and_topics(incoming, name, |group, _, now| action(group, now))
+}
+
+pub(super) fn with_group_and_topics<T>(
+    incoming: &Incoming,
+    name: &str,
+    action: impl FnOnce(&mut Group, &Topics, Instant) -> Result<T, ResponseError>,
+) -> Result<T, ResponseError> {
     if name.is_empty() {
         return Err(ResponseError::InvalidGroupId);
     }
-    incoming.shared.change(|state| match state.group(name) {
-        group if group.coordinator() == Some(incoming.broker) => action(group, Instant::now()),
-        _ => Err(ResponseError::NotCoordinator),
+    incoming.shared.change(|state| {
+        let (group, topics) = state.group_and_topics(name);
+        if group.coordinator() != Some(incoming.broker) {
+            return Err(ResponseError::NotCoordinator);
+        }
+        action(group, topics, Instant::now())
     })
 }
 

@@ -13,9 +13,10 @@ use kafka_protocol::messages::{
     OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest, OffsetFetchResponse, TopicName,
 };
 
-use super::groups::with_group;
+use super::groups::{with_group, with_group_and_topics};
 use super::{Api, Incoming, code_of};
-use crate::testkit::cluster::group::{Claim, Committed, Group};
+use crate::testkit::cluster::group::{Claim, Committed, Group, Key};
+use crate::testkit::cluster::topic::Topics;
 
 const FIRST_WITH_ERROR_CODE: i16 = 2;
 const FIRST_WITH_MANY_GROUPS: i16 = 8;
@@ -29,8 +30,8 @@ impl Api for OffsetCommitRequest {
             instance: &self.group_instance_id,
             generation: self.generation_id_or_member_epoch,
         };
-        let allowed = with_group(incoming, &self.group_id, |group, now| {
-            group.allow_commit(&claim, now)
+        let allowed = with_group_and_topics(incoming, &self.group_id, |group, topics, now| {
+            group.allow_commit(&claim, &known_partitions(self, topics), now)
         });
         let mut state = incoming.shared.lock();
         Ok(commit_each(self, |topic, given| {
@@ -64,6 +65,16 @@ impl Api for OffsetCommitRequest {
     fn refuse(&self, _: i16, code: i16) -> OffsetCommitResponse {
         commit_each(self, |_, _| code)
     }
+}
+
+fn known_partitions(request: &OffsetCommitRequest, topics: &Topics) -> Vec<Key> {
+    let keys = request.topics.iter().flat_map(|topic| {
+        topic.partitions.iter().filter_map(|given| {
+            topics.partition(&topic.name, given.partition_index).ok()?;
+            Some((topics.get(&topic.name).ok()?.id, given.partition_index))
+        })
+    });
+    keys.collect()
 }
 
 fn commit_each(
@@ -122,6 +133,7 @@ impl Api for OffsetFetchRequest {
                     .collect()
             });
             let found = with_group(incoming, &asked.group_id, |group, _| {
+                group.allow_offset_fetch(&asked.member_id, asked.member_epoch)?;
                 Ok(topics!(
                     OffsetFetchResponseTopics,
                     OffsetFetchResponsePartitions,

@@ -1,6 +1,7 @@
 //! The first half of a rebalance: gathering the members, and choosing a protocol.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
@@ -25,6 +26,7 @@ impl Group {
         now: Instant,
     ) -> Joined {
         self.check_join(request)?;
+        self.incremental = None;
         let (id, instance) = (&request.member_id, &request.group_instance_id);
         if self.invited.remove(id) {
             return Ok(self.add(id.clone(), request, now));
@@ -32,13 +34,7 @@ impl Group {
         if !id.is_empty() {
             return Ok(self.rejoin(self.find(id, instance)?, request, now));
         }
-        self.ids_issued += 1;
-        let id = format!(
-            "{}-{:06}",
-            instance.as_deref().unwrap_or(client_id),
-            self.ids_issued
-        )
-        .into();
+        let id = self.issue_id(instance.as_deref().unwrap_or(client_id));
         Ok(match self.find_instance(instance) {
             Some(index) => self.take_over(index, id, request, version, now),
             None if instance.is_none() && version >= FIRST_TO_REQUIRE_ID => self.invite(id),
@@ -50,7 +46,8 @@ impl Group {
         if !SESSION_TIMEOUTS.contains(&request.session_timeout_ms) {
             return Err(ResponseError::InvalidSessionTimeout);
         }
-        let same_type = self.members.is_empty() || self.protocol_type == request.protocol_type;
+        let same_type = self.member_ids().is_empty()
+            || (self.incremental.is_none() && self.protocol_type == request.protocol_type);
         if !same_type
             || !request
                 .protocols
@@ -136,10 +133,8 @@ impl Group {
 
     /// Starts a rebalance unless one is gathering members, and ends that once it has them all.
     pub(super) fn rebalance(&mut self, now: Instant) {
-        let timeouts = self.members.iter().map(|member| member.rebalance_timeout);
-        let deadline = now + timeouts.max().unwrap_or_default();
         if !matches!(self.phase, Phase::Joining(_)) {
-            self.phase = Phase::Joining(deadline);
+            self.phase = Phase::Joining(now + self.rebalance_timeout());
             for member in self
                 .members
                 .iter_mut()
@@ -150,18 +145,36 @@ impl Group {
             }
         }
         if self.members.iter().all(|member| member.join.is_waiting()) {
-            self.generation += 1;
-            self.protocol = self.vote();
-            self.phase = if self.members.is_empty() {
-                Phase::Stable
-            } else {
-                Phase::Syncing(deadline)
-            };
-            for index in 0..self.members.len() {
-                self.members[index].heard_at = now;
-                self.welcome(index);
-            }
+            self.finish_joining(now);
         }
+    }
+
+    /// Starts the next generation. A static member that is absent stays in it, but can't lead.
+    pub(super) fn finish_joining(&mut self, now: Instant) {
+        let deadline = now + self.rebalance_timeout();
+        self.phase = match self.members.iter().position(|it| it.join.is_waiting()) {
+            Some(leader) => {
+                self.members[..=leader].rotate_right(1);
+                Phase::Syncing(deadline)
+            }
+            None if self.members.is_empty() => Phase::Stable,
+            None => {
+                // A timeout of zero must not stop the clock.
+                self.phase = Phase::Joining(deadline.max(now + Duration::from_millis(1)));
+                return;
+            }
+        };
+        self.generation += 1;
+        self.protocol = self.vote();
+        for index in 0..self.members.len() {
+            self.members[index].heard_at = now;
+            self.welcome(index);
+        }
+    }
+
+    fn rebalance_timeout(&self) -> Duration {
+        let timeouts = self.members.iter().map(|member| member.rebalance_timeout);
+        timeouts.max().unwrap_or_default()
     }
 
     /// Each member votes for its first choice among the protocols that all support.

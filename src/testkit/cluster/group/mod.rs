@@ -1,7 +1,9 @@
-//! A group's offsets, and Kafka's classic rebalance protocol.
+//! A group's offsets, and Kafka's classic rebalance protocol. `incremental` has the newer one.
 //!
 //! No timer runs. Whoever touches a group first calls [`Group::advance`].
 
+mod assignor;
+mod incremental;
 mod join;
 mod member;
 
@@ -13,6 +15,8 @@ use kafka_protocol::messages::SyncGroupRequest;
 use kafka_protocol::protocol::StrBytes;
 use tokio::time::Instant;
 
+use incremental::Incremental;
+pub(super) use incremental::{JOIN, Key, LEAVE_FOR_NOW};
 use member::Member;
 pub(super) use member::Pending;
 
@@ -63,6 +67,8 @@ pub(super) struct Group {
     /// Ids that were handed out with MEMBER_ID_REQUIRED, and not yet used.
     invited: BTreeSet<StrBytes>,
     ids_issued: u64,
+    /// Set if the group has `group.protocol=consumer`. It has no classic members then.
+    incremental: Option<Incremental>,
 }
 
 impl Group {
@@ -78,14 +84,30 @@ impl Group {
     }
 
     pub fn generation(&self) -> i32 {
-        self.generation
+        let incremental = self.incremental.as_ref();
+        incremental.map_or(self.generation, |group| group.epoch)
     }
 
     pub fn member_ids(&self) -> Vec<String> {
-        self.members
-            .iter()
-            .map(|member| member.id.to_string())
-            .collect()
+        let incremental = self.incremental.iter().flat_map(|group| &group.members);
+        let classic = self.members.iter().map(|member| &member.id);
+        let ids = classic.chain(incremental.map(|member| &member.id));
+        ids.map(StrBytes::to_string).collect()
+    }
+
+    pub fn issue_id(&mut self, prefix: &str) -> StrBytes {
+        self.ids_issued += 1;
+        format!("{prefix}-{:06}", self.ids_issued).into()
+    }
+
+    /// The group under `group.protocol=consumer`. Only an empty one changes its protocol.
+    pub fn incremental(&mut self, joins: bool) -> Result<&mut Incremental, ResponseError> {
+        if joins && self.members.is_empty() {
+            self.incremental.get_or_insert_default();
+        }
+        self.incremental
+            .as_mut()
+            .ok_or(ResponseError::GroupIdNotFound)
     }
 
     /// The protocol's type and name.
@@ -107,6 +129,9 @@ impl Group {
             member.turn_away(ResponseError::NotCoordinator);
             member.heard_at = now;
         }
+        for member in self.incremental.iter_mut().flat_map(|it| &mut it.members) {
+            member.heard_at = now;
+        }
     }
 
     /// When [`Self::advance`] next has something to do.
@@ -124,14 +149,25 @@ impl Group {
 
     /// Expels the members whose time ran out, in the order that it did.
     pub fn advance(&mut self, now: Instant) {
+        if let Some(group) = &mut self.incremental {
+            group.advance(now);
+        }
         while let Some(at) = self.deadline().filter(|at| *at <= now) {
             let phase = self.phase;
             self.members.retain(|member| match phase {
-                Phase::Joining(deadline) if deadline == at => member.join.is_waiting(),
+                Phase::Joining(deadline) if deadline == at => {
+                    // Only its session ends a static member.
+                    member.join.is_waiting()
+                        || (member.instance.is_some() && member.expiry() != Some(at))
+                }
                 Phase::Syncing(deadline) if deadline == at => member.sync.is_waiting(),
                 _ => member.expiry() != Some(at),
             });
-            self.rebalance(at);
+            if phase == Phase::Joining(at) {
+                self.finish_joining(at);
+            } else {
+                self.rebalance(at);
+            }
         }
     }
 
@@ -183,13 +219,35 @@ impl Group {
         }
     }
 
-    pub fn allow_commit(&mut self, claim: &Claim<'_>, now: Instant) -> Result<(), ResponseError> {
-        if claim.generation < 0 && self.members.is_empty() {
+    pub fn allow_commit(
+        &mut self,
+        claim: &Claim<'_>,
+        partitions: &[Key],
+        now: Instant,
+    ) -> Result<(), ResponseError> {
+        if claim.generation < 0 && self.member_ids().is_empty() {
             return Ok(());
+        }
+        if let Some(group) = &self.incremental {
+            return group.allow_commit(claim.member, claim.generation, partitions);
         }
         self.hear(claim, now)?;
         match self.phase {
             Phase::Syncing(_) => Err(ResponseError::RebalanceInProgress),
+            _ => Ok(()),
+        }
+    }
+
+    /// Anyone may ask who names no member.
+    pub fn allow_offset_fetch(
+        &self,
+        member: &Option<StrBytes>,
+        epoch: i32,
+    ) -> Result<(), ResponseError> {
+        match &self.incremental {
+            Some(group) if member.is_some() || epoch >= 0 => {
+                group.allow_offset_fetch(&member.clone().unwrap_or_default(), epoch)
+            }
             _ => Ok(()),
         }
     }
