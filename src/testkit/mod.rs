@@ -32,6 +32,6 @@ mod memory;
 mod network;
 
 pub use address::{Address, Behavior, Destination};
-pub use cluster::{Action, Broker, Call, Cluster, Interceptor, Release, Spy, StoredRecord};
+pub use cluster::{Action, Broker, Call, Cluster, Interceptor, Login, Release, Spy, StoredRecord};
 pub use dns::{Dns, DnsFault};
 pub use network::Network;

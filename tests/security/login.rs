@@ -176,7 +176,7 @@ async fn a_scram_server_has_to_prove_itself_at_a_fair_price() {
             };
             Action::Reply(SaslAuthenticateResponse::default().with_auth_bytes(reply.into()))
         });
-        Sasl::require(&rig.cluster);
+        (rig.cluster).intercept::<SaslHandshakeRequest>(|_| Action::Reply(Default::default()));
         let config = with(
             rig.config(Sasl::PLAIN),
             &[("sasl.mechanism", "SCRAM-SHA-256")],

@@ -12,6 +12,7 @@ mod fidelity;
 mod groups;
 mod incremental;
 mod intercept;
+mod logins;
 mod logs;
 mod quotas;
 mod script;

@@ -10,10 +10,11 @@ use kafka_protocol::messages::{ApiKey, RequestHeader};
 use kafka_protocol::protocol::Request;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::api;
 use super::intercept::Plan;
+use super::login::Session;
 use super::state::Shared;
 use crate::config::Limits;
 use crate::wire::{self, DecodeError, EncodeError, handshake};
@@ -26,6 +27,7 @@ pub(super) struct Incoming {
     pub shared: Arc<Shared>,
     pub broker: i32,
     pub connection: u64,
+    pub session: Arc<Mutex<Session>>,
     pub header: RequestHeader,
     pub body: Bytes,
     throttle: Mutex<Duration>,
@@ -96,6 +98,7 @@ pub(super) async fn serve(
         shared,
         broker,
         number,
+        session: Arc::default(),
         stream,
     };
     tokio::select! {
@@ -113,6 +116,7 @@ struct Connection<S> {
     shared: Arc<Shared>,
     broker: i32,
     number: u64,
+    session: Arc<Mutex<Session>>,
     stream: S,
 }
 
@@ -126,6 +130,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             self.sit_out_stall().await;
             self.stream.write_all(&reply).await?;
             self.stream.flush().await?;
+            if *self.session.lock() == Session::Refused {
+                return Err("a login is refused".into());
+            }
             if !incoming.throttle().is_zero() {
                 sleep(incoming.throttle()).await;
             }
@@ -169,11 +176,16 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         if key != ApiKey::ApiVersions as i16 && !state.versions.offers(key, version) {
             return Err(format!("version {version} of API {key} is not offered").into());
         }
+        if state.login_check.is_some() && !self.session.lock().admits(key, Instant::now()) {
+            state.requests_outside_sessions += 1;
+            return Err(format!("API {key} is used outside a session").into());
+        }
         let throttle = state.node(self.broker).throttles.get(&key).copied();
         Ok(Incoming {
             shared: self.shared.clone(),
             broker: self.broker,
             connection: self.number,
+            session: self.session.clone(),
             header,
             body,
             throttle: Mutex::new(throttle.unwrap_or_default()),

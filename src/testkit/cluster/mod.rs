@@ -6,6 +6,7 @@ mod connection;
 mod group;
 mod intercept;
 mod log;
+mod login;
 mod quota;
 mod sequences;
 mod state;
@@ -21,6 +22,7 @@ use kafka_protocol::messages::ApiKey;
 
 pub use broker::Broker;
 pub use intercept::{Action, Call, Interceptor, Spy};
+pub use login::Login;
 pub use verbs::StoredRecord;
 pub use versions::Release;
 

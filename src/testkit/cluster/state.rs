@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::group::Group;
 use super::intercept::Interceptors;
+use super::login::Check;
 use super::quota::Quota;
 use super::topic::Topics;
 use super::versions::{Release, Versions};
@@ -72,6 +73,8 @@ pub(super) struct State {
     pub nodes: BTreeMap<i32, Node>,
     pub versions: Versions,
     pub rebootstrap_required: bool,
+    pub login_check: Option<Check>,
+    pub requests_outside_sessions: usize,
     pub topics: Topics,
     /// The partitions of a topic that Metadata creates. Zero creates none.
     pub auto_create: usize,
@@ -107,6 +110,8 @@ impl State {
             nodes: BTreeMap::new(),
             versions: Versions::of(Release::V4_4),
             rebootstrap_required: false,
+            login_check: None,
+            requests_outside_sessions: 0,
             topics: Topics::new(number as u64),
             auto_create: 0,
             max_message_bytes: MAX_MESSAGE_BYTES,

@@ -1,14 +1,11 @@
-//! ApiVersions, and SASL as a plaintext listener refuses it.
+//! ApiVersions.
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{
-    ApiVersionsRequest, ApiVersionsResponse, SaslAuthenticateRequest, SaslAuthenticateResponse,
-    SaslHandshakeRequest, SaslHandshakeResponse,
-};
+use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 use kafka_protocol::protocol::Request;
 
-use super::{Api, Hangup, Incoming};
+use super::{Hangup, Incoming};
 use crate::config::Limits;
 use crate::wire::{self, handshake};
 
@@ -64,24 +61,4 @@ fn find_fault(incoming: &Incoming) -> Result<Option<ResponseError>, Hangup> {
             _ => Some(ResponseError::InvalidRequest),
         },
     )
-}
-
-impl Api for SaslHandshakeRequest {
-    async fn answer(&self, _: &Incoming) -> Result<SaslHandshakeResponse, ResponseError> {
-        Err(ResponseError::IllegalSaslState)
-    }
-
-    fn refuse(&self, _: i16, code: i16) -> SaslHandshakeResponse {
-        SaslHandshakeResponse::default().with_error_code(code)
-    }
-}
-
-impl Api for SaslAuthenticateRequest {
-    async fn answer(&self, _: &Incoming) -> Result<SaslAuthenticateResponse, ResponseError> {
-        Err(ResponseError::IllegalSaslState)
-    }
-
-    fn refuse(&self, _: i16, code: i16) -> SaslAuthenticateResponse {
-        SaslAuthenticateResponse::default().with_error_code(code)
-    }
 }

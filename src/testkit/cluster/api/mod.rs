@@ -8,6 +8,7 @@ mod metadata;
 mod offsets;
 mod positions;
 mod produce;
+mod sasl;
 
 use std::time::Duration;
 
