@@ -1,5 +1,6 @@
 //! The manual stays true to the source.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -35,20 +36,162 @@ fn layers() -> Vec<(&'static str, usize)> {
         .collect()
 }
 
+/// Words, `::` and single marks, without comment lines and the tests at the end.
+fn tokens(code: &str) -> Vec<&str> {
+    let is_word = |c: char| c.is_alphanumeric() || c == '_';
+    let code = code.split("\nmod tests {").next().unwrap();
+    let mut tokens = Vec::new();
+    for line in code.lines() {
+        let mut rest = line.trim_start();
+        while let Some(first) = rest.chars().next()
+            && !rest.starts_with("// ")
+            && !line.trim_start().starts_with("//")
+        {
+            let length = match rest.find(|c| !is_word(c)).unwrap_or(rest.len()) {
+                0 if rest.starts_with("::") => 2,
+                0 => first.len_utf8(),
+                length => length,
+            };
+            tokens.push(&rest[..length]);
+            rest = rest[length..].trim_start();
+        }
+    }
+    tokens
+}
+
+/// Takes one path from `tokens`, and gives each that it stands for, from the crate's root.
+fn expand<'a>(tokens: &mut &[&'a str], mut path: Vec<&'a str>) -> Vec<Vec<&'a str>> {
+    while let Some(&token) = tokens.split_off_first() {
+        match token {
+            "{" => return expand_group(tokens, &path),
+            "crate" => path.clear(),
+            "super" => drop(path.pop()),
+            "self" => {}
+            name => path.push(name),
+        }
+        match tokens {
+            ["::", rest @ ..] => *tokens = rest,
+            _ => break,
+        }
+    }
+    vec![path]
+}
+
+fn expand_group<'a>(tokens: &mut &[&'a str], start: &[&'a str]) -> Vec<Vec<&'a str>> {
+    let mut paths = Vec::new();
+    loop {
+        match *tokens {
+            ["}", rest @ ..] => {
+                *tokens = rest;
+                return paths;
+            }
+            [",", rest @ ..] | ["as", _, rest @ ..] => *tokens = rest,
+            [] => panic!("a group of imports has no end"),
+            _ => paths.extend(expand(tokens, start.to_vec())),
+        }
+    }
+}
+
+/// The module that each name which `lib.rs` exports again comes from.
+fn reexports() -> BTreeMap<&'static str, &'static str> {
+    let tokens = tokens(include_str!("../src/lib.rs"));
+    (0..tokens.len())
+        .filter_map(|at| tokens[at..].strip_prefix(&["use"]))
+        .flat_map(|mut rest| expand(&mut rest, Vec::new()))
+        .map(|path| (path[path.len() - 1], path[0]))
+        .collect()
+}
+
+/// What `code`, as the file `src/{file}`, takes from modules that are not above its own.
+fn offences(file: &str, code: &str) -> Vec<String> {
+    let (layers, reexports) = (layers(), reexports());
+    let (module, row) = *layers.iter().find(|it| file.starts_with(it.0)).unwrap();
+    let parts = file.trim_end_matches(".rs").split('/');
+    let here: Vec<_> = parts.filter(|part| *part != "mod").collect();
+    let tokens = tokens(code);
+    let (mut rest, mut paths) = (&tokens[..], Vec::new());
+    while let Some(after) = rest.get(1..) {
+        match rest {
+            ["crate" | "super" | "self", "::", ..] | ["crate" | "super", "as", ..] => {
+                paths.extend(expand(&mut rest, here.clone()));
+            }
+            _ => rest = after,
+        }
+    }
+    let is_below = |path: &Vec<&str>| match path.first() {
+        // The root itself has every module in it.
+        None | Some(&"*") => true,
+        Some(name) => {
+            let source = reexports.get(name).unwrap_or(name);
+            *source != module && layers.iter().any(|it| it.0 == *source && it.1 >= row)
+        }
+    };
+    let below = paths.into_iter().filter(is_below);
+    below.map(|path| path.join("::")).collect()
+}
+
 #[test]
 fn a_module_imports_only_from_those_above_it() {
     let layers = layers();
     assert!(layers.len() > 10);
-    for &(module, row) in &layers {
-        for file in sources(&Path::new("src").join(module)) {
-            let text = fs::read_to_string(&file).unwrap();
-            let code = text.split("\nmod tests {").next().unwrap();
-            let mut lines = code.lines().filter(|it| !it.trim_start().starts_with("//"));
-            let below = layers.iter().filter(|it| it.1 >= row && it.0 != module);
-            let paths: Vec<_> = below.map(|it| format!("crate::{}::", it.0)).collect();
-            let offence = lines.find(|line| paths.iter().any(|path| line.contains(path)));
-            assert_eq!(offence, None, "in {}", file.display());
+    // The command is a crate of its own, and comes last.
+    for (module, _) in &layers[..layers.len() - 1] {
+        for path in sources(&Path::new("src").join(module)) {
+            let file = path.to_str().unwrap()["src/".len()..].replace('\\', "/");
+            let offences = offences(&file, &fs::read_to_string(&path).unwrap());
+            assert!(offences.is_empty(), "{file} imports {offences:?}");
         }
+    }
+}
+
+#[test]
+fn an_import_from_below_is_caught_however_it_is_written() {
+    for (file, code, caught) in [
+        ("dns/a.rs", "use crate::dial::Race;", "dial::Race"),
+        ("dns/a.rs", "use crate::dial;", "dial"),
+        ("dns/a.rs", "use crate::Client;", "Client"),
+        ("dns/a.rs", "fn f() -> crate::Result<()> {}", "Result"),
+        ("dns/a.rs", "use crate::{Config, Error as E};", "Error"),
+        (
+            "dns/a.rs",
+            "use crate::{\n config::{A, B},\n net::{self},\n};",
+            "net",
+        ),
+        ("dns/a.rs", "use crate::*;", "*"),
+        ("dns/a.rs", "use crate as root;", ""),
+        ("dns/a.rs", "use super::super::wire::Frame;", "wire::Frame"),
+        ("dns/a.rs", "use super::{b, super::Target};", "Target"),
+        ("dns/mod.rs", "use super::Client;", "Client"),
+        ("dns/a/b.rs", "use super::super::super::Client;", "Client"),
+        (
+            "producer/a.rs",
+            "use crate::{consumer::Start};",
+            "consumer::Start",
+        ),
+    ] {
+        assert_eq!(offences(file, code), [caught], "{code}");
+    }
+}
+
+#[test]
+fn an_import_from_above_or_within_is_let_through() {
+    for (file, code) in [
+        (
+            "dns/a.rs",
+            "use crate::{BoxFuture, Config, Printable, dns::b};",
+        ),
+        (
+            "dns/a.rs",
+            "/// See [`crate::Client`].\npub(crate) struct A;",
+        ),
+        ("dns/a.rs", "use super::Client;"),
+        ("dns/a/b.rs", "use super::super::net;"),
+        (
+            "producer/a.rs",
+            "use crate::{Client, protocol::ResponseError};",
+        ),
+    ] {
+        assert_eq!(offences(file, code), [""; 0], "{code}");
     }
 }
 
