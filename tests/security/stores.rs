@@ -165,6 +165,30 @@ async fn a_store_that_cannot_serve_says_why() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_key_that_cannot_sign_is_named_by_its_kind() {
+    let rig = Rig::new();
+    let keys = text("keys-unsupported.pem");
+    let keys: Vec<_> = keys.split_inclusive("KEY-----\n").collect();
+    let kinds = [
+        "EC on the curve P-521",
+        "EC on the curve P-521",
+        "EC on the curve secp256k1",
+        "EC on a curve that it spells out",
+        "Ed448",
+        "RSA of 1024 bits",
+        "RSA of 1024 bits",
+        "RSA-PSS",
+        "DSA",
+    ];
+    assert_eq!(keys.len(), 2 * kinds.len());
+    for (key, kind) in keys.chunks(2).zip(kinds) {
+        let key = rig.file("key", key.concat());
+        let expected = format!("its key is {kind}, which the crypto provider lacks");
+        assert_unusable(&rig, &[CHAIN, (KEY, &key)], &expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_binary_store_that_is_cut_anywhere_is_refused() {
     let rig = Rig::new();
     for name in ["keytool-client.jks", "openssl-unchecked.p12"] {

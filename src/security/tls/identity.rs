@@ -8,7 +8,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SigningKey};
 
 use super::source::{Source, password};
-use super::{certificate, ec};
+use super::{certificate, ec, key_kind};
 use crate::config::{Secret, SecurityConfig};
 use crate::security::SecurityError;
 use crate::security::file::{FileBytes, Rotating};
@@ -99,12 +99,8 @@ impl Loader {
         }
         let identities = keys.into_iter().map(|key| {
             let key = (key.unlock(key_password)).map_err(|fault| key_source.unusable(fault))?;
-            let key = self.load(&key, &certificates).ok_or_else(|| {
-                key_source.unusable(
-                    "its key is damaged, fits no certificate, or is of a kind that the crypto \
-                     provider lacks (RSA of 2048 to 4096 bits, P-256, P-384 and Ed25519 are safe choices)",
-                )
-            })?;
+            let loaded = self.load(&key, &certificates);
+            let key = loaded.ok_or_else(|| key_source.unusable(key_kind::explain(&key)))?;
             self.certify(key, &certificates)
         });
         identities.collect()

@@ -4,6 +4,7 @@ mod certificate;
 mod ec;
 mod explain;
 mod identity;
+mod key_kind;
 mod socket;
 mod source;
 mod trust;
