@@ -161,7 +161,7 @@ mod every_version {
             &[Code::AdvertisedUnresolvable],
             "advertised.listeners",
         );
-        let loopback = [Code::AdvertisedLoopback, Code::AddressRefused];
+        let loopback = [Code::AdvertisedLoopback];
         assert_finds(&through("INSIDE").await, &loopback, "advertised.listeners");
         let local = format!("localhost:{}", kafka.address(1, "LOCAL").port());
         assert_finds(&check(network.config(&local)).await, &[], "");

@@ -14,10 +14,7 @@ pub(super) fn symptoms(case: &Case<'_>) -> Vec<Symptom> {
 }
 
 fn loopback(case: &Case<'_>) -> Vec<Symptom> {
-    let entrances: Vec<_> = case
-        .bootstrap()
-        .flat_map(|host| case.working(host).map(move |it| (host, it)))
-        .collect();
+    let entrances: Vec<_> = case.entrances().collect();
     let Some(&(entrance, entrance_address)) = entrances.first() else {
         return Vec::new();
     };
@@ -28,33 +25,112 @@ fn loopback(case: &Case<'_>) -> Vec<Symptom> {
         .collect();
     // If some do answer on loopback, the cluster is on this machine, and the others are just down.
     let is_here = !is_remote && suspects.iter().any(|host| case.is_usable(host));
+    let fix = format!(
+        "{} For a container, add a listener for the clients outside it.",
+        advertise_properly(case, entrance)
+    );
     let symptom = |host: &HostCheck| {
         let (severity, problem) = if is_elsewhere(case, host) && !is_here {
-            (
-                Severity::Error,
-                "the advertised address is loopback, which sends each client to its own machine, and this broker is not there",
-            )
+            let problem = if is_remote || host.endpoint.port == entrance.endpoint.port {
+                "the advertised address is loopback, which sends each client to its own machine, and this broker is not there".into()
+            } else {
+                format!("{}, where this broker is not", another_port(entrance))
+            };
+            (Severity::Error, problem)
         } else if is_remote && case.is_usable(host) {
             (
                 Severity::Warning,
-                "the advertised address is loopback, which works from this machine only",
+                "the advertised address is loopback, which works from this machine only".into(),
             )
         } else {
             return None;
         };
-        let fix = "Set the broker's advertised.listeners to a host and port at which clients reach it. For a container, add a listener for the clients outside it.";
         let evidence = format!(
             "{} names {}",
             subject_at(entrance, entrance_address),
             subject(host)
         );
-        Some(Diagnosis::new(Code::AdvertisedLoopback, problem, fix).of(
+        Some(Diagnosis::new(Code::AdvertisedLoopback, problem, &fix).of(
             subject(host),
             severity,
             evidence,
         ))
     };
     suspects.into_iter().filter_map(symptom).collect()
+}
+
+fn another_port(entrance: &HostCheck) -> String {
+    let entrance = &entrance.endpoint;
+    format!("the cluster answers at {entrance}, and advertises another port")
+}
+
+/// A broker that is alone in its cluster is the one that answered at `entrance`.
+fn advertise_properly(case: &Case<'_>, entrance: &HostCheck) -> String {
+    let example = match case.brokers().count() {
+        1 => format!(", such as {}", entrance.endpoint),
+        _ => String::new(),
+    };
+    format!(
+        "Set the broker's advertised.listeners to a host and port at which clients reach it{example}."
+    )
+}
+
+/// What is known of brokers that are up, but not where they say they are.
+pub(super) struct Misdirection<'a> {
+    /// Where the cluster answers and what to do, if no broker is at its advertised address.
+    entrance: Option<(&'a HostCheck, String)>,
+    /// The subjects that are already reported for advertising loopback.
+    on_loopback: BTreeSet<String>,
+}
+
+impl<'a> Misdirection<'a> {
+    pub(super) fn new(case: &'a Case<'a>, found: &[Symptom]) -> Self {
+        let none_is_there = case.brokers().all(|host| is_elsewhere(case, host));
+        let entrance = case.entrances().next().filter(|_| none_is_there);
+        let on_loopback = found.iter().filter(|it| {
+            it.diagnosis.code == Code::AdvertisedLoopback && it.severity == Severity::Error
+        });
+        Self {
+            entrance: entrance.map(|(host, _)| (host, advertise_properly(case, host))),
+            on_loopback: on_loopback.map(|it| it.subject.clone()).collect(),
+        }
+    }
+
+    /// Keeps the failures at `host` from calling a broker down that has just answered elsewhere.
+    pub(super) fn revise(&self, host: &HostCheck, mut symptoms: Vec<Symptom>) -> Vec<Symptom> {
+        let has = |it: &Symptom, codes: [Code; 2]| codes.contains(&it.diagnosis.code);
+        let is_refused = |it: &Symptom| it.diagnosis.code == Code::AddressRefused;
+        if self.on_loopback.contains(&subject(host)) && symptoms.iter().any(is_refused) {
+            // `localhost` is also ::1, to which a machine may have no route.
+            symptoms.retain(|it| !has(it, [Code::AddressRefused, Code::AddressUnreachable]));
+        }
+        let entrance = self.entrance.as_ref();
+        let Some((entrance, fix)) = entrance.filter(|_| host.origin != Origin::Bootstrap) else {
+            return symptoms;
+        };
+        let ips = |host: &HostCheck| -> BTreeSet<_> {
+            host.addresses.iter().map(|it| it.address.ip()).collect()
+        };
+        let differs_in_port =
+            host.endpoint.port != entrance.endpoint.port && !ips(host).is_disjoint(&ips(entrance));
+        for symptom in &mut symptoms {
+            if has(symptom, [Code::AddressRefused, Code::AddressSilent]) {
+                let Diagnosis { problem, .. } = &symptom.diagnosis;
+                symptom.diagnosis.problem = if differs_in_port {
+                    format!("{}, where {problem}", another_port(entrance))
+                } else {
+                    format!(
+                        "{problem}, though the cluster answers at {}",
+                        entrance.endpoint
+                    )
+                };
+                symptom.diagnosis.fix = format!(
+                    "{fix} Or make the advertised address lead to it: check DNS, published ports and firewalls."
+                );
+            }
+        }
+        symptoms
+    }
 }
 
 /// An ordinary name that leads to loopback counts only if the cluster was found on another machine.
@@ -137,10 +213,7 @@ fn missing(case: &Case<'_>) -> impl Iterator<Item = Symptom> {
     } else {
         Severity::Error
     };
-    let addresses = case
-        .bootstrap()
-        .flat_map(|host| case.working(host).map(move |it| (host, it)));
-    addresses
+    case.entrances()
         .filter(|(_, it)| it.metadata().is_some_and(|it| it.brokers().is_empty()))
         .map(move |(host, address)| {
             let subject = subject_at(host, address);

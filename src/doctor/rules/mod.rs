@@ -51,10 +51,11 @@ pub(super) fn findings(report: &Report, config: &Config, now: SystemTime) -> Vec
     let bootstrap_works = case.bootstrap().any(|host| case.is_usable(host));
     case.bootstrap_works = bootstrap_works;
     let mut symptoms = advertised::symptoms(&case);
+    let misdirection = advertised::Misdirection::new(&case, &symptoms);
     for host in &report.hosts {
         symptoms.extend(names::failed_lookup(&case, host));
         symptoms.extend(names::disagreement(host));
-        symptoms.extend(addresses::symptoms(&case, host, now));
+        symptoms.extend(misdirection.revise(host, addresses::symptoms(&case, host, now)));
         symptoms.extend(unchecked(&case, host));
     }
     symptoms.extend(unlisted(report));
@@ -80,6 +81,12 @@ impl Case<'_> {
         host.addresses
             .iter()
             .filter(|address| self.report.works(address))
+    }
+
+    /// The bootstrap addresses that work.
+    fn entrances(&self) -> impl Iterator<Item = (&HostCheck, &AddressCheck)> {
+        self.bootstrap()
+            .flat_map(|host| self.working(host).map(move |it| (host, it)))
     }
 
     /// Whether a client with these settings gets through to `host`.

@@ -61,9 +61,50 @@ async fn a_remote_broker_must_not_advertise_loopback() {
         let (network, cluster) = advertising(host, 1);
         let report = check(&network, from_afar(&network, &cluster)).await;
         report
-            .finds(&["error advertised-loopback", "error address-refused"])
+            .finds(&["error advertised-loopback"])
+            .says("such as 192.0.2.1:9092")
             .says("broker 1")
             .says("advertised.listeners");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broker_that_answers_on_another_port_than_it_advertises_is_not_called_down() {
+    for (host, ip, expected) in [
+        ("localhost", [127, 0, 0, 1], "error advertised-loopback"),
+        ("192.0.2.1", [192, 0, 2, 1], "error address-refused"),
+    ] {
+        for brokers in [1, 2] {
+            let (network, cluster) = advertising(host, brokers);
+            network.address_at((ip, 29092).into(), &cluster.broker(1), Live);
+            let report = check(&network, network.config(&format!("{host}:29092"))).await;
+            report
+                .finds(&[expected])
+                .says(&format!(
+                    "answers at {host}:29092, and advertises another port"
+                ))
+                .says("advertised.listeners");
+            let fix = &report.findings[0].fix;
+            assert!(!fix.contains("Start"), "{fix}");
+            assert_eq!(fix.contains(":29092"), brokers == 1, "{fix}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cluster_that_answers_only_at_its_bootstrap_name_may_advertise_the_wrong_host() {
+    for (behavior, expected) in [
+        (Refusing, "error address-refused"),
+        (BlackHoled, "error address-silent"),
+    ] {
+        let (network, cluster) = advertising("inside.test", 1);
+        let ip = network.spare_ip();
+        network.dns().set("inside.test", [ip]);
+        network.address_at((ip, 9001).into(), &cluster.broker(1), behavior);
+        let report = check(&network, cluster.config()).await;
+        report
+            .finds(&[expected])
+            .says("advertised.listeners to a host and port at which clients reach it, such as kafka.test:9092");
     }
 }
 
