@@ -56,6 +56,76 @@ fn a_source_with_no_worker_says_so() {
 }
 
 #[test]
+fn a_kubernetes_manifest_is_named_as_something_that_is_not_read() {
+    let manifest = "kind: Deployment\napiVersion: apps/v1\nspec: {replicas: 3}";
+    check("deployment.yaml", manifest)
+        .finds(&["warning connect-no-worker"])
+        .says("Kubernetes manifest")
+        .says("inside a worker's container");
+}
+
+#[test]
+fn a_fix_names_the_variable_that_the_image_reads() {
+    for (prefix, host, named) in [
+        (
+            "CONNECT_",
+            "CONNECT_REST_",
+            "(CONNECT_PRODUCER_SECURITY_PROTOCOL)",
+        ),
+        (
+            "KSQL_CONNECT_",
+            "KSQL_CONNECT_REST_",
+            "(KSQL_CONNECT_PRODUCER_SECURITY_PROTOCOL)",
+        ),
+        ("", "", "(CONNECT_PRODUCER_SECURITY_PROTOCOL)"),
+    ] {
+        let protocol = if prefix.is_empty() {
+            "CONNECT_"
+        } else {
+            prefix
+        };
+        let variables = [
+            format!("{prefix}CONFIG_STORAGE_TOPIC=c"),
+            format!("{protocol}SECURITY_PROTOCOL=SSL"),
+            format!("{host}ADVERTISED_HOST_NAME=localhost"),
+        ];
+        let compose = format!("services:\n  a: {{environment: {variables:?}}}");
+        for (name, content) in [("compose.yaml", compose), (".env", variables.join("\n"))] {
+            check(name, content)
+                .finds(&["error connect-security-not-inherited", LOOPBACK_ALONE])
+                .says(&format!("({host}ADVERTISED_HOST_NAME)"))
+                .says(named);
+        }
+    }
+}
+
+#[test]
+fn strimzis_image_has_its_properties_in_one_variable() {
+    let strimzi = |lines: &str| {
+        let compose = format!(
+            "services:
+  a:
+    environment:
+      KAFKA_CONNECT_BOOTSTRAP_SERVERS: kafka:9092
+      KAFKA_CONNECT_CONFIGURATION: |
+        group.id=workers
+        config.storage.topic=state
+        {lines}"
+        );
+        check("compose.yaml", compose)
+    };
+    strimzi("offset.storage.topic=state")
+        .finds(&[SHARED_TOPICS])
+        .says("compose.yaml:5");
+    strimzi("offset.storage.topic=$UNSET").finds(&[]);
+    // The image sets it again, for the worker and its tasks alike.
+    strimzi("security.protocol=SSL").finds(&[]);
+    strimzi("rest.advertised.host.name=localhost")
+        .finds(&[LOOPBACK_ALONE])
+        .says("(in KAFKA_CONNECT_CONFIGURATION)");
+}
+
+#[test]
 fn a_malformed_file_is_refused_with_its_line() {
     for (name, content, line) in [
         ("a.yaml", "services:\n  a:\n    image: x\n   ports: []", 4),

@@ -111,3 +111,48 @@ fn a_dotenv_that_is_given_is_a_worker_unless_it_feeds_one() {
         .says("worker a")
         .says("not checked as a worker of its own");
 }
+
+#[test]
+fn a_service_with_no_image_amends_its_namesake_in_another_folder() {
+    let with_helper = amendment("localhost", "") + "\n  certificates: {image: i}";
+    for text in [amendment("localhost", ""), with_helper] {
+        let folder = Folder::new()
+            .file("base/compose.yaml", pair("a"))
+            .file("tls/compose.yaml", text);
+        for files in [
+            "base/compose.yaml tls/compose.yaml",
+            "tls/compose.yaml base/compose.yaml",
+        ] {
+            let run = folder.connect(files);
+            run.finds(&[LOOPBACK]).says("tls/compose.yaml:2");
+            assert_eq!(run.json()["workers"], serde_json::json!(["a", "b"]));
+        }
+    }
+}
+
+#[test]
+fn an_amendment_goes_to_the_nearest_project_before_it() {
+    let green = pair("localhost").replace("blue", "green");
+    let folder = Folder::new()
+        .file("x/compose.yaml", pair("a"))
+        .file("y/compose.yaml", green)
+        .file("fixes/y.yaml", amendment("a", ""));
+    folder
+        .connect("x/compose.yaml y/compose.yaml fixes/y.yaml")
+        .finds(&[]);
+    folder
+        .connect("x/compose.yaml fixes/y.yaml y/compose.yaml")
+        .finds(&[LOOPBACK]);
+}
+
+#[test]
+fn an_amendment_takes_its_files_and_variables_from_the_folder_of_the_base() {
+    Folder::new()
+        .file("compose.yaml", pair("a"))
+        .file(".env", "HOST=localhost")
+        .file("old.env", "CONNECT_INTERNAL_KEY_CONVERTER=x")
+        .file("tls/.env", "HOST=a")
+        .file("tls/more.yaml", amendment("$HOST", "env_file: old.env"))
+        .connect("compose.yaml tls/more.yaml")
+        .finds(&[LOOPBACK, REMOVED]);
+}

@@ -21,9 +21,16 @@ pub struct Deployment {
     /// Every Compose service, worker or not.
     pub containers: Vec<Rc<Container>>,
     /// The sources in which no worker was found.
-    pub without_worker: Vec<String>,
+    pub without_worker: Vec<Source>,
     /// What could not be read.
     pub notes: Vec<String>,
+}
+
+/// A file, or the environment.
+pub struct Source {
+    pub name: String,
+    /// Whether it is for Kubernetes, and so not read.
+    pub is_manifest: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,9 +92,10 @@ impl Deployment {
         self.containers = containers.concat();
         for (project, own) in projects.into_iter().zip(containers) {
             let name = project.path.display().to_string();
+            let is_manifest = project.has_manifest;
             let workers = project.into_workers(prefix, input)?;
             if workers.is_empty() {
-                self.without_worker.push(name);
+                self.without_worker.push(Source { name, is_manifest });
             }
             for service in workers {
                 let worker = Worker::new(service.name, service.place, service.settings);
@@ -126,7 +134,10 @@ impl Deployment {
         if settings.describe_a_worker() {
             return self.push(Worker::new(name, place, settings));
         }
-        self.without_worker.push(name);
+        self.without_worker.push(Source {
+            name,
+            is_manifest: false,
+        });
         Ok(())
     }
 

@@ -2,11 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use redial::config::syntax::property_name;
+use redial::config::syntax::{parse_properties, property_name};
 
 use super::input::Place;
 
 const USUAL_PREFIX: &str = "CONNECT_";
+
+/// Strimzi's image takes the servers in one variable, and the text of a properties file in another.
+const STRIMZI_SERVERS: &str = "KAFKA_CONNECT_BOOTSTRAP_SERVERS";
+const STRIMZI_PROPERTIES: &str = "KAFKA_CONNECT_CONFIGURATION";
 
 /// What Debezium's image reads without a prefix, and the property that each sets.
 const UNPREFIXED: [(&str, &str); 8] = [
@@ -86,6 +90,18 @@ pub struct Settings {
     has_prefix: bool,
     /// Whether they are from a properties file, and not the variables of a container.
     pub are_properties: bool,
+    /// The variable that gave each value.
+    variables: BTreeMap<String, String>,
+    /// How another property would be given.
+    naming: Naming,
+}
+
+#[derive(Default)]
+enum Naming {
+    #[default]
+    Property,
+    Prefixed(String),
+    Strimzi,
 }
 
 impl Settings {
@@ -119,28 +135,74 @@ impl Settings {
         match evident.next() {
             Some("") => settings.add_unprefixed(variables),
             Some(evident) => settings.add_prefixed(variables, evident),
-            None => {}
+            None => settings.add_strimzi(variables),
         }
         if let Some(chosen) = prefix.map(|prefix| Self::from_prefixed(variables, prefix))
             && chosen.describe_a_worker()
         {
             settings.values.extend(chosen.values);
+            settings.variables.extend(chosen.variables);
+            if !matches!(settings.naming, Naming::Strimzi) {
+                settings.naming = chosen.naming;
+            }
         }
         settings
     }
 
     fn add_prefixed(&mut self, variables: &Values, prefix: &str) {
-        let named = |(variable, value): (&String, &Value)| {
-            Some((property_name(variable, prefix)?, value.settled()))
-        };
-        self.values.extend(variables.iter().filter_map(named));
+        self.naming = Naming::Prefixed(prefix.to_owned());
+        for (variable, value) in variables {
+            if let Some(property) = property_name(variable, prefix) {
+                self.add_variable(&property, variable, value);
+            }
+        }
     }
 
     fn add_unprefixed(&mut self, variables: &Values) {
         for (variable, property) in UNPREFIXED {
             if let Some(value) = variables.get(variable) {
-                self.values.insert(property.to_owned(), value.settled());
+                self.add_variable(property, variable, value);
             }
+        }
+    }
+
+    fn add_strimzi(&mut self, variables: &Values) {
+        let Some(text) = variables.get(STRIMZI_PROPERTIES) else {
+            return;
+        };
+        self.naming = Naming::Strimzi;
+        if let Some(servers) = variables.get(STRIMZI_SERVERS) {
+            self.add_variable("bootstrap.servers", STRIMZI_SERVERS, servers);
+        }
+        let entries = parse_properties(&text.text);
+        self.is_partial = !text.is_known || entries.is_err();
+        // The image sets every protocol again, from variables of its own.
+        let entries = entries.into_iter().flatten();
+        for entry in entries.filter(|it| !it.key.ends_with("security.protocol")) {
+            let value = Value::new(entry.value, text.place.clone());
+            self.variables.remove(&entry.key);
+            self.values.insert(entry.key, value.settled());
+        }
+    }
+
+    fn add_variable(&mut self, property: &str, variable: &str, value: &Value) {
+        self.values.insert(property.to_owned(), value.settled());
+        self.variables
+            .insert(property.to_owned(), variable.to_owned());
+    }
+
+    /// A property's name for a fix, with what to write if this worker takes variables.
+    pub fn spell(&self, property: &str) -> String {
+        match (self.variables.get(property), &self.naming) {
+            (Some(variable), _) => format!("{property} ({variable})"),
+            (None, Naming::Property) => property.to_owned(),
+            (None, Naming::Prefixed(prefix)) => {
+                let name = property.replace('.', "_").to_ascii_uppercase();
+                let is_joined = prefix.is_empty() || prefix.ends_with('_');
+                let joint = if is_joined { "" } else { "_" };
+                format!("{property} ({prefix}{joint}{name})")
+            }
+            (None, Naming::Strimzi) => format!("{property} (in {STRIMZI_PROPERTIES})"),
         }
     }
 

@@ -91,7 +91,10 @@ pub fn duplicate(worker: &Worker, earlier: &[Worker]) -> Option<Finding> {
     let problem = format!(
         "it advertises {address}, and {who}, so a forwarded request can reach the wrong worker"
     );
-    let fix = "Give each worker a rest.advertised.host.name of its own. For replicas, set it when the container starts, to the container's address.";
+    let fix = format!(
+        "Give each worker a {} of its own. For replicas, set it when the container starts, to the container's address.",
+        worker.settings.spell("rest.advertised.host.name")
+    );
     Some(worker.finding(
         "connect-advertised-duplicate",
         Severity::Error,
@@ -278,11 +281,14 @@ fn is_local(host: &str) -> bool {
 }
 
 fn rename(worker: &Worker) -> String {
+    let property = worker.settings.spell("rest.advertised.host.name");
     match &worker.container {
         Some(container) if !container.on_host_network => format!(
-            "Set rest.advertised.host.name (CONNECT_REST_ADVERTISED_HOST_NAME) to the service's name, {}, and have the group's workers share a network.",
+            "Set {property} to the service's name, {}, and have the group's workers share a network.",
             container.service
         ),
-        _ => "Set rest.advertised.host.name to a name or address at which the other workers reach this one.".into(),
+        _ => format!(
+            "Set {property} to a name or address at which the other workers reach this one."
+        ),
     }
 }

@@ -9,7 +9,7 @@ pub use advertised::{Lookups, names_to_resolve, unanswered, undecided};
 use redial::doctor::Severity;
 
 use super::super::output::{Finding, Location};
-use super::deployment::Deployment;
+use super::deployment::{Deployment, Source};
 use super::input::Place;
 use super::worker::Worker;
 
@@ -28,11 +28,7 @@ const COMPARED: [&str; 9] = [
 
 /// Every finding, the gravest first.
 pub fn findings(deployment: &Deployment, lookups: &Lookups) -> Vec<Finding> {
-    let mut findings: Vec<_> = deployment
-        .without_worker
-        .iter()
-        .map(|it| no_worker(it))
-        .collect();
+    let mut findings: Vec<_> = deployment.without_worker.iter().map(no_worker).collect();
     for (index, worker) in deployment.workers.iter().enumerate() {
         // A conflict between two workers is reported once, at the later one.
         let earlier = &deployment.workers[..index];
@@ -64,12 +60,26 @@ pub fn unknowns(worker: &Worker) -> Option<String> {
     })
 }
 
-fn no_worker(source: &str) -> Finding {
+fn no_worker(source: &Source) -> Finding {
+    let name = &source.name;
+    let (message, fix) = if source.is_manifest {
+        (
+            format!(
+                "{name} is a Kubernetes manifest, and those are not read, so nothing there was checked"
+            ),
+            "Run `redial doctor connect --env-prefix CONNECT_` inside a worker's container, or give that worker's properties file.",
+        )
+    } else {
+        (
+            format!("no Kafka Connect worker was found in {name}, so nothing there was checked"),
+            "Give a worker's properties file, or a .env or Compose file with its CONNECT_* variables. For another prefix, add --env-prefix.",
+        )
+    };
     Finding {
         code: "connect-no-worker",
         severity: Severity::Warning,
-        message: format!("no Kafka Connect worker was found in {source}, so nothing there was checked"),
-        fix: "Give a worker's properties file, or a .env or Compose file with its CONNECT_* variables. For another prefix, add --env-prefix.".into(),
+        message,
+        fix: fix.into(),
         evidence: Vec::new(),
         location: None,
     }

@@ -140,9 +140,10 @@ pub fn security_not_inherited(worker: &Worker) -> Option<Finding> {
             "Give the worker and its tasks the same security settings, or give the tasks bootstrap.servers of their own.",
         )
     };
+    let spelt: Vec<_> = missing.iter().map(|it| settings.spell(it)).collect();
     let fix = format!(
         "{fix} To match the worker, set at least {}.",
-        missing.join(", ")
+        spelt.join(", ")
     );
     let value = settings
         .get("security.protocol")

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::super::input::{BadInput, Place};
 use super::super::settings::Value;
+use super::parent;
 use super::variables::Variables;
 use super::yaml::{self, Content, Node};
 
@@ -12,6 +13,8 @@ use super::yaml::{self, Content, Node};
 #[derive(Clone)]
 pub struct Document<'a> {
     pub path: Rc<Path>,
+    /// Where its relative paths start.
+    folder: Rc<Path>,
     pub root: Node,
     pub variables: &'a Variables<'a>,
 }
@@ -19,6 +22,7 @@ pub struct Document<'a> {
 impl<'a> Document<'a> {
     pub fn parse_all(
         path: &Path,
+        folder: &Path,
         text: &str,
         variables: &'a Variables<'a>,
     ) -> Result<Vec<Self>, BadInput> {
@@ -31,6 +35,7 @@ impl<'a> Document<'a> {
             .spend(weight, &Place::Line(Rc::clone(&path), 1))?;
         let document = |root| Self {
             path: Rc::clone(&path),
+            folder: folder.into(),
             root,
             variables,
         };
@@ -52,8 +57,7 @@ impl<'a> Document<'a> {
     }
 
     pub fn sibling(&self, name: &str) -> PathBuf {
-        let folder = self.path.parent().unwrap_or(Path::new(""));
-        folder.join(name.trim_start_matches("./"))
+        self.folder.join(name.trim_start_matches("./"))
     }
 
     /// Reads the Compose file that `node` names. `None` if it is remote, or its name can't be known.
@@ -72,6 +76,7 @@ impl<'a> Document<'a> {
         let path = self.sibling(local);
         Self::parse_all(
             &path,
+            parent(&path),
             &input.read_named(&path, &name.place)?,
             self.variables,
         )

@@ -34,23 +34,15 @@ pub struct WorkerService {
     pub settings: Settings,
 }
 
-/// Makes a project of the files of each folder. A file is its path and its text.
+/// Makes a project of the files of each folder, and those that amend them from elsewhere.
+/// A file is its path and its text.
 pub fn projects<'a>(
     files: impl Iterator<Item = (&'a Path, &'a str)>,
     input: &Input,
     environment: &Values,
 ) -> Result<Vec<Project>, BadInput> {
-    let mut folders: Vec<(PathBuf, Vec<_>)> = Vec::new();
-    for file in files {
-        let folder = folder_of(file.0);
-        match folders.iter_mut().find(|(known, _)| *known == folder) {
-            Some((_, files)) => files.push(file),
-            None => folders.push((folder, vec![file])),
-        }
-    }
     let mut projects = Vec::new();
-    for (_, mut files) in folders {
-        order::put_base_first(&mut files);
+    for files in order::group(files) {
         let mut project = None;
         for (path, text) in files.into_iter().filter(|(path, _)| !input.was_named(path)) {
             project.get_or_insert_with(|| Project::new(path)).add_file(
@@ -65,7 +57,7 @@ pub fn projects<'a>(
     Ok(projects)
 }
 
-/// The Compose files of one folder, which share a name and so a default network.
+/// The Compose files that are merged into one, and so share a name and a default network.
 pub struct Project {
     /// The first of its files.
     pub path: PathBuf,
@@ -76,6 +68,8 @@ pub struct Project {
     services: Vec<Service>,
     /// Whether an included file, which may have more services, could not be read.
     is_partial: bool,
+    /// Whether a file turned out to be for Kubernetes.
+    pub has_manifest: bool,
     /// The networks that have a `name` of their own.
     network_names: BTreeMap<String, String>,
     external_networks: BTreeSet<String>,
@@ -98,6 +92,7 @@ impl Project {
             ),
             services: Vec::new(),
             is_partial: false,
+            has_manifest: false,
             network_names: BTreeMap::new(),
             external_networks: BTreeSet::new(),
         }
@@ -121,10 +116,13 @@ impl Project {
         input: &Input,
         environment: &Values,
     ) -> Result<(), BadInput> {
-        let folder = path.parent().unwrap_or(Path::new(""));
+        // Compose takes every file's paths and variables from the folder of the first.
+        let folder = &parent(&self.path).to_owned();
         let variables = Variables::new(input, environment)
             .with_dotenv_in(folder, &Place::Line(path.into(), 1))?;
-        for document in Document::parse_all(path, text, &variables)? {
+        for document in Document::parse_all(path, folder, text, &variables)? {
+            let has = |key| document.root.get(key).is_some();
+            self.has_manifest |= has("apiVersion") && has("kind");
             if let Some(name) = document
                 .root
                 .get("name")
@@ -232,7 +230,7 @@ impl Project {
         for (index, service) in self.services.into_iter().enumerate() {
             let variables = service.variables();
             let mut settings = Settings::from_variables(&variables, prefix);
-            settings.is_partial = service.is_partial;
+            settings.is_partial |= service.is_partial;
             let may_be_worker = settings.describe_a_worker() || looks_like_a_worker(&service);
             if may_be_worker && service.whole_definitions.len() > 1 {
                 input.note(format!(
@@ -283,6 +281,10 @@ fn looks_like_a_worker(service: &Service) -> bool {
     let name = image.unwrap_or(&service.name).trim_end_matches("-base");
     name.trim_end_matches(|c: char| !c.is_ascii_alphabetic())
         .ends_with("connect")
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().unwrap_or(Path::new(""))
 }
 
 fn folder_of(path: &Path) -> PathBuf {
