@@ -10,9 +10,9 @@ use redial::protocol::messages::alter_user_scram_credentials_request::ScramCrede
 use redial::protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use redial::protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use redial::protocol::messages::{
-    AlterUserScramCredentialsRequest, CreateTopicsRequest, DescribeUserScramCredentialsRequest,
-    FetchRequest, FindCoordinatorRequest, MetadataRequest, MetadataResponse, RequestHeader,
-    ResponseHeader, TopicName,
+    AlterUserScramCredentialsRequest, CreateTopicsRequest, DeleteTopicsRequest,
+    DescribeUserScramCredentialsRequest, FetchRequest, FindCoordinatorRequest, MetadataRequest,
+    MetadataResponse, RequestHeader, ResponseHeader, TopicName,
 };
 use redial::protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 use sha2::{Sha256, Sha512};
@@ -106,6 +106,24 @@ pub(super) async fn create_topic(
     // An earlier try may have gone through without its answer.
     let exists = result.error_code == ResponseError::TopicAlreadyExists.code();
     (exists || succeeded(result.error_code, &result.error_message)).then_some(())
+}
+
+/// Gives `Some` once the name is free. Under ZooKeeper that is a while after the first answer.
+pub(super) async fn delete_topic(controller: SocketAddr, name: &str) -> Option<()> {
+    let request = DeleteTopicsRequest::default()
+        .with_topic_names(vec![TopicName(text(name))])
+        .with_timeout_ms(TIMEOUT.as_millis() as i32);
+    let result = &call(controller, 5, request).await?.responses[0];
+    succeeded(result.error_code, &result.error_message);
+
+    let topic = CreatableTopic::default()
+        .with_name(TopicName(text(name)))
+        .with_num_partitions(1)
+        .with_replication_factor(-1);
+    let trial = CreateTopicsRequest::default()
+        .with_topics(vec![topic])
+        .with_validate_only(true);
+    (call(controller, 5, trial).await?.topics[0].error_code == 0).then_some(())
 }
 
 pub(super) async fn add_scram_user(

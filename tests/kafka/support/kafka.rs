@@ -81,6 +81,16 @@ impl Kafka {
         self.wait_until_in_sync(name).await;
     }
 
+    /// Deletes a topic, and waits until no broker lists it and it can be created again.
+    ///
+    /// A producer that still follows the topic has it created anew, unless the cluster forbids that.
+    pub async fn delete_topic(&self, name: &str) {
+        let delete = async || admin::delete_topic(self.admin_address().await?, name).await;
+        eventually("a topic's deletion", delete).await;
+        let is_gone = |view| partitions(view, name).is_none().then_some(());
+        eventually("a topic to be gone", async || self.agreed(is_gone).await).await;
+    }
+
     /// Waits until every running broker is an in-sync replica of every partition of `topic`.
     pub async fn wait_until_in_sync(&self, topic: &str) {
         let in_sync = |partition: &MetadataResponsePartition| {
