@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::Metadata;
+use super::history::History;
 use crate::diagnostics::{Error, Problem, Result};
 
 const MAX_TOPICS: usize = 1_000_000;
@@ -33,10 +34,16 @@ pub(super) struct Refresh {
 }
 
 #[derive(Debug, Default)]
+struct Followed {
+    /// Whether asking about the topic may create it.
+    may_create: bool,
+    history: History,
+}
+
+#[derive(Debug, Default)]
 struct State {
     metadata: Arc<Metadata>,
-    /// Each followed topic, and whether asking about it may create it.
-    followed: BTreeMap<String, bool>,
+    followed: BTreeMap<String, Followed>,
     wanted: Option<Scope>,
     begun: u64,
     /// The latest refresh to succeed, and the latest that covered everything.
@@ -73,7 +80,7 @@ impl MetadataCache {
                 if state.followed.len() >= MAX_TOPICS {
                     return Err(Problem::TooManyTopics(MAX_TOPICS).into());
                 }
-                state.followed.insert(topic.clone(), false);
+                state.followed.insert(topic.clone(), Followed::default());
             }
         }
         Ok(())
@@ -81,13 +88,19 @@ impl MetadataCache {
 
     pub fn allow_creation(&self, topic: &str) {
         // A topic that can't be followed fails the call that asks about it.
-        if self.follow(&[topic.to_owned()]).is_ok() {
-            self.state.lock().followed.insert(topic.to_owned(), true);
+        if self.follow(&[topic.to_owned()]).is_ok()
+            && let Some(followed) = self.state.lock().followed.get_mut(topic)
+        {
+            followed.may_create = true;
         }
     }
 
     pub fn may_create(&self, topic: &str) -> bool {
-        self.state.lock().followed.get(topic) == Some(&true)
+        self.state
+            .lock()
+            .followed
+            .get(topic)
+            .is_some_and(|it| it.may_create)
     }
 
     pub fn forget(&self, topic: &str) {
@@ -198,9 +211,18 @@ impl MetadataCache {
 
     /// Takes in one reply, and says whether anything changed.
     pub fn merge(&self, response: &MetadataResponse, asked: &[String]) -> bool {
-        let followed = |name: &&String| self.state.lock().followed.contains_key(*name);
-        let asked: Vec<String> = asked.iter().filter(followed).cloned().collect();
-        self.update(|metadata| metadata.merge(response, &asked))
+        let (state, now) = (&mut *self.state.lock(), Instant::now());
+        let metadata = Arc::make_mut(&mut state.metadata);
+        metadata.revision += 1;
+        self.news.notify_waiters();
+        metadata.merge(response, asked, |cached, reply| {
+            let followed = state.followed.get_mut(&reply.name)?;
+            // A topic is out of the cache only at first, and after a move to another cluster.
+            if cached.is_none() {
+                followed.history = History::default();
+            }
+            Some(followed.history.reconcile(cached, reply, now))
+        })
     }
 
     pub fn finish(&self, refresh: &Refresh, result: Result<()>) {

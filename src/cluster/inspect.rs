@@ -102,7 +102,7 @@ impl Client {
         let (attempt, findings) = self.shared().dialer.examine(&peer).await;
         let metadata = findings.metadata.map(|response| {
             let mut metadata = Metadata::default();
-            metadata.merge(&response, &[]);
+            metadata.merge(&response, &[], |_, _| None);
             metadata
         });
         Examination {

@@ -117,7 +117,14 @@ impl Metadata {
     }
 
     /// Takes in the reply to a request for the topics `asked`, and says whether anything changed.
-    pub(super) fn merge(&mut self, response: &MetadataResponse, asked: &[String]) -> bool {
+    ///
+    /// `believe` gets each as it is cached and as the reply has it, and gives what to keep, if any.
+    pub(super) fn merge(
+        &mut self,
+        response: &MetadataResponse,
+        asked: &[String],
+        mut believe: impl FnMut(Option<&Topic>, Topic) -> Option<Topic>,
+    ) -> bool {
         let mut brokers: Vec<_> = response.brokers.iter().filter_map(Broker::read).collect();
         brokers.sort_by_key(|broker| broker.id);
         brokers.dedup_by_key(|broker| broker.id);
@@ -134,10 +141,10 @@ impl Metadata {
             .filter_map(|topic| Some((topic.name.as_ref()?.as_str(), topic)));
         let described: BTreeMap<_, _> = named.collect();
         for name in asked {
-            let mut topic = Topic::read(name, described.get(name.as_str()).copied());
-            if let Some(known) = self.topics.get(name) {
-                topic.keep_newer_leaders(known);
-            }
+            let reply = Topic::read(name, described.get(name.as_str()).copied());
+            let Some(topic) = believe(self.topic(name), reply) else {
+                continue;
+            };
             if self.topic(name) != Some(&topic) {
                 self.topics.insert(name.clone(), Arc::new(topic));
                 changed = true;
@@ -225,24 +232,6 @@ impl Topic {
             error: ResponseError::try_from_code(topic.error_code).or(unusable),
             internal: topic.is_internal,
             partitions,
-        }
-    }
-
-    /// A broker that lags must not undo what another has said. Without an id there is no telling
-    /// that from a topic that was made again.
-    fn keep_newer_leaders(&mut self, known: &Self) {
-        if self.id != known.id || self.id.is_nil() {
-            return;
-        }
-        for (partition, known) in self.partitions.iter_mut().zip(&known.partitions) {
-            if (0..known.leader_epoch).contains(&partition.leader_epoch) {
-                partition.clone_from(known);
-            }
-        }
-        // Nor does a topic ever lose partitions.
-        if self.error.is_none() {
-            self.partitions
-                .extend(known.partitions.iter().skip(self.partitions.len()).cloned());
         }
     }
 }

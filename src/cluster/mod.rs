@@ -8,6 +8,7 @@ mod client;
 mod coordinator;
 mod errands;
 mod hedge;
+mod history;
 mod inquiry;
 mod inspect;
 mod metadata;

@@ -200,7 +200,7 @@ async fn only_topics_that_are_allowed_to_be_created_are() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_leader_epoch_never_goes_back_unless_the_topic_is_new() {
+async fn one_reply_takes_no_leader_epoch_back_unless_the_topic_is_new() {
     let world = World::new(3);
     let client = world.lazy(&[]);
     let leader = async || {
