@@ -9,6 +9,7 @@ use super::delivery::{Delivery, Forwarding, Outcome, Promise};
 use super::error::{Cause, ProduceError};
 use super::ledger::{Cohort, Lease};
 use super::record::{Header, Record};
+use super::requested::Requested;
 use super::sequencer::{Counted, Stamp};
 use crate::config::{Compression, Limits};
 use crate::wire::records::{Batch, BatchBuilder, BatchError, BatchHeader, Records};
@@ -73,10 +74,9 @@ pub(super) struct OpenBatch {
     pub ticket: Ticket,
     /// Set once a record has been turned away.
     pub is_full: bool,
-    /// The partition that its records asked for, if it waits for metadata.
-    pub requested: Option<i32>,
     /// When it stops taking records.
     pub closes_at: Instant,
+    requested: Requested,
     latest: Millisecond,
     builder: BatchBuilder,
 }
@@ -91,7 +91,7 @@ impl OpenBatch {
                 lease,
             },
             is_full: false,
-            requested: None,
+            requested: Requested::default(),
             closes_at: origin.at,
             latest: origin.millisecond(origin.at),
             builder: BatchBuilder::with_capacity(capacity),
@@ -104,6 +104,11 @@ impl OpenBatch {
 
     pub fn capacity(&self) -> usize {
         self.builder.capacity()
+    }
+
+    /// The partition that its first record asked for. While they wait for metadata, so did the rest.
+    pub fn requested(&self) -> Option<i32> {
+        self.requested.by(0)
     }
 
     pub fn size_with(&mut self, record: &Record<'_>, now: Instant) -> usize {
@@ -121,7 +126,10 @@ impl OpenBatch {
         let added = self
             .builder
             .try_push(max_size, timestamp, record.key, record.value, headers);
-        added.then(|| self.ticket.promise.delivery(index))
+        added.then(|| {
+            self.requested.note(index, record.partition);
+            self.ticket.promise.delivery(index)
+        })
     }
 
     pub fn grow_to(&mut self, capacity: usize) {
@@ -138,6 +146,7 @@ impl OpenBatch {
         let Self {
             mut ticket,
             builder,
+            requested,
             ..
         } = self;
         let plain_size = builder.size();
@@ -150,6 +159,7 @@ impl OpenBatch {
                     ticket,
                     failures: 0,
                     plain_size,
+                    requested,
                     batch,
                 })
             }
@@ -175,6 +185,7 @@ pub(super) struct SealedBatch {
     pub failures: u32,
     /// The size before compression.
     pub plain_size: usize,
+    requested: Requested,
     batch: Batch,
 }
 
@@ -207,6 +218,7 @@ impl SealedBatch {
             headers.clear();
             headers.extend(stored.headers().map(|(name, value)| Header { name, value }));
             let record = Record {
+                partition: self.requested.by(index),
                 key: stored.key,
                 value: stored.value,
                 ..Record::to("")

@@ -86,6 +86,8 @@ pub(super) enum Cause {
     Outdated(ResponseError),
     #[error("no answer came before the client moved to another cluster")]
     ClusterChanged,
+    #[error("no receipt came before topic {0} was deleted and created again")]
+    TopicReplaced(Arc<str>),
     #[error("the producer is closed")]
     Closed,
 }
@@ -141,9 +143,11 @@ impl ProduceError {
                 _ => ProduceErrorKind::Rejected,
             },
             Cause::Client(_) | Cause::NoIdempotence(_) => ProduceErrorKind::Client,
-            Cause::Unanswered | Cause::Stranded | Cause::Outdated(_) | Cause::ClusterChanged => {
-                ProduceErrorKind::Unconfirmed
-            }
+            Cause::Unanswered
+            | Cause::Stranded
+            | Cause::Outdated(_)
+            | Cause::ClusterChanged
+            | Cause::TopicReplaced(_) => ProduceErrorKind::Unconfirmed,
             Cause::Closed => ProduceErrorKind::Closed,
         }
     }

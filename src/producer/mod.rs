@@ -27,6 +27,7 @@ mod ledger;
 mod partition;
 mod partitioner;
 mod record;
+mod requested;
 mod sequencer;
 mod shared;
 mod verdict;

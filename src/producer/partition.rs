@@ -1,6 +1,7 @@
 //! One partition's batches from their first sending to their result, and when to try again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::time::Instant;
@@ -10,13 +11,13 @@ use super::buffer::PartitionId;
 use super::delivery::{Outcome, Receipt};
 use super::error::{Cause, ProduceError};
 use super::sequencer::{Abandoned, Counted, Identity, Next, RequestId, Sequencer};
-use super::verdict::Verdict;
+use super::verdict::{Reason, Verdict};
 use crate::backoff::Backoff;
 use crate::config::Compression;
 use crate::protocol::ResponseError;
 use crate::protocol::messages::produce_response::PartitionProduceResponse;
 use crate::text::excerpt;
-use crate::{Config, Error};
+use crate::{Config, Error, cluster};
 
 /// Every batch that fails keeps a copy of the broker's explanation.
 const MAX_MESSAGE_CHARS: usize = 1000;
@@ -43,6 +44,8 @@ pub(super) struct Partition {
     compression: Compression,
     /// Where the batches in flight went.
     leader: Option<Leader>,
+    /// The brokers that have denied being the leader since the last time that no batch was left.
+    deniers: BTreeSet<i32>,
     backoff: Backoff,
     /// Failures of the oldest batch since the last acknowledgement.
     streak: u32,
@@ -60,6 +63,7 @@ impl Partition {
             retries: producer.retries,
             compression: producer.compression_type,
             leader: None,
+            deniers: BTreeSet::new(),
             backoff: Backoff::retry(config, seed),
             streak: 0,
             paused_until: None,
@@ -87,6 +91,19 @@ impl Partition {
         self.sequencer.can_number(identity)
     }
 
+    pub fn is_numbered(&self) -> bool {
+        self.sequencer.is_numbered()
+    }
+
+    /// The broker whose replies are due, if any are.
+    pub fn awaited_broker(&self) -> Option<i32> {
+        Some(
+            self.leader
+                .filter(|_| self.sequencer.has_in_flight())?
+                .broker,
+        )
+    }
+
     pub fn next(&self, now: Instant) -> Next<'_, SealedBatch> {
         self.sequencer.next(now)
     }
@@ -109,6 +126,9 @@ impl Partition {
 
     pub fn admit(&mut self, batch: OpenBatch, identity: Option<Identity>) -> Option<()> {
         let batch = batch.seal(self.compression, self.sequencer.next_stamp(identity))?;
+        if self.oldest().is_none() {
+            self.deniers.clear();
+        }
         self.sequencer.admit(batch);
         Some(())
     }
@@ -139,6 +159,24 @@ impl Partition {
             batch.ticket.fail(Cause::ClusterChanged, true);
         }
         self.leader = None;
+    }
+
+    /// The topic has been replaced. Fails the batches whose fate is unknown, and gives the others.
+    ///
+    /// A batch that went by name may be in the `successor`, if one of the deniers ever led that.
+    pub fn dissolve(self, successor: Option<&cluster::Partition>) -> Vec<SealedBatch> {
+        let never_led = |broker: &i32| {
+            successor.is_none_or(|it| it.leader_epoch == 0 && it.leader != Some(*broker))
+        };
+        let mut unwritten = Vec::new();
+        for left in self.sequencer.dissolve(self.deniers.iter().all(never_led)) {
+            if left.maybe_written {
+                fail(Some(left), Cause::TopicReplaced(Arc::clone(&self.id.topic)));
+            } else {
+                unwritten.push(left.batch);
+            }
+        }
+        unwritten
     }
 
     pub fn acknowledge(&mut self, request: RequestId, offset: Option<i64>, now: Instant) {
@@ -189,15 +227,18 @@ impl Partition {
             Verdict::Written => {
                 self.acknowledge(request, Some(reply.base_offset).filter(|it| *it >= 0), now);
             }
-            verdict @ (Verdict::Retry { .. } | Verdict::Misrouted) => {
-                let maybe_written = verdict
-                    != Verdict::Retry {
-                        maybe_written: false,
-                    };
+            Verdict::Retry { maybe_written } => {
                 self.pause(request, Resend::AfterPause, &cause(&self.id), now);
                 self.retry(request, maybe_written, cause(&self.id));
             }
+            Verdict::Misrouted(reason) => {
+                self.pause(request, Resend::AfterPause, &cause(&self.id), now);
+                self.reroute(request, reason, cause(&self.id));
+            }
             Verdict::OutOfSequence => {
+                if code_in(reply) != ResponseError::OutOfOrderSequenceNumber {
+                    self.sequencer.fence(request);
+                }
                 self.pause(request, Resend::Eagerly, &cause(&self.id), now);
                 let outdated = Cause::Outdated(code_in(reply));
                 fail(self.sequencer.out_of_sequence(request), outdated);
@@ -231,15 +272,36 @@ impl Partition {
     }
 
     fn retry(&mut self, request: RequestId, maybe_written: bool, cause: Cause) {
-        let Some(batch) = self.sequencer.carried_by(request) else {
-            return;
-        };
-        if batch.failures < self.retries {
-            batch.failures += 1;
+        if self.count_failure(request, maybe_written, cause) {
             self.sequencer.retry(request, maybe_written);
-        } else {
-            fail(self.sequencer.give_up(request, maybe_written), cause);
         }
+    }
+
+    fn reroute(&mut self, request: RequestId, reason: Reason, cause: Cause) {
+        if !self.count_failure(request, true, cause) {
+            return;
+        }
+        match reason {
+            Reason::NotLeader => {
+                self.deniers.extend(self.leader.map(|leader| leader.broker));
+                self.sequencer.deny(request);
+            }
+            Reason::NoPartition => self.sequencer.deny(request),
+            Reason::Unavailable => self.sequencer.retry(request, true),
+        }
+    }
+
+    /// Says whether `retries` allows another attempt, and fails the batch if not.
+    fn count_failure(&mut self, request: RequestId, maybe_written: bool, cause: Cause) -> bool {
+        let Some(batch) = self.sequencer.carried_by(request) else {
+            return false;
+        };
+        if batch.failures >= self.retries {
+            fail(self.sequencer.give_up(request, maybe_written), cause);
+            return false;
+        }
+        batch.failures += 1;
+        true
     }
 
     fn split(&mut self, request: RequestId, cause: Cause) -> Option<usize> {

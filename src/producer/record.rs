@@ -84,6 +84,13 @@ impl<'a> Record<'a> {
             .map(|header| (header.name, header.value))
     }
 
+    /// No more than it adds to a batch, and cheap to tell.
+    #[inline]
+    pub(super) fn least_size(&self) -> usize {
+        const FIELDS: usize = 7;
+        FIELDS + self.value.map_or(0, <[u8]>::len)
+    }
+
     /// The size of a batch that holds nothing else.
     #[inline]
     pub(super) fn size_alone(&self) -> usize {

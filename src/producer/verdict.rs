@@ -10,8 +10,8 @@ pub(super) enum Verdict {
     Retry {
         maybe_written: bool,
     },
-    /// As `Retry`, but the partition is probably led elsewhere.
-    Misrouted,
+    /// As `Retry`, but the metadata is probably out of date.
+    Misrouted(Reason),
     /// The broker doesn't take the batch's numbers.
     OutOfSequence,
     /// Smaller batches may succeed.
@@ -21,6 +21,17 @@ pub(super) enum Verdict {
     Fail {
         maybe_written: bool,
     },
+}
+
+/// Why a broker turned a batch away. It may have appended it first, and then lost the partition
+/// while it waited for replicas.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reason {
+    /// It denies being the leader. Only this suggests that its address leads to another broker.
+    NotLeader,
+    /// It knows no such partition, so only a topic that was deleted can have the batch.
+    NoPartition,
+    Unavailable,
 }
 
 impl Verdict {
@@ -39,14 +50,11 @@ impl Verdict {
             | UnknownProducerId
             | InvalidProducerEpoch
             | ProducerFenced => Self::OutOfSequence,
-            // A leader that is deposed while it waits for replicas gives these after appending.
-            NotLeaderOrFollower
-            | UnknownTopicOrPartition
-            | UnknownTopicId
-            | LeaderNotAvailable
-            | FencedLeaderEpoch
-            | KafkaStorageError
-            | ReplicaNotAvailable => Self::Misrouted,
+            NotLeaderOrFollower => Self::Misrouted(Reason::NotLeader),
+            UnknownTopicOrPartition | UnknownTopicId => Self::Misrouted(Reason::NoPartition),
+            LeaderNotAvailable | FencedLeaderEpoch | KafkaStorageError | ReplicaNotAvailable => {
+                Self::Misrouted(Reason::Unavailable)
+            }
             MessageTooLarge | RecordListTooLarge => Self::Split,
             InvalidRecord | InvalidTimestamp if !reply.record_errors.is_empty() => Self::Weed,
             NotEnoughReplicas | CorruptMessage => Self::Retry {

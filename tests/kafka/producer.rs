@@ -52,6 +52,26 @@ async fn read_back(kafka: &Kafka, topic: &str, format: &str) -> String {
     kcat(&kafka.direct()).args(args).run().await
 }
 
+/// A record for each of 100 keys, which is also its value.
+fn queue_keys(producer: &Producer, topic: &str) -> Vec<Delivery> {
+    let queue = |key: String| producer.try_send(Record::to(topic).key(&key).value(&key));
+    (0..100).map(|it| queue(it.to_string()).unwrap()).collect()
+}
+
+/// Checks that the topic holds these records alone, each where a new producer puts its key.
+async fn assert_placed_afresh(kafka: &Kafka, topic: &str, deliveries: Vec<Delivery>) {
+    let partitions = async |deliveries| -> Vec<i32> {
+        let results = results(deliveries).await.into_iter();
+        results.map(|it| it.unwrap().partition).collect()
+    };
+    let placed = partitions(deliveries).await;
+    assert_eq!(read_back(kafka, topic, "%k\n").await.lines().count(), 100);
+    assert_eq!(
+        placed,
+        partitions(queue_keys(&direct(kafka, &[]), topic)).await
+    );
+}
+
 mod every_version {
     use redial::producer::{Header, ProduceErrorKind};
     use redial::protocol::ResponseError;
@@ -126,6 +146,24 @@ mod every_version {
             eventually("the records without acks", complete).await,
             expected
         );
+    }
+
+    #[tokio::test]
+    #[ignore = "needs Kafka: tests/kafka/run"]
+    async fn records_queued_while_a_topic_is_missing_go_to_its_successor() {
+        let builder = Kafka::builder().property("auto.create.topics.enable", false);
+        let (kafka, topic) = (builder.start().await, "recreated");
+        kafka.create_topic(topic, 4).await;
+        let client = Client::new(Config::new(&kafka.direct()).unwrap()).unwrap();
+        let producer = Producer::new(&client);
+        assert_placed_afresh(&kafka, topic, queue_keys(&producer, topic)).await;
+        for partitions in [2, 7] {
+            kafka.delete_topic(topic).await;
+            client.refresh_metadata([topic]).await.unwrap();
+            let deliveries = queue_keys(&producer, topic);
+            kafka.create_topic(topic, partitions).await;
+            assert_placed_afresh(&kafka, topic, deliveries).await;
+        }
     }
 
     #[tokio::test]
@@ -341,5 +379,22 @@ mod since_3 {
             [None, Some((denied, false)), Some((unknown, false)), None]
         );
         assert_eq!(read_back(&kafka, "open", "%s\n").await, "x\nx\n");
+    }
+}
+
+mod since_4 {
+    use super::*;
+
+    #[tokio::test]
+    #[ignore = "needs Kafka: tests/kafka/run"]
+    async fn an_idle_producer_finds_that_its_topic_was_created_again() {
+        let builder = Kafka::builder().property("auto.create.topics.enable", false);
+        let (kafka, topic) = (builder.start().await, "recreated");
+        let producer = direct(&kafka, &[]);
+        for partitions in [4, 7, 2] {
+            kafka.create_topic(topic, partitions).await;
+            assert_placed_afresh(&kafka, topic, queue_keys(&producer, topic)).await;
+            kafka.delete_topic(topic).await;
+        }
     }
 }

@@ -144,3 +144,22 @@ async fn small_records_do_not_starve_a_large_one() {
     let (_, receipt) = tokio::join!(rig.queue(0..1000), large);
     assert!(receipt.offset < Some(50), "{receipt:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn batches_share_a_request_only_up_to_what_event_hubs_takes() {
+    for (settings, requests) in [(&[][..], 2), (&[("max.request.size", "2000000")], 1)] {
+        let rig = Rig::new(4, settings);
+        rig.deliver_all(0..1).await;
+        let spy = rig.cluster.spy::<ProduceRequest>();
+        let half = vec![0; 1_046_528 / 2];
+        for partition in [0, 3] {
+            let record = Record::to(TOPIC).partition(partition).value(&half);
+            rig.producer.try_send(record).unwrap();
+        }
+        rig.producer.flush().await;
+        assert_eq!(spy.calls().len(), requests);
+        rig.deliver(Record::to(TOPIC).value(&vec![0; 1_048_000]))
+            .await
+            .unwrap();
+    }
+}

@@ -1,10 +1,11 @@
 //! Faults that no record should fail of, be duplicated by, or wait long for.
 
+use redial::cluster::LeaderHint;
 use redial::producer::{ProduceErrorKind, Record};
 use redial::protocol::ResponseError::*;
 use redial::protocol::messages::{ApiKey, MetadataRequest, ProduceRequest, ProduceResponse};
 use redial::testkit::Behavior::{BlackHoled, Frozen, Live};
-use redial::testkit::{Action, Address, DnsFault};
+use redial::testkit::{Action, Address, DnsFault, Release};
 use tokio::time::{Instant, sleep};
 
 use crate::rig::*;
@@ -245,4 +246,50 @@ async fn another_cluster_gets_only_what_the_old_one_cannot_have() {
     assert_eq!(offsets(unsent).await, [0, 1, 2]);
     assert_eq!(other.values(TOPIC, 0), ["6", "7", "8"]);
     assert_eq!(other.requests(ApiKey::InitProducerId), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_epoch_that_went_back_for_good_is_accepted() {
+    let rig = Rig::new(1, &[]);
+    rig.deliver_all(0..1).await;
+    let lost_election = LeaderHint {
+        leader: 2,
+        epoch: 9,
+        endpoint: None,
+    };
+    rig.client.hint_leader(TOPIC, 0, lost_election);
+    let start = Instant::now();
+    assert_recovers(&rig, 13_000).await;
+    assert!(
+        start.elapsed() >= ms(10_000),
+        "a broker may only be lagging"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_denied_role_counts_against_an_address() {
+    for (error, is_left) in [
+        (KafkaStorageError, false),
+        (UnknownTopicOrPartition, false),
+        (NotLeaderOrFollower, true),
+    ] {
+        let rig = Rig::new(1, &[]);
+        // Its greeting doesn't say which broker it is.
+        rig.cluster.imitate(Release::V3_9);
+        rig.deliver_all(0..1).await;
+        let spy = rig.cluster.spy::<ProduceRequest>();
+        let refreshes = rig.cluster.requests(ApiKey::Metadata);
+        for _ in 0..8 {
+            rig.cluster
+                .intercept_next::<ProduceRequest>(Action::Error(error));
+        }
+        rig.deliver_all(1..2).await;
+        let calls = spy.calls();
+        assert_eq!(
+            calls[0].connection != calls[8].connection,
+            is_left,
+            "{error}"
+        );
+        assert!(rig.cluster.requests(ApiKey::Metadata) >= refreshes + 4);
+    }
 }

@@ -11,5 +11,7 @@ mod lifecycle;
 #[cfg(target_os = "linux")]
 mod memory;
 mod records;
+mod recreated;
 mod refusals;
 mod rig;
+mod spreading;

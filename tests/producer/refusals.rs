@@ -5,9 +5,7 @@ use redial::protocol::ResponseError::*;
 use redial::protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
 };
-use redial::protocol::messages::{
-    ApiKey, InitProducerIdRequest, ProduceRequest, ProduceResponse, TopicName,
-};
+use redial::protocol::messages::{ApiKey, InitProducerIdRequest, ProduceRequest, ProduceResponse};
 use redial::testkit::Action;
 use tokio::time::{Instant, sleep};
 
@@ -107,7 +105,7 @@ async fn records_that_the_broker_names_as_invalid_fail_alone() {
         .with_error_code(InvalidRecord.code())
         .with_record_errors(vec![culprit]);
     let topic = TopicProduceResponse::default()
-        .with_name(TopicName(TOPIC.into()))
+        .with_topic_id(rig.client.cached_metadata().topic(TOPIC).unwrap().id)
         .with_partition_responses(vec![partition]);
     let reply = ProduceResponse::default().with_responses(vec![topic]);
     rig.cluster
@@ -310,4 +308,24 @@ async fn a_producer_id_that_is_none_is_not_used() {
     assert!(error.to_string().contains("granted none"), "{error}");
     no_id.remove();
     rig.deliver_all(0..3).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broker_that_takes_only_epochs_it_granted_is_asked_for_a_new_id() {
+    for refusal in [ProducerFenced, InvalidProducerEpoch] {
+        let rig = Rig::new(1, &[]);
+        rig.cluster
+            .intercept::<ProduceRequest>(move |call| match header(call).producer_epoch {
+                0 => Action::Pass,
+                _ => Action::Error(refusal),
+            });
+        rig.deliver_all(0..1).await;
+        for round in 1..3 {
+            rig.cluster
+                .intercept_next::<ProduceRequest>(Action::Error(PolicyViolation));
+            rig.deliver(Record::to(TOPIC)).await.unwrap_err();
+            rig.deliver_all(round..round + 1).await;
+        }
+        assert_eq!(rig.cluster.requests(ApiKey::InitProducerId), 3);
+    }
 }

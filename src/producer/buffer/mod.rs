@@ -1,6 +1,7 @@
 //! The records that are queued and not yet sent. Callers add to it, and the driver takes from it.
 
 mod queue;
+mod rotation;
 mod topic;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,13 +16,13 @@ use tokio::time::Instant;
 pub(super) use self::queue::Queue;
 use self::queue::{Claim, Terms};
 use self::topic::Topic;
-use super::batch::{OVERHEAD, OpenBatch};
+use super::batch::{OVERHEAD, OpenBatch, SealedBatch};
 use super::delivery::Delivery;
 use super::error::Cause;
 use super::ledger::{Cohort, Ledger};
 use super::record::Record;
 use crate::Printable;
-use crate::cluster::Metadata;
+use crate::cluster::{self, Metadata};
 use crate::config::ProducerConfig;
 
 /// Kafka's limit.
@@ -56,6 +57,8 @@ pub(super) struct Buffer {
     topics: BTreeMap<Arc<str>, Topic>,
     /// The topics that have started or filled a batch since the driver last looked.
     stirred: BTreeSet<Arc<str>>,
+    /// How many requests each broker has yet to answer, if any.
+    in_flight: BTreeMap<i32, usize>,
     alert: bool,
     cohort: Cohort,
     was_flushed: bool,
@@ -102,6 +105,7 @@ impl Buffer {
             ledger,
             topics: BTreeMap::new(),
             stirred: BTreeSet::new(),
+            in_flight: BTreeMap::new(),
             alert: false,
             cohort: 0,
             was_flushed: false,
@@ -138,6 +142,7 @@ impl Buffer {
             cohort: self.cohort,
             max_span: self.max_span,
             max_size: topic.max_size,
+            in_flight: &self.in_flight,
         };
         let woken = topic.woken.len();
         let delivery = topic.append(record, &terms).ok();
@@ -208,25 +213,47 @@ impl Buffer {
     }
 
     /// Learns the partitions of every topic, or of `only` one.
-    pub fn learn(&mut self, metadata: &Metadata, only: Option<&str>, now: Instant) {
-        let bound = only.map_or(Unbounded, Included);
-        for (name, topic) in self.topics.range_mut::<str, _>((bound, bound)) {
-            let Some(known) = metadata.topic(name).filter(|it| !it.partitions.is_empty()) else {
-                continue;
-            };
-            let terms = Terms {
-                ledger: &self.ledger,
-                claim: Claim::Free,
-                at: now,
-                cohort: self.cohort,
-                max_span: self.max_span,
-                max_size: topic.max_size,
-            };
-            topic.learn(&known.partitions, &terms);
-            if !topic.woken.is_empty() {
-                self.stirred.insert(Arc::clone(name));
+    ///
+    /// Returns the topics that have been replaced. Those stay as they are until [`Self::replace`].
+    pub fn learn(
+        &mut self,
+        metadata: &Metadata,
+        only: Option<&str>,
+        now: Instant,
+    ) -> Vec<Arc<str>> {
+        let mut replaced = Vec::new();
+        self.update(metadata, only, now, |topic, known, terms| {
+            if topic.is_replaced_by(known, metadata.generation) {
+                replaced.push(Arc::clone(&topic.name));
+            } else {
+                topic.learn(known, metadata.generation, terms);
             }
-        }
+        });
+        replaced
+    }
+
+    /// Places the records of `name` anew if it has been replaced, with those that are `returned`.
+    pub fn replace(
+        &mut self,
+        metadata: &Metadata,
+        name: &str,
+        mut returned: impl FnMut(i32) -> Vec<SealedBatch>,
+        now: Instant,
+    ) {
+        let max_size = self.max_batch_size();
+        self.update(metadata, Some(name), now, |topic, known, terms| {
+            if topic.is_replaced_by(known, metadata.generation) {
+                let terms = Terms { max_size, ..*terms };
+                topic.replace(known, metadata.generation, &mut returned, &terms);
+            }
+        });
+    }
+
+    pub fn set_in_flight(&mut self, broker: i32, requests: usize) {
+        match requests {
+            0 => self.in_flight.remove(&broker),
+            _ => self.in_flight.insert(broker, requests),
+        };
     }
 
     /// Keeps later batches of `topic` within `size`.
@@ -257,6 +284,39 @@ impl Buffer {
                 queue.fail_while(|_| Some(Cause::Closed));
             }
         }
+    }
+
+    /// Applies `change` to every topic that `metadata` describes, or to `only` one.
+    fn update(
+        &mut self,
+        metadata: &Metadata,
+        only: Option<&str>,
+        now: Instant,
+        mut change: impl FnMut(&mut Topic, &cluster::Topic, &Terms<'_>),
+    ) {
+        let bound = only.map_or(Unbounded, Included);
+        for (name, topic) in self.topics.range_mut::<str, _>((bound, bound)) {
+            let Some(known) = metadata.topic(name).filter(|it| !it.partitions.is_empty()) else {
+                continue;
+            };
+            let terms = Terms {
+                ledger: &self.ledger,
+                claim: Claim::Free,
+                at: now,
+                cohort: self.cohort,
+                max_span: self.max_span,
+                max_size: topic.max_size,
+                in_flight: &self.in_flight,
+            };
+            change(topic, known, &terms);
+            if !topic.woken.is_empty() {
+                self.stirred.insert(Arc::clone(name));
+            }
+        }
+    }
+
+    fn max_batch_size(&self) -> usize {
+        self.config.batch_size.min(self.config.max_request_size)
     }
 
     fn is_in_a_hurry(&self) -> bool {
@@ -308,10 +368,9 @@ impl Buffer {
                 Printable(name)
             )));
         }
-        let max_size = self.config.batch_size.min(self.config.max_request_size);
         Ok(Topic::new(
             name.into(),
-            max_size,
+            self.max_batch_size(),
             self.config.partitioner,
             self.rng.u64(..),
         ))

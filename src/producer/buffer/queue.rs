@@ -1,6 +1,6 @@
 //! The unsent batches of one partition.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,6 +32,8 @@ pub(super) struct Terms<'a> {
     /// How long a batch takes records. They share its deadline, so late ones would be cheated.
     pub max_span: Duration,
     pub max_size: usize,
+    /// How many requests each broker has yet to answer.
+    pub in_flight: &'a BTreeMap<i32, usize>,
 }
 
 impl Terms<'_> {
@@ -77,6 +79,10 @@ impl Queue {
         self.batches.len()
     }
 
+    pub(super) fn into_batches(self) -> impl Iterator<Item = OpenBatch> {
+        self.batches.into_iter()
+    }
+
     pub(super) fn push_back(&mut self, batch: OpenBatch) {
         self.batches.push_back(batch);
     }
@@ -99,13 +105,9 @@ impl Queue {
         terms: &Terms<'_>,
     ) -> Result<Delivery, NoRoom> {
         if let Some(newest) = self.batches.back_mut() {
-            newest.is_full |= newest.requested != record.partition;
+            newest.is_full |= newest.requested() != record.partition;
         }
-        let delivery = self.append(record, terms)?;
-        if let Some(newest) = self.batches.back_mut() {
-            newest.requested = record.partition;
-        }
-        Ok(delivery)
+        self.append(record, terms)
     }
 
     /// Adds the record to the newest batch, if there is one that takes it.

@@ -3,10 +3,13 @@
 use std::mem;
 use std::sync::Arc;
 
+use uuid::Uuid;
+
 use super::queue::{Claim, NoRoom, Queue, Terms};
-use crate::cluster::Partition;
+use super::rotation::Rotation;
+use crate::cluster;
 use crate::config::{Compression, Partitioner};
-use crate::producer::batch::OpenBatch;
+use crate::producer::batch::{OpenBatch, SealedBatch};
 use crate::producer::delivery::Delivery;
 use crate::producer::partitioner;
 use crate::producer::record::Record;
@@ -17,20 +20,19 @@ pub(super) struct Topic {
     pub max_size: usize,
     /// Records that wait for metadata to show their partition.
     pub unplaced: Queue,
-    /// By partition. It never shrinks, since another cluster may have fewer than `count` had.
+    /// By partition. It never shrinks, since the driver may still ask for one that is gone.
     pub queues: Vec<Queue>,
     /// The partitions whose oldest batch is new, or has filled.
     pub woken: Vec<i32>,
     /// Whether it has had a record since the last search for idle topics.
     pub is_used: bool,
-    /// The number of partitions, or 0 if that is unknown.
-    count: usize,
-    /// The partitions that have a leader.
-    led: Vec<usize>,
-    /// Where records without a key go, until that batch is full or sent.
-    sticky: usize,
+    /// The topic that the records were placed for, and the generation of its cluster.
+    id: Uuid,
+    generation: u64,
+    /// One for each partition, so none while the partitions are unknown.
+    leaders: Vec<Option<i32>>,
+    rotation: Rotation,
     partitioner: Partitioner,
-    rng: fastrand::Rng,
 }
 
 impl Topic {
@@ -42,36 +44,104 @@ impl Topic {
             queues: Vec::new(),
             woken: Vec::new(),
             is_used: true,
-            count: 0,
-            led: Vec::new(),
-            sticky: 0,
+            id: Uuid::nil(),
+            generation: 0,
+            leaders: Vec::new(),
+            rotation: Rotation::new(seed),
             partitioner,
-            rng: fastrand::Rng::with_seed(seed),
         }
     }
 
+    /// The number of partitions, or 0 if that is unknown.
+    #[inline]
     pub fn count(&self) -> usize {
-        self.count
+        self.leaders.len()
     }
 
     #[inline]
     pub fn append(&mut self, record: &Record<'_>, terms: &Terms<'_>) -> Result<Delivery, NoRoom> {
-        if record.partition.unwrap_or(0) as usize >= self.count {
+        if record.partition.unwrap_or(0) as usize >= self.count() {
             return self.unplaced.append_unplaced(record, terms);
         }
         let index = match record.partition {
             Some(partition) => partition as usize,
             None => match partitioner::hash(self.partitioner, record.key) {
-                Some(hash) => hash as usize % self.count,
-                None => match self.queues[self.sticky].extend(record, terms)? {
-                    Some(delivery) => return Ok(delivery),
-                    None => {
-                        self.note_batch(self.sticky);
-                        self.move_sticky()
-                    }
-                },
+                Some(hash) => hash as usize % self.count(),
+                None => return self.append_keyless(record, terms),
             },
         };
+        self.append_to(index, record, terms)
+    }
+
+    /// Whether `known` is another topic than the one that the records were placed for.
+    ///
+    /// Where topics have no ids, only a loss of partitions shows that.
+    pub fn is_replaced_by(&self, known: &cluster::Topic, generation: u64) -> bool {
+        let has_other_id = known.id != self.id && !known.id.is_nil() && !self.id.is_nil();
+        self.count() > 0
+            && (has_other_id
+                || generation != self.generation
+                || known.partitions.len() < self.count())
+    }
+
+    /// Takes in fresh metadata, and places the records that waited for it.
+    pub fn learn(&mut self, known: &cluster::Topic, generation: u64, terms: &Terms<'_>) {
+        let has_grown = known.partitions.len() > self.count();
+        if !known.id.is_nil() {
+            self.id = known.id;
+        }
+        self.generation = generation;
+        self.leaders = known.partitions.iter().map(|it| it.leader).collect();
+        self.queues
+            .resize_with(self.queues.len().max(self.count()), Queue::default);
+
+        let is_leaderless = self.leaders.iter().all(Option::is_none);
+        let takes_turns = |index: &usize| is_leaderless || self.leaders[*index].is_some();
+        let members = (0..self.count()).filter(takes_turns).collect();
+        self.rotation.set_members(members, terms.at);
+        if has_grown {
+            for batch in mem::take(&mut self.unplaced).into_batches() {
+                self.place(batch, terms);
+            }
+        }
+    }
+
+    /// Starts again with `known`, and places every record anew.
+    ///
+    /// `returned` holds, by partition, the batches that had left the queues.
+    pub fn replace(
+        &mut self,
+        known: &cluster::Topic,
+        generation: u64,
+        mut returned: impl FnMut(i32) -> Vec<SealedBatch>,
+        terms: &Terms<'_>,
+    ) {
+        let mut batches = Vec::new();
+        for (queue, index) in self.queues.iter_mut().chain([&mut self.unplaced]).zip(0..) {
+            let queued = mem::take(queue).into_batches();
+            let queued = queued.filter_map(|batch| batch.seal(Compression::None, None));
+            let mut latest = None;
+            for batch in returned(index).into_iter().chain(queued) {
+                latest = latest.max(Some(batch.ticket.origin.at));
+                batches.push((latest, batch));
+            }
+        }
+        // Queues expire from the front, so the oldest go first. Each partition keeps its order.
+        batches.sort_by_key(|(at, _)| *at);
+        (self.id, self.max_size) = (known.id, terms.max_size);
+        self.learn(known, generation, terms);
+        for (_, batch) in batches {
+            self.scatter(batch, terms);
+        }
+    }
+
+    #[inline]
+    fn append_to(
+        &mut self,
+        index: usize,
+        record: &Record<'_>,
+        terms: &Terms<'_>,
+    ) -> Result<Delivery, NoRoom> {
         let delivery = self.queues[index].append(record, terms)?;
         if delivery.is_first() {
             self.note_batch(index);
@@ -79,44 +149,60 @@ impl Topic {
         Ok(delivery)
     }
 
-    /// Takes in fresh metadata, and places the records that waited for it.
-    pub fn learn(&mut self, partitions: &[Partition], terms: &Terms<'_>) {
-        let has_leader = |index: &usize| partitions[*index].leader.is_some();
-        self.led = (0..partitions.len()).filter(has_leader).collect();
-        if self.count == partitions.len() {
-            return;
-        }
-        self.count = partitions.len();
-        self.queues
-            .resize_with(self.queues.len().max(self.count), Queue::default);
-        self.move_sticky();
-        let mut unplaced = mem::take(&mut self.unplaced);
-        while let Some(batch) = unplaced.pop_if(|_| true) {
-            self.place(batch, terms);
-        }
+    #[inline]
+    fn append_keyless(
+        &mut self,
+        record: &Record<'_>,
+        terms: &Terms<'_>,
+    ) -> Result<Delivery, NoRoom> {
+        // Keyed records may keep opening batches, and then only its bytes end a turn.
+        let extended = if self.rotation.bytes < terms.max_size {
+            self.queues[self.rotation.current()].extend(record, terms)?
+        } else {
+            None
+        };
+        let delivery = match extended {
+            Some(delivery) => delivery,
+            None => {
+                let index = self.next_turn(terms);
+                self.append_to(index, record, terms)?
+            }
+        };
+        self.rotation.bytes += record.least_size();
+        Ok(delivery)
+    }
+
+    fn next_turn(&mut self, terms: &Terms<'_>) -> usize {
+        self.note_batch(self.rotation.current());
+        let backlog = |index: usize| {
+            let requests = self.leaders[index].and_then(|broker| terms.in_flight.get(&broker));
+            self.queues[index].len() + requests.unwrap_or(&0)
+        };
+        self.rotation.advance(terms.at, backlog)
     }
 
     fn place(&mut self, batch: OpenBatch, terms: &Terms<'_>) {
-        match batch.requested.or((self.count == 1).then_some(0)) {
-            Some(partition) if partition as usize >= self.count => self.unplaced.push_back(batch),
+        match batch.requested().or((self.count() == 1).then_some(0)) {
+            Some(partition) if partition as usize >= self.count() => self.unplaced.push_back(batch),
             Some(partition) => {
                 self.queues[partition as usize].push_back(batch);
                 self.note_batch(partition as usize);
             }
-            None => self.scatter(batch, terms),
+            None => {
+                if let Some(batch) = batch.seal(Compression::None, None) {
+                    self.scatter(batch, terms);
+                }
+            }
         }
     }
 
-    fn scatter(&mut self, batch: OpenBatch, terms: &Terms<'_>) {
+    fn scatter(&mut self, batch: SealedBatch, terms: &Terms<'_>) {
         let origin = batch.ticket.origin;
         let terms = Terms {
             claim: Claim::Moving(origin),
             at: origin.at,
             cohort: origin.cohort,
             ..*terms
-        };
-        let Some(batch) = batch.seal(Compression::None, None) else {
-            return;
         };
         batch.scatter(|_, record| {
             Ok(self
@@ -131,15 +217,5 @@ impl Topic {
         {
             self.woken.push(index as i32);
         }
-    }
-
-    /// Takes the shorter queue of two, so that a slow broker gets less.
-    fn move_sticky(&mut self) -> usize {
-        let [first, second] = [(); 2].map(|()| match self.led.len() {
-            0 => self.rng.usize(..self.count),
-            led => self.led[self.rng.usize(..led)],
-        });
-        self.sticky = std::cmp::min_by_key(first, second, |index| self.queues[*index].len());
-        self.sticky
     }
 }

@@ -1,11 +1,15 @@
 //! Turns the batches that are ready into requests.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use tokio::time::Instant;
+use uuid::Uuid;
 
 use super::Driver;
 use super::link::Manifest;
 use crate::Config;
+use crate::cluster::Metadata;
 use crate::config::Acks;
 use crate::producer::buffer::PartitionId;
 use crate::producer::sequencer::Next;
@@ -14,7 +18,12 @@ use crate::protocol::messages::{ProduceRequest, TopicName};
 use crate::protocol::protocol::StrBytes;
 
 /// The most that a batch adds to a request, besides itself and its topic's name.
-const FRAMING: usize = 16;
+const FRAMING: usize = 32;
+
+/// Event Hubs hangs up on a request of over 1,046,528 bytes, which is just short of the default
+/// `max.request.size`. This leaves room for the request's header.
+const SAFE_SIZE: usize = 1_040_000;
+const DEFAULT_SIZE: usize = 1024 * 1024;
 
 impl Driver {
     /// Gives each broker one request at most. Its acceptance brings on another turn.
@@ -48,7 +57,10 @@ impl Driver {
 
     fn send(&mut self, broker: i32, now: Instant) {
         self.last_request += 1;
-        let mut room = self.client.config().producer.max_request_size;
+        let mut room = match self.client.config().producer.max_request_size {
+            SAFE_SIZE..=DEFAULT_SIZE => SAFE_SIZE,
+            size => size,
+        };
         let mut batches = Vec::new();
         while let Some(id) = self.agenda.take_offer(broker) {
             let framing = FRAMING + id.topic.len();
@@ -68,11 +80,19 @@ impl Driver {
             return self.shared.wake_driver.notify_one();
         }
         batches.sort_by(|(a, _), (b, _)| a.cmp(b));
-        let request = request(self.client.config(), &batches);
-        let partitions = batches.into_iter().map(|(id, _)| id).collect();
+        let request = request(self.client.config(), &self.metadata, &batches);
+        let partitions: Vec<_> = batches.into_iter().map(|(id, _)| id).collect();
+        let topics = partitions
+            .chunk_by(|a, b| a.topic == b.topic)
+            .zip(&request.topic_data);
+        let mut names: Vec<_> = topics
+            .map(|(ids, data)| (data.topic_id, Arc::clone(&ids[0].topic)))
+            .collect();
+        names.sort();
         let manifest = Manifest {
             request: self.last_request,
             partitions,
+            names,
         };
         self.links.edit(broker).submit(manifest, request);
     }
@@ -99,7 +119,11 @@ impl Driver {
     }
 }
 
-fn request(config: &Config, batches: &[(PartitionId, Bytes)]) -> ProduceRequest {
+fn request(
+    config: &Config,
+    metadata: &Metadata,
+    batches: &[(PartitionId, Bytes)],
+) -> ProduceRequest {
     let partition = |(id, bytes): &(PartitionId, Bytes)| {
         PartitionProduceData::default()
             .with_index(id.index)
@@ -108,10 +132,10 @@ fn request(config: &Config, batches: &[(PartitionId, Bytes)]) -> ProduceRequest 
     let topics = batches
         .chunk_by(|(a, _), (b, _)| a.topic == b.topic)
         .map(|batches| {
+            let name = &batches[0].0.topic;
             TopicProduceData::default()
-                .with_name(TopicName(StrBytes::from_string(
-                    batches[0].0.topic.to_string(),
-                )))
+                .with_name(TopicName(StrBytes::from_string(name.to_string())))
+                .with_topic_id(metadata.topic(name).map_or(Uuid::nil(), |topic| topic.id))
                 .with_partition_data(batches.iter().map(partition).collect())
         });
     let acks = match config.producer.acks {

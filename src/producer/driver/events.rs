@@ -13,7 +13,7 @@ use crate::config::{Acks, Endpoint};
 use crate::producer::buffer::PartitionId;
 use crate::producer::error::Cause;
 use crate::producer::partition::Partition;
-use crate::producer::verdict::Verdict;
+use crate::producer::verdict::{Reason, Verdict};
 use crate::protocol::messages::ProduceResponse;
 use crate::protocol::messages::produce_response::PartitionProduceResponse;
 use crate::{Client, Result};
@@ -93,18 +93,22 @@ impl Driver {
         response: &ProduceResponse,
         now: Instant,
     ) {
-        let mut is_misrouted = false;
+        let mut is_denied = false;
         for topic in &response.responses {
             for reply in &topic.partition_responses {
-                let Some(id) = manifest.find(&topic.name, reply.index) else {
+                let Some(id) = manifest.find(topic, reply.index) else {
                     continue;
                 };
                 let Some(partition) = self.partitions.get_mut(id) else {
                     continue;
                 };
-                if Verdict::of(reply) == Verdict::Misrouted && partition.is_oldest(manifest.request)
+                // What is said of a topic that has been replaced says nothing of the new one.
+                if let Verdict::Misrouted(reason) = Verdict::of(reply)
+                    && partition.is_oldest(manifest.request)
+                    && !self.replaced.contains(&id.topic)
                 {
-                    is_misrouted = true;
+                    is_denied |= reason == Reason::NotLeader;
+                    self.client.request_refresh();
                     pass_on_hint(&self.client, id, reply, response);
                 }
                 if let Some(size) = partition.on_reply(manifest.request, reply, now) {
@@ -112,7 +116,7 @@ impl Driver {
                 }
             }
         }
-        if is_misrouted {
+        if is_denied {
             self.client.report_misrouted(broker);
         }
     }
@@ -126,7 +130,8 @@ impl Driver {
             });
         }
         let mut buffer = self.shared.buffer.lock();
-        buffer.learn(&self.metadata, Some(topic), now);
+        self.replaced
+            .extend(buffer.learn(&self.metadata, Some(topic), now));
         let Some((unplaced, count)) = buffer.unplaced(topic) else {
             return;
         };
@@ -137,7 +142,7 @@ impl Driver {
             match &trouble {
                 Some(cause @ Cause::UnknownTopic(_)) => has_waited.then(|| cause.clone()),
                 Some(cause) => (!cause.is_retriable()).then(|| cause.clone()),
-                None => missing_partition(topic, batch.requested, count).filter(|_| has_waited),
+                None => missing_partition(topic, batch.requested(), count).filter(|_| has_waited),
             }
         });
     }

@@ -1,30 +1,44 @@
 //! The producer's one connection to a broker, and the requests on it.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use futures_util::FutureExt;
 use tokio::time::Instant;
+use uuid::Uuid;
 
 use super::not_before;
 use crate::backoff::Backoff;
 use crate::cluster::{Channel, Reply};
 use crate::producer::buffer::PartitionId;
 use crate::producer::sequencer::RequestId;
+use crate::protocol::messages::produce_response::TopicProduceResponse;
 use crate::protocol::messages::{ProduceRequest, ProduceResponse};
 use crate::{BoxFuture, Client, Error, Result, Target};
 
-/// Later versions name topics by id.
-const LAST_VERSION: i16 = 12;
+const LAST_WITH_NAMES: i16 = 12;
+/// By id, a batch can't reach another topic of the same name.
+const FIRST_WITH_IDS: i16 = 13;
 
 /// Which partitions a request carries a batch of, in order.
 pub(super) struct Manifest {
     pub request: RequestId,
     pub partitions: Vec<PartitionId>,
+    /// The name of each topic, in order of id.
+    pub names: Vec<(Uuid, Arc<str>)>,
 }
 
 impl Manifest {
-    pub fn find(&self, topic: &str, index: i32) -> Option<&PartitionId> {
+    pub fn find(&self, topic: &TopicProduceResponse, index: i32) -> Option<&PartitionId> {
+        let topic = if topic.topic_id.is_nil() {
+            topic.name.as_str()
+        } else {
+            let found = self
+                .names
+                .binary_search_by_key(&topic.topic_id, |(id, _)| *id);
+            &self.names[found.ok()?].1
+        };
         let found = self
             .partitions
             .binary_search_by(|id| (&*id.topic, id.index).cmp(&(topic, index)));
@@ -71,6 +85,10 @@ impl Link {
         self.is_up() || !self.exchanges.is_empty()
     }
 
+    pub fn in_flight(&self) -> usize {
+        self.exchanges.len()
+    }
+
     pub fn has_room(&self, max_in_flight: usize) -> bool {
         let is_submitting = matches!(self.exchanges.back(), Some((_, Exchange::Submitting(_))));
         self.is_up() && !is_submitting && self.exchanges.len() < max_in_flight
@@ -113,7 +131,14 @@ impl Link {
             unreachable!("a link with room is up")
         };
         let channel = channel.clone();
-        let version = LAST_VERSION.min(*channel.versions().end());
+        // With no reply, nothing could resend what was refused for its id.
+        let by_id = request.acks != 0 && manifest.names.iter().all(|(id, _)| !id.is_nil());
+        let newest = if by_id {
+            FIRST_WITH_IDS
+        } else {
+            LAST_WITH_NAMES
+        };
+        let version = newest.min(*channel.versions().end());
         let submit = async move { channel.submit(&request, version).await };
         self.exchanges
             .push_back((manifest, Exchange::Submitting(submit.boxed())));

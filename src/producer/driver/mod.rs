@@ -7,6 +7,7 @@ mod identity;
 mod link;
 mod links;
 mod lookups;
+mod replaced;
 mod review;
 mod timers;
 
@@ -46,6 +47,8 @@ pub(super) struct Driver {
     agenda: Agenda,
     /// The topics with records that wait for metadata, and when the first of those expires.
     unplaced: Timers<Arc<str>>,
+    /// The topics that were created again, and whose records have yet to move. None is sent.
+    replaced: BTreeSet<Arc<str>>,
     /// The topics and the brokers that the next turn has to look at.
     stale_topics: BTreeSet<Arc<str>>,
     stale_links: BTreeSet<i32>,
@@ -67,6 +70,7 @@ impl Driver {
             partitions: BTreeMap::new(),
             agenda: Agenda::default(),
             unplaced: Timers::default(),
+            replaced: BTreeSet::new(),
             stale_topics: BTreeSet::new(),
             stale_links: BTreeSet::new(),
             links: Links::default(),
@@ -119,6 +123,7 @@ impl Driver {
     /// Returns when the next turn is due, if nothing happens before.
     fn turn(&mut self, now: Instant) -> Instant {
         self.catch_up_with_metadata(now);
+        self.follow_replaced_topics(now);
         self.review(now);
         self.dispatch(now);
         if now >= self.idle_check {
@@ -139,6 +144,7 @@ impl Driver {
         }
         if latest.generation != self.metadata.generation {
             self.partitions.values_mut().for_each(Partition::restart);
+            self.stale_links.extend(self.links.brokers());
             self.links.clear();
             self.registration.forget();
         }
@@ -149,7 +155,8 @@ impl Driver {
                 self.stale_links.insert(broker);
             }
         }
-        self.shared.buffer.lock().learn(&latest, None, now);
+        let replaced = self.shared.buffer.lock().learn(&latest, None, now);
+        self.replaced.extend(replaced);
         self.agenda.touch_all();
         self.metadata = latest;
     }

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::Driver;
 use super::agenda::{Offer, Standing};
+use super::link::Link;
 use crate::cluster::Metadata;
 use crate::producer::buffer::{Buffer, Linger, PartitionId, Queue};
 use crate::producer::error::Cause;
@@ -20,6 +21,9 @@ impl Driver {
         let shared = Arc::clone(&self.shared);
         let mut buffer = shared.buffer.lock();
         self.take_news(&mut buffer);
+        for &broker in &self.stale_links {
+            buffer.set_in_flight(broker, self.links.get(broker).map_or(0, Link::in_flight));
+        }
         self.review_partitions(&mut buffer, now);
         self.stale_topics.extend(self.unplaced.take_due(now));
         for topic in mem::take(&mut self.stale_topics) {
@@ -57,7 +61,7 @@ impl Driver {
         queue.fail_while(|batch| {
             (batch.ticket.origin.at + timeout <= now).then(|| {
                 let trouble = (self.lookups.trouble(topic).cloned())
-                    .or_else(|| missing_partition(topic, batch.requested, count))
+                    .or_else(|| missing_partition(topic, batch.requested(), count))
                     .or_else(|| self.client.last_error().map(Cause::Client));
                 Cause::TimedOut(timeout, trouble.map(Box::new))
             })
@@ -100,7 +104,8 @@ impl Driver {
     ) -> Option<Standing> {
         let leader = leader(&self.metadata, id);
         // This comes first, since the batches that it recalls can be stranded.
-        let is_routed = leader.is_some_and(|it| partition.follow(it, |former| self.awaits(former)));
+        let is_routed = !self.replaced.contains(&id.topic)
+            && leader.is_some_and(|it| partition.follow(it, |former| self.awaits(former)));
         let mut standing = Standing {
             until: self.expire(id, partition, queue, now)?,
             leader: leader.map(|leader| leader.broker),

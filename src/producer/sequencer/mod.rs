@@ -81,6 +81,8 @@ struct Entry<B> {
     in_flight: Option<RequestId>,
     /// Whether an attempt that has ended could have written it, or still could.
     maybe_written: bool,
+    /// Whether every such attempt ended with a broker denying that it leads the partition.
+    only_denied: bool,
     /// Later batches that were acknowledged first. They take up room in the broker's memory.
     overtaken: usize,
 }
@@ -97,6 +99,8 @@ pub(super) struct Sequencer<B> {
     /// The stamp for the next batch that has none.
     upcoming: Option<Stamp>,
     gap: bool,
+    /// A producer id under which the broker takes no new epoch.
+    spent_id: Option<i64>,
     proven_at: Option<Instant>,
 }
 
@@ -113,6 +117,7 @@ impl<B: Counted> Sequencer<B> {
             window: VecDeque::new(),
             upcoming: None,
             gap: false,
+            spent_id: None,
             proven_at: None,
         }
     }
@@ -170,6 +175,7 @@ impl<B: Counted> Sequencer<B> {
             stamp: None,
             in_flight: None,
             maybe_written: false,
+            only_denied: false,
             overtaken: 0,
         });
     }
@@ -206,6 +212,7 @@ impl<B: Counted> Sequencer<B> {
             earlier.overtaken += 1;
             // Under new numbers it would land behind its successor.
             earlier.maybe_written |= earlier.stamp.is_some();
+            earlier.only_denied = false;
         }
         Some(entry.batch)
     }
@@ -214,6 +221,29 @@ impl<B: Counted> Sequencer<B> {
     pub fn retry(&mut self, request: RequestId, maybe_written: bool) {
         if let Some(position) = self.position(request) {
             self.land(position, maybe_written);
+        }
+    }
+
+    /// As [`Self::retry`], after the broker denied that it leads the partition.
+    pub fn deny(&mut self, request: RequestId) {
+        if let Some(position) = self.position(request) {
+            let entry = &self.window[position];
+            let only_denied = entry.only_denied || !entry.maybe_written;
+            self.land(position, true);
+            self.window[position].only_denied = only_denied;
+        }
+    }
+
+    /// The broker refused the batch's id or epoch. If that batch began the epoch, the next epoch
+    /// would fare no better: some brokers take only those that they granted.
+    pub fn fence(&mut self, request: RequestId) {
+        if self.carries_oldest(request)
+            && let Some(Stamp {
+                identity,
+                sequence: 0,
+            }) = self.window[0].stamp
+        {
+            self.spent_id = Some(identity.id);
         }
     }
 
@@ -299,7 +329,21 @@ impl<B: Counted> Sequencer<B> {
             self.window.drain(..).partition(|entry| entry.maybe_written);
         self.window = unsent;
         self.renumber_from(None);
+        self.spent_id = None;
         doubtful.into_iter().map(|entry| entry.batch).collect()
+    }
+
+    /// Gives up every batch. `trust_denials` says that a denied attempt counts as not written.
+    pub fn dissolve(mut self, trust_denials: bool) -> impl Iterator<Item = Abandoned<B>> {
+        self.recall();
+        self.window.into_iter().map(move |entry| Abandoned {
+            maybe_written: entry.maybe_written && !(trust_denials && entry.only_denied),
+            batch: entry.batch,
+        })
+    }
+
+    pub fn is_numbered(&self) -> bool {
+        self.upcoming.is_some()
     }
 
     fn position(&self, request: RequestId) -> Option<usize> {
@@ -325,6 +369,7 @@ impl<B: Counted> Sequencer<B> {
         let entry = &mut self.window[position];
         entry.in_flight = None;
         entry.maybe_written |= maybe_written;
+        entry.only_denied &= !maybe_written;
         self.proven_at = None;
     }
 
@@ -358,7 +403,8 @@ impl<B: Counted> Sequencer<B> {
         let Some(Stamp { identity, .. }) = self.upcoming else {
             return current;
         };
-        match identity.epoch.checked_add(1) {
+        let is_spent = self.spent_id == Some(identity.id);
+        match identity.epoch.checked_add(1).filter(|_| !is_spent) {
             Some(epoch) => Some(Identity { epoch, ..identity }),
             None => current.filter(|current| current.id != identity.id),
         }
