@@ -208,6 +208,7 @@ pub(super) fn takes(name: &str, value: &str) -> bool {
     let value = unquote(value).to_ascii_lowercase();
     match name {
         "partitioner" => ["random", "fnv1a", "fnv1a_random"].contains(&&*value),
+        "compression.type" => value == "inherit",
         "auto.offset.reset" => value.starts_with("by_duration:"),
         // Any class may be an assignor.
         "partition.assignment.strategy" => {

@@ -47,6 +47,7 @@ impl ProducerConfig {
     fn refused(&self) -> impl Iterator<Item = &ConfigError> {
         let is_in_force = |name: &str| match name {
             "partitioner" => self.partitioner == Self::default().partitioner,
+            "compression.type" => self.compression_type == Self::default().compression_type,
             _ => true,
         };
         let in_force = self.refusals.iter().filter(move |it| is_in_force(it.0));

@@ -111,7 +111,7 @@ impl Config {
         let is_password = row.name.ends_with(".password") && !row.field.show(self).is_empty();
         if has_placeholder(value) {
             Some("seems to hold a placeholder that was never filled in; it is taken as written")
-        } else if is_password && unquote(value) != value.trim() {
+        } else if is_password && is_in_quotes(value.trim()) {
             Some("is in quotes, which are taken as part of the password")
         } else if has_comment(value, origin) && row.name != "sasl.jaas.config" {
             Some(COMMENT_IN_VALUE)
@@ -119,6 +119,11 @@ impl Config {
             None
         }
     }
+}
+
+/// Curly ones too, which a word processor or a chat program puts in.
+fn is_in_quotes(value: &str) -> bool {
+    unquote(value) != value || (value.starts_with(['“', '‘']) && value.ends_with(['”', '’']))
 }
 
 fn has_comment(value: &str, origin: &Origin) -> bool {

@@ -33,6 +33,8 @@ fn values_are_read_as_shells_and_compose_write_them() {
         ("A=b", "b"),
         ("export A = b ", "b"),
         ("A=", ""),
+        ("A: b:1=c", "b:1=c"),
+        ("A=b: c", "b: c"),
         ("A=b # comment", "b"),
         ("A=b#c", "b#c"),
         ("A=\"b # c\" # comment", "b # c"),
@@ -53,6 +55,7 @@ fn values_are_read_as_shells_and_compose_write_them() {
 
 #[test]
 fn a_malformed_line_is_an_error_with_its_number() {
+    assert_mentions(&error_of("KAFKA_CLIENT_ID:=a"), &["NAME=value"]);
     assert_mentions(
         &error_of("KAFKA_ACKS=1\nKAFKA_CLIENT_ID=\"a\nB=c"),
         &["settings:2", "quote"],

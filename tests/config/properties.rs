@@ -109,10 +109,13 @@ fn what_java_silently_misreads_gets_a_warning() {
         &warning_of("group.id=${GROUP}"),
         &["group.id", "placeholder"],
     );
-    assert_mentions(
-        &warning_of("sasl.password=\"p\""),
-        &["sasl.password", "quotes"],
-    );
+    for line in [
+        "sasl.password=\"p\"",
+        "sasl.password=“p”",
+        "sasl.password=‘p’",
+    ] {
+        assert_mentions(&warning_of(line), &["sasl.password", "quotes"]);
+    }
 }
 
 #[test]

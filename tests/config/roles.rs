@@ -9,7 +9,8 @@ use redial::{Client, Config, ErrorKind};
 use crate::{assert_mentions, error_of, load, try_load, warning_of};
 
 /// A setting, what its refusal says, and the calls that it stops.
-const CASES: [(&str, &str, &[&str]); 8] = [
+const CASES: [(&str, &str, &[&str]); 9] = [
+    ("compression.codec=inherit", "`gzip`", &["send"]),
     ("transactional.id=t", "transactions", &["send"]),
     ("partitioner.class=a.Mine", "other partitions", &["send"]),
     ("partitioner.ignore.keys=true", "`false`", &["send"]),

@@ -47,7 +47,8 @@ pub fn is_dotenv(text: &str) -> bool {
     keys.clone().filter(is_variable).count() > keys.filter(|key| key.contains('.')).count()
 }
 
-/// Parses a `.env` file. A `$` is never expanded, and a name without `=` is skipped.
+/// Parses a `.env` file. As in Compose, `:` may stand for `=`. A `$` is never expanded, and a name
+/// alone is skipped.
 pub fn parse_dotenv(text: &str) -> Result<Vec<Entry>, SyntaxError> {
     let mut entries = Vec::new();
     let mut lines = numbered_lines(text);
@@ -60,8 +61,9 @@ pub fn parse_dotenv(text: &str) -> Result<Vec<Entry>, SyntaxError> {
             problem,
         };
         let (key, value) = line
-            .split_once('=')
-            .filter(|(key, _)| is_key(key.trim_end()))
+            .split_once(['=', ':'])
+            // Make's `:=` would leave its `=` in the value.
+            .filter(|(key, _)| is_key(key.trim_end()) && !line[key.len()..].starts_with(":="))
             .ok_or(error("expected NAME=value"))?;
         let following = lines.by_ref().map(|(_, line)| line);
         entries.push(Entry {
