@@ -32,6 +32,8 @@
 //! | `cli`, the default | All of these, and the `redial` command |
 
 mod backoff;
+mod panics;
+mod shortage;
 mod tasks;
 mod text;
 

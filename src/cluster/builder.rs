@@ -12,7 +12,7 @@ use crate::Config;
 use crate::diagnostics::{Event, Observer, Problem, Result};
 use crate::dial::{Dialer, Identity};
 use crate::dns::{self, Directory, Resolver};
-use crate::net::{Connector, TcpConnector};
+use crate::net::{Connector, Guarded, TcpConnector};
 use crate::security::{Overrides, Security, TokenProvider};
 
 /// Makes a [`Client`] with a resolver, a connector or credentials of your own.
@@ -44,7 +44,7 @@ impl ClientBuilder {
 
     /// Opens sockets with this, in place of [`TcpConnector`].
     pub fn connector(mut self, connector: impl Connector) -> Self {
-        self.connector = Some(Arc::new(connector));
+        self.connector = Some(Arc::new(Guarded(connector)));
         self
     }
 
@@ -87,7 +87,10 @@ impl ClientBuilder {
             Arc::<Pool>::default(),
             Arc::<Observer>::default(),
         );
-        let resolver = self.resolver.unwrap_or_else(|| dns::configured(&config));
+        let (resolver, dns_advice) = match self.resolver {
+            Some(own) => (own, None),
+            None => dns::configured(&config),
+        };
         let directory = Directory::new(
             resolver,
             Arc::clone(&config),
@@ -96,6 +99,7 @@ impl ClientBuilder {
         );
         let dialer = Dialer {
             directory: Arc::new(directory),
+            dns_advice,
             connector: self
                 .connector
                 .unwrap_or_else(|| Arc::new(TcpConnector::new(&config))),

@@ -10,8 +10,8 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::shared::Shared;
 use super::verdict::{AFTER_REJECTION, SideDial, Verdict, ask_again_after, verdict};
-use crate::diagnostics::{Attempt, Outcome, Peer, Stage};
-use crate::dial::{Destination, Progress, Ready};
+use crate::diagnostics::{Attempt, Cause, Outcome, Peer, Stage};
+use crate::dial::{Candidate, Destination, Progress, Ready};
 use crate::dns::Freshness;
 use crate::tasks::sleep_until_some;
 
@@ -87,7 +87,7 @@ impl Inquiry {
 
     /// The other addresses of the name, best first. In an outage even those that DNS has dropped
     /// take their turn.
-    async fn others(&self, is_outage: bool) -> Vec<Peer> {
+    async fn others(&self, is_outage: bool) -> Vec<Candidate> {
         let dialer = &self.shared.dialer;
         let mut all = dialer
             .known_candidates(&Destination::of(&self.suspect), Freshness::Fresh)
@@ -103,64 +103,75 @@ impl Inquiry {
                 it.position,
             )
         });
-        all.into_iter().map(|candidate| candidate.peer).collect()
+        all
     }
 
     /// Dials past the addresses that are dead. It stops once `width` of them have accepted and said
     /// nothing, since all of them do that while the broker pauses.
     async fn reach_one_of<'a>(
         &self,
-        others: &'a [Peer],
+        others: &'a [Candidate],
         width: usize,
         stagger: Duration,
         deadline: Instant,
     ) -> Option<(&'a Peer, Progress)> {
         let dialer = &self.shared.dialer;
-        let (mut opening, mut greeting) = (FuturesUnordered::new(), FuturesUnordered::new());
-        let (mut untried, mut silent, mut next_at) = (others.iter(), Vec::new(), Instant::now());
+        let mut steps = FuturesUnordered::new();
+        let step = |peer, progress| async move { (peer, dialer.advance(peer, progress).await) };
+        // Each dial under way, with its stage and its start.
+        let mut silent: Vec<(&Peer, Stage, Instant)> = Vec::new();
+        let fail = |(peer, stage, began): (&Peer, Stage, Instant), cause: Cause| {
+            let mut attempt = Attempt::at(peer, stage, cause.outcome());
+            (attempt.cause, attempt.elapsed) = (Some(cause), began.elapsed());
+            dialer.record_failure(peer, attempt);
+        };
+        let (mut untried, mut next_at) = (others.iter(), Instant::now());
         while !silent.is_empty() || untried.len() > 0 {
-            let may_dial = greeting.len() < width && untried.len() > 0;
+            let accepted = silent.iter().filter(|(_, stage, _)| *stage > Stage::Tcp);
+            let may_dial = accepted.count() < width && untried.len() > 0;
             if may_dial
                 && Instant::now() >= next_at
-                && let Some(peer) = untried.next()
+                && let Some(other) = untried.next()
             {
-                opening.push(async move { (peer, dialer.advance(peer, Progress::Start).await) });
-                silent.push(peer);
+                let is_listed = !other.lingering;
+                steps.push(step(&other.peer, Progress::Start { is_listed }));
+                silent.push((&other.peer, Stage::Tcp, Instant::now()));
                 next_at = Instant::now() + stagger;
             }
-            let (peer, cause) = tokio::select! {
+            let (peer, result) = tokio::select! {
                 biased;
-                Some((peer, greeted)) = greeting.next() => match greeted {
-                    Ok(progress) => return Some((peer, progress)),
-                    Err(cause) => (peer, cause),
-                },
-                Some((peer, opened)) = opening.next() => match opened {
-                    Ok(open) => {
-                        greeting.push(async move { (peer, dialer.reach(peer, open).await) });
-                        next_at = Instant::now() + stagger;
-                        continue;
-                    }
-                    Err(cause) => (peer, cause),
-                },
+                Some(ended) = steps.next() => ended,
                 () = sleep_until(deadline) => break,
                 () = sleep_until(next_at), if may_dial => continue,
             };
-            silent.retain(|other| *other != peer);
-            self.shared.demote(peer, cause.outcome());
-            next_at = Instant::now();
+            let index = silent.iter().position(|(other, ..)| *other == peer)?;
+            match result {
+                Ok(progress) if progress.has_answered() => return Some((peer, progress)),
+                Ok(progress) => {
+                    if std::mem::replace(&mut silent[index].1, progress.next_stage()?) == Stage::Tcp
+                    {
+                        next_at = Instant::now() + stagger;
+                    }
+                    steps.push(step(peer, progress));
+                }
+                Err(cause) => {
+                    fail(silent.remove(index), cause);
+                    next_at = Instant::now();
+                }
+            }
         }
         // They go to the back, so the next inquiry, of whichever connection, tries the others.
-        for peer in silent {
-            self.shared.demote(peer, Outcome::Timeout);
+        for dial in silent {
+            fail(dial, Cause::silence_at(deadline));
         }
         None
     }
 
-    async fn compare(&self, others: &[Peer], width: usize) -> Result<Ready, Miss> {
+    async fn compare(&self, others: &[Candidate], width: usize) -> Result<Ready, Miss> {
         let (dialer, began) = (&self.shared.dialer, Instant::now());
         let stagger = dialer.patience(dialer.health.lock().round_trip());
         let deadline = began + PATIENCE * stagger;
-        let same_dial = dialer.reach(&self.suspect, Progress::Start);
+        let same_dial = dialer.reach(&self.suspect, Progress::Start { is_listed: false });
         let mut same_dial = pin!(timeout_at(deadline, same_dial));
         let mut other_dial = pin!(self.reach_one_of(others, width, stagger, deadline));
         let (mut same_state, mut other_state) = (SideDial::Silent, SideDial::Silent);

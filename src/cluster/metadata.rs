@@ -131,7 +131,7 @@ impl Metadata {
         let mut changed = brokers != self.brokers;
         self.brokers = brokers;
         self.controller = node(response.controller_id);
-        if let Some(id) = &response.cluster_id {
+        if let Some(id) = crate::dial::cluster_id(response) {
             self.cluster_id = Some(id.to_string());
         }
 

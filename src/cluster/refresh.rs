@@ -154,7 +154,7 @@ impl Refresher {
             .dialer
             .identity
             .lock()
-            .admit(response.cluster_id.as_deref(), connection.peer.origin);
+            .admit(crate::dial::cluster_id(&response), connection.peer.origin);
         if let Err(cause) = admitted {
             return Err(self.distrust(&connection, cause));
         }

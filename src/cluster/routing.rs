@@ -15,7 +15,7 @@ use super::slot::Key;
 use super::{Metadata, Purpose, Target};
 use crate::backoff::Backoff;
 use crate::connection::Connection;
-use crate::diagnostics::{Error, ErrorKind, Problem, Result};
+use crate::diagnostics::{Error, ErrorKind, Pause, Problem, Result};
 
 /// Finds the way for one call on a client, and repeats its steps until a deadline.
 pub(super) struct Router<'a> {
@@ -115,7 +115,9 @@ impl<'a> Router<'a> {
             match found {
                 Ok(Some(connection)) => return connection,
                 Ok(None) => self.obstacle = waiter.failure().or(self.obstacle.take()),
-                Err(error) => return Err(waiter.failure().unwrap_or(error)),
+                Err(error) => {
+                    return Err(waiter.failure().unwrap_or(error).after_pause(self.pause()));
+                }
             }
         }
     }
@@ -199,6 +201,11 @@ impl<'a> Router<'a> {
         }
     }
 
+    /// The pause that shows if the deadline is noticed late.
+    fn pause(&self) -> Option<Pause> {
+        Pause::since(self.deadline, Instant::now())
+    }
+
     fn check_open(&self) -> Result<()> {
         if self.pool.closing.is_cancelled() {
             Err(Problem::Closed.into())
@@ -218,7 +225,8 @@ impl<'a> Router<'a> {
                 let answer = self.obstacle.clone().filter(|error| error.code().is_some());
                 // A refused login reaches its own callers at once, so this one is another broker's.
                 let dial = self.shared.last_error.lock().clone().filter(|error| error.kind() != ErrorKind::Auth);
-                Err(answer.or(dial).or(self.obstacle.clone()).unwrap_or_else(|| self.shared.timed_out(what)))
+                let error = answer.or(dial).or(self.obstacle.clone()).unwrap_or_else(|| self.shared.timed_out(what));
+                Err(error.after_pause(self.pause()))
             }
         }
     }

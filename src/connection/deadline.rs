@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::diagnostics::Pause;
+
 /// Time for a reply to travel after the broker's own wait has run out.
 const MARGIN: Duration = Duration::from_secs(5);
 /// A transfer that keeps moving at this many bytes a second never times out.
@@ -14,6 +16,8 @@ const LONGEST_TRANSFER: Duration = Duration::from_secs(6 * 3600);
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Turn {
     pub began: Instant,
+    /// A pause of the client, after which the clock started again.
+    pub pause: Option<Pause>,
     progressed: Instant,
     bytes_moved: u64,
 }
@@ -22,6 +26,7 @@ impl Turn {
     pub fn new(began: Instant) -> Self {
         Self {
             began,
+            pause: None,
             progressed: began,
             bytes_moved: 0,
         }

@@ -16,7 +16,7 @@ use super::liveness::{Debt, Liveness};
 use super::pipeline::{Activity, Pipeline};
 use super::{Condition, Connection, Link, Order, Versions};
 use crate::Config;
-use crate::diagnostics::{Cause, Error, Peer, Problem};
+use crate::diagnostics::{Cause, Error, Observer, Pause, Peer, Problem};
 
 const GOODBYE: Duration = Duration::from_secs(1);
 const NO_DEADLINE: Duration = Duration::from_secs(86_400);
@@ -38,6 +38,7 @@ pub(crate) enum Signal {
 pub(crate) struct Driver {
     connection: Arc<Connection>,
     config: Arc<Config>,
+    observer: Arc<Observer>,
     messages: mpsc::UnboundedReceiver<Message>,
     pipeline: Pipeline,
     liveness: Option<Liveness>,
@@ -55,6 +56,7 @@ impl Driver {
         versions: Versions,
         round_trip: Duration,
         config: Arc<Config>,
+        observer: Arc<Observer>,
     ) -> Self {
         let now = Instant::now();
         let max_in_flight = config.max_in_flight_requests_per_connection;
@@ -73,6 +75,7 @@ impl Driver {
             used: false,
             timer: Box::pin(sleep_until(now + NO_DEADLINE)),
             config,
+            observer,
         }
     }
 
@@ -137,12 +140,15 @@ impl Driver {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Signal> {
         loop {
             let now = Instant::now();
+            if let Some(pause) = Pause::since(self.timer.deadline(), now) {
+                self.resume(pause, now);
+            }
             if let Some(order) = self.accept(cx, now) {
                 return Poll::Ready(Signal::Ordered(order));
             }
             if let Err(cause) = self.transfer(cx, now) {
                 let lost = Problem::Lost(self.connection.peer.clone(), cause);
-                return Poll::Ready(Signal::Failed(lost.into()));
+                return Poll::Ready(self.failed(lost));
             }
             if self.check_liveness(now) {
                 self.pipeline.push_probe();
@@ -158,6 +164,23 @@ impl Driver {
             }
             ready!(self.timer.as_mut().poll(cx));
         }
+    }
+
+    /// The reply may be waiting unread, so the request gets its time again. Only once, or a runtime
+    /// that keeps blocking would never time out.
+    fn resume(&mut self, pause: Pause, now: Instant) {
+        self.timer.as_mut().reset(now);
+        self.observer.note_pause(pause, now);
+        if self.pipeline.oldest().is_some() {
+            if self.turn.pause.is_none() {
+                self.begin_turn(now);
+            }
+            self.turn.pause = Some(pause);
+        }
+    }
+
+    fn failed(&self, problem: Problem) -> Signal {
+        Signal::Failed(Error::from(problem).after_pause(self.turn.pause))
     }
 
     fn accept(&mut self, cx: &mut Context<'_>, now: Instant) -> Option<Order> {
@@ -248,9 +271,7 @@ impl Driver {
         }
         self.deadline().filter(|&deadline| deadline <= now)?;
         Some(match self.allowance() {
-            Some(allowed) => {
-                Signal::Failed(Problem::NoReply(self.connection.peer.clone(), allowed).into())
-            }
+            Some(allowed) => self.failed(Problem::NoReply(self.connection.peer.clone(), allowed)),
             None => Signal::Idle,
         })
     }

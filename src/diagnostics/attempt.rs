@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::{Cause, Peer};
 use crate::config::Endpoint;
+use crate::dns::LookupError;
 
 /// One try at one address, or at a name that gave none.
 #[derive(Clone, Debug)]
@@ -52,7 +53,15 @@ impl Attempt {
                 .host
                 .parse()
                 .is_ok_and(|ip: IpAddr| ip.is_loopback());
-        self.origin != Origin::Bootstrap && (self.outcome == Outcome::Unresolved || on_loopback)
+        self.origin != Origin::Bootstrap
+            && (self.outcome == Outcome::Unresolved || on_loopback)
+            && !self.cause.as_ref().is_some_and(Cause::is_local)
+    }
+
+    /// Whether the name gave no address, for a reason that another resolver might not have.
+    pub(crate) fn blames_resolver(&self) -> bool {
+        use LookupError::{Shortage, TooManyAddresses};
+        matches!(&self.cause, Some(Cause::Lookup(error)) if !matches!(error, Shortage(_) | TooManyAddresses { .. }))
     }
 }
 

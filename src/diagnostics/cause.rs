@@ -2,11 +2,13 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
+use tokio::time::Instant;
 
-use super::Outcome;
+use super::{Outcome, Pause, Shortage};
 use crate::Printable;
 use crate::dns::LookupError;
 use crate::security::{SecurityError, SecurityErrorKind};
@@ -30,7 +32,7 @@ pub enum Cause {
     Closed,
     /// The peer accepted the connection, and closed it without a word.
     #[error(
-        "the peer closed without a word: a proxy with no backend, a TLS listener, or not Kafka (ZooKeeper does this)"
+        "the peer closed without a word: a proxy with no backend, a broker at max.connections.per.ip, a TLS listener, or not Kafka (ZooKeeper does this)"
     )]
     ClosedAtOnce,
     /// The peer's first bytes, given here, are no Kafka reply.
@@ -99,9 +101,44 @@ pub enum Cause {
         /// The id of the broker that was wanted.
         expected: i32,
     },
+    /// `cluster.id` is set, and the peer does not say which cluster it belongs to.
+    #[error("it reports no cluster id, so cluster.id cannot be checked")]
+    NoClusterId,
+    /// The broker limits the rate of logins, as Amazon MSK does. A later one may succeed.
+    #[error(
+        "the broker limits the rate of logins (\"Too many connects\"): if it lasts, raise reconnect.backoff.ms or use fewer clients"
+    )]
+    LoginThrottled,
+    /// DNS has dropped the address, so it may be anyone's. It was not logged in to, or it refused.
+    #[error("DNS no longer lists it, {}", describe_unlisted(.refusal.as_deref()))]
+    #[non_exhaustive]
+    Unlisted {
+        /// How it refused the login, if one was tried.
+        refusal: Option<Box<Cause>>,
+    },
+    /// No socket could be opened.
+    #[error("{0}")]
+    Shortage(Shortage),
+    /// The attempt's time ran out while the client was not running, which was for at least this long.
+    #[error("{}", Pause::from(*.0))]
+    Paused(Duration),
 }
 
 impl Cause {
+    /// Why nothing had been heard by `deadline`, which has just rung.
+    pub(crate) fn silence_at(deadline: Instant) -> Self {
+        let pause = Pause::since(deadline, Instant::now());
+        pause.map_or(Self::Silence, |pause| Self::Paused(pause.length()))
+    }
+
+    /// Whether the trouble is on this machine, and so says nothing about the peer.
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(
+            self,
+            Self::Shortage(_) | Self::Lookup(LookupError::Shortage(_)) | Self::Paused(_)
+        )
+    }
+
     pub(crate) fn outcome(&self) -> Outcome {
         match self {
             Self::Lookup(_) => Outcome::Unresolved,
@@ -110,7 +147,8 @@ impl Cause {
                 io::ErrorKind::TimedOut => Outcome::Timeout,
                 _ => Outcome::Unreachable,
             },
-            Self::Silence => Outcome::Timeout,
+            Self::Shortage(_) => Outcome::Unreachable,
+            Self::Silence | Self::Paused(_) => Outcome::Timeout,
             Self::Closed | Self::ClosedAtOnce | Self::Broker(_) | Self::Unwritable(_) => {
                 Outcome::Closed
             }
@@ -119,13 +157,19 @@ impl Cause {
             | Self::Malformed(_)
             | Self::OutOfTurn
             | Self::Incompatible(_) => Outcome::NotKafka,
-            Self::SaslRequired | Self::SaslUnexpected | Self::Rejected { .. } => Outcome::Auth,
+            Self::SaslRequired
+            | Self::SaslUnexpected
+            | Self::Rejected { .. }
+            | Self::LoginThrottled
+            | Self::Unlisted { .. } => Outcome::Auth,
             Self::Security(error) => match error.kind() {
                 SecurityErrorKind::Token | SecurityErrorKind::Rejected => Outcome::Auth,
                 _ => Outcome::Tls,
             },
             Self::TlsRequired => Outcome::Tls,
-            Self::WrongCluster { .. } | Self::WrongBroker { .. } => Outcome::WrongCluster,
+            Self::WrongCluster { .. } | Self::WrongBroker { .. } | Self::NoClusterId => {
+                Outcome::WrongCluster
+            }
         }
     }
 
@@ -154,8 +198,15 @@ impl From<io::Error> for Cause {
             BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof | WriteZero => {
                 Self::Closed
             }
-            _ => Self::Io(Arc::new(error)),
+            _ => Shortage::of(&error).map_or_else(|| Self::Io(Arc::new(error)), Self::Shortage),
         }
+    }
+}
+
+fn describe_unlisted(refusal: Option<&Cause>) -> String {
+    match refusal {
+        Some(refusal) => format!("and {refusal}"),
+        None => "so it gets no password or token unless TLS checks its name".to_owned(),
     }
 }
 

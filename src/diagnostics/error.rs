@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 
-use super::{Attempt, Cause, FailoverReason, Outcome, Peer};
+use super::{Attempt, Cause, FailoverReason, Outcome, Pause, Peer};
 use crate::Printable;
 use crate::config::ConfigError;
 use crate::security::SecurityError;
@@ -25,6 +25,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     problem: Arc<Problem>,
     maybe_sent: bool,
+    pause: Option<Pause>,
 }
 
 /// The broad class of an [`Error`].
@@ -59,8 +60,9 @@ pub(crate) enum Problem {
     Config(ConfigError),
     #[error("{0}")]
     Security(SecurityError),
+    /// With any advice on the resolver.
     #[error("no address works")]
-    Unreachable(Vec<Attempt>),
+    Unreachable(Vec<Attempt>, Option<&'static str>),
     #[error("authentication failed")]
     Rejected(Vec<Attempt>),
     #[error(
@@ -104,7 +106,7 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         match &*self.problem {
             Problem::Config(_) | Problem::Security(_) => ErrorKind::Config,
-            Problem::Unreachable(_) => ErrorKind::Unreachable,
+            Problem::Unreachable(..) => ErrorKind::Unreachable,
             Problem::Rejected(_) => ErrorKind::Auth,
             Problem::WrongCluster { .. } => ErrorKind::WrongCluster,
             Problem::Lost(_, cause) if cause.outcome() == Outcome::NotKafka => ErrorKind::Protocol,
@@ -168,7 +170,7 @@ impl Error {
     /// The latest attempt at each address, in starting order. Empty unless connecting failed.
     pub fn attempts(&self) -> &[Attempt] {
         match &*self.problem {
-            Problem::Unreachable(attempts)
+            Problem::Unreachable(attempts, _)
             | Problem::Rejected(attempts)
             | Problem::WrongCluster { attempts, .. } => attempts,
             _ => &[],
@@ -185,10 +187,18 @@ impl Error {
         self.maybe_sent = true;
         self
     }
+
+    pub(crate) fn after_pause(mut self, pause: Option<Pause>) -> Self {
+        self.pause = self.pause.or(pause);
+        self
+    }
 }
 
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(pause) = self.pause {
+            write!(f, "{pause}, and then: ")?;
+        }
         write!(f, "{}", self.problem)?;
         let (mut separator, next) = if f.alternate() {
             (":\n  ", "\n  ")
@@ -212,6 +222,9 @@ impl Display for Error {
                 "{next}if the broker is up, set its advertised.listeners to a name that this machine can reach"
             )?;
         }
+        if let Problem::Unreachable(_, Some(advice)) = *self.problem {
+            write!(f, "{next}{advice}")?;
+        }
         if self.maybe_sent {
             f.write_str(" (the request may have been sent)")?;
         }
@@ -233,6 +246,7 @@ impl From<Problem> for Error {
         Self {
             problem: Arc::new(problem),
             maybe_sent: false,
+            pause: None,
         }
     }
 }

@@ -86,6 +86,8 @@ pub enum Event {
     },
     /// This many events were dropped, because the reader fell behind.
     Missed(u64),
+    /// The client did not run for at least this long, so sessions and deadlines may have run out.
+    Paused(Duration),
 }
 
 /// Why the client replaced a connection.
@@ -192,6 +194,7 @@ impl Display for Event {
                     Printable(to)
                 )
             }
+            Self::Paused(length) => write!(f, "{}", super::Pause::from(*length)),
             Self::Missed(count) => write!(f, "missed {count} events"),
         }
     }

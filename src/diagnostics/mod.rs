@@ -5,6 +5,7 @@ mod cause;
 mod error;
 mod event;
 mod observer;
+mod pause;
 
 pub use attempt::{Attempt, Origin, Outcome, Stage};
 pub use cause::Cause;
@@ -12,3 +13,6 @@ pub(crate) use error::Problem;
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Events, FailoverReason, Peer, RebootstrapReason};
 pub(crate) use observer::Observer;
+pub(crate) use pause::Pause;
+
+pub use crate::shortage::Shortage;

@@ -9,13 +9,16 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast;
 use tokio::time::Instant;
 
-use super::{Event, Events};
+use super::{Event, Events, Pause};
+use crate::panics::catch;
 
 const BACKLOG: usize = 1024;
 /// How often a lasting outage is repeated in the log.
 const REMINDER: Duration = Duration::from_secs(60);
 /// Connections that make the same move within this time share one log line.
 const SAME_FAILOVER: Duration = Duration::from_secs(2);
+/// A shorter pause ends no session, and a busy machine has them.
+const NOTABLE_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
 pub(crate) struct Observer {
@@ -24,6 +27,7 @@ pub(crate) struct Observer {
     failover_logged: Mutex<Option<((SocketAddr, SocketAddr), Instant)>>,
     outage_logged: Mutex<Option<Instant>>,
     rebootstrap_logged: Mutex<Option<Instant>>,
+    pause_ended: Mutex<Option<Instant>>,
 }
 
 impl Observer {
@@ -36,15 +40,27 @@ impl Observer {
     }
 
     pub fn emit(&self, event: Event) {
-        if self.is_news(&event) {
-            tracing::warn!("{event}");
-        } else {
-            tracing::debug!("{event}");
-        }
-        count(&event);
+        // The panic hook has told of it, and there is nowhere else to.
+        let _ = catch("the log or the metrics recorder", || {
+            if self.is_news(&event) {
+                tracing::warn!("{event}");
+            } else {
+                tracing::debug!("{event}");
+            }
+            count(&event);
+        });
         if let Some(subscribers) = self.subscribers.get() {
             // Fails only when nobody listens.
             let _ = subscribers.send(event);
+        }
+    }
+
+    /// Tells of a pause that has just ended, once, however many connections notice it.
+    pub fn note_pause(&self, pause: Pause, now: Instant) {
+        let length = pause.length();
+        let is_another = |ended| now >= ended + length;
+        if length >= NOTABLE_PAUSE && self.pause_ended.lock().replace(now).is_none_or(is_another) {
+            self.emit(Event::Paused(length));
         }
     }
 
@@ -55,7 +71,7 @@ impl Observer {
                 let before = self.failover_logged.lock().replace((route, now));
                 before.is_none_or(|(same, at)| same != route || now >= at + SAME_FAILOVER)
             }
-            Event::ClusterChanged { .. } => true,
+            Event::ClusterChanged { .. } | Event::Paused(_) => true,
             Event::Unreachable(_) => reminder_due(&self.outage_logged),
             Event::Rebootstrapped(_) => reminder_due(&self.rebootstrap_logged),
             _ => false,
@@ -98,6 +114,7 @@ fn count(event: &Event) {
         Event::Resolved { .. }
         | Event::Unreachable(_)
         | Event::ClusterChanged { .. }
+        | Event::Paused(_)
         | Event::Missed(_) => {}
     }
 }

@@ -4,10 +4,10 @@ use std::time::{Duration, SystemTime};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::MetadataResponse;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout_at};
 
-use super::Dialer;
 use super::stages::{Progress, Session};
+use super::{Dialer, cluster_id};
 use crate::diagnostics::{Attempt, Cause, Outcome, Peer, Stage};
 
 #[derive(Debug, Default)]
@@ -22,8 +22,9 @@ impl Dialer {
     pub async fn examine(&self, peer: &Peer) -> (Attempt, Findings) {
         let (began, mut stage, mut findings) = (Instant::now(), Stage::Tcp, Findings::default());
         let stages = self.run_stages(peer, &mut stage, &mut findings);
-        let result = timeout(self.config.socket_connection_setup_timeout, stages).await;
-        let cause = result.unwrap_or(Err(Cause::Silence)).err();
+        let deadline = began + self.config.socket_connection_setup_timeout;
+        let result = timeout_at(deadline, stages).await;
+        let cause = result.map_or_else(|_| Some(Cause::silence_at(deadline)), Result::err);
         let outcome = cause.as_ref().map_or(Outcome::Connected, Cause::outcome);
         let attempt = Attempt {
             cause,
@@ -39,7 +40,7 @@ impl Dialer {
         stage: &mut Stage,
         findings: &mut Findings,
     ) -> Result<(), Cause> {
-        let mut progress = Progress::Start;
+        let mut progress = Progress::Start { is_listed: true };
         while let Some(next) = progress.next_stage() {
             let began = Instant::now();
             *stage = next;
@@ -69,7 +70,10 @@ impl Dialer {
         if let Some(error) = ResponseError::try_from_code(answer.error_code) {
             return Err(Cause::Broker(error));
         }
-        let found = answer.cluster_id.as_deref();
+        let found = cluster_id(answer);
+        if found.is_none() {
+            self.identity.lock().admit_unnamed()?;
+        }
         let pinned = self.identity.lock().cluster().map(str::to_owned);
         if let Some((expected, found)) = pinned
             .zip(found)

@@ -1,7 +1,17 @@
 //! Which cluster the client belongs to.
 
+use kafka_protocol::messages::MetadataResponse;
+
 use crate::Config;
 use crate::diagnostics::{Cause, Origin};
+
+/// What Redpanda reports until its cluster has an id.
+const PLACEHOLDER: &str = "redpanda.initializing";
+
+/// The id of the cluster that a reply comes from, if it has one yet.
+pub(crate) fn cluster_id(reply: &MetadataResponse) -> Option<&str> {
+    reply.cluster_id.as_deref().filter(|&id| id != PLACEHOLDER)
+}
 
 #[derive(Debug)]
 pub(crate) struct Identity {
@@ -42,9 +52,19 @@ impl Identity {
         self.released
     }
 
+    /// Judges a peer that reports no id. Only `cluster.id` insists on one.
+    pub fn admit_unnamed(&self) -> Result<(), Cause> {
+        if self.configured {
+            return Err(Cause::NoClusterId);
+        }
+        Ok(())
+    }
+
     /// Checks the id that a peer reports, and pins it if none is pinned.
     pub fn admit(&mut self, found: Option<&str>, origin: Origin) -> Result<(), Cause> {
-        let Some(found) = found else { return Ok(()) };
+        let Some(found) = found else {
+            return self.admit_unnamed();
+        };
         // An advertised name belongs to the old cluster, so it cannot vouch for a new one.
         let open = !self.enforced || (self.released && origin == Origin::Bootstrap);
         if let Some(expected) = self

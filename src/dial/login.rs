@@ -14,6 +14,8 @@ use crate::text::excerpt;
 const REASON_CHARS: usize = 300;
 /// Version 0 is followed by bare tokens, outside any request. Kafka 1.0 replaced it.
 const HANDSHAKE_VERSION: i16 = 1;
+/// Amazon MSK tells its limit on logins from bad credentials only by these words.
+const RATE_LIMIT: &str = "Too many connects";
 
 /// Logs in, and gives the session's lifetime if it has one.
 pub(super) async fn log_in(
@@ -56,6 +58,9 @@ pub(super) async fn log_in(
             Some(error @ ResponseError::SaslAuthenticationFailed) => {
                 let fallback = error.to_string();
                 let reason = answer.error_message.as_deref().unwrap_or(&fallback);
+                if reason.contains(RATE_LIMIT) {
+                    return Err(Cause::LoginThrottled);
+                }
                 return Err(rejected(&exchange.refused(reason)));
             }
             Some(error) => return Err(Cause::Broker(error)),

@@ -63,8 +63,8 @@ impl Dialer {
             Question::Extra => self.directory.lookup(host, Family::V6, freshness).await?,
         };
         if self.config.client_dns_lookup == DnsLookup::FirstOnly {
-            listed.append(&mut lingering);
             listed.truncate(1);
+            lingering.truncate(1 - listed.len());
         }
         let candidate = |(index, &ip): (usize, &IpAddr)| Candidate {
             peer: destination.at(SocketAddr::new(ip, destination.endpoint.port)),
@@ -109,17 +109,32 @@ impl Dialer {
 
     /// Whether DNS answers for the peer's name, and has left its address out for good.
     pub async fn is_withdrawn(&self, peer: &Peer) -> bool {
+        let answer = self.look_up_again(peer, Freshness::Cached).await;
+        matches!(answer, Some(Ok(addresses)) if !addresses.contains(peer.address.ip()))
+    }
+
+    /// Whether the latest answer for the peer's name leaves its address out.
+    pub(super) async fn is_unlisted(&self, peer: &Peer) -> bool {
+        match self.look_up_again(peer, Freshness::Fresh).await {
+            Some(Ok(addresses)) => !addresses.listed.contains(&peer.address.ip()),
+            Some(Err(error)) => error == LookupError::NoSuchName,
+            None => false,
+        }
+    }
+
+    /// `None` if the address did not come from a lookup of the peer's name.
+    async fn look_up_again(
+        &self,
+        peer: &Peer,
+        freshness: Freshness,
+    ) -> Option<Result<Addresses, LookupError>> {
         if self.takes_canonical_names(&Destination::of(peer))
             || scoped_literal(&peer.endpoint).is_some()
         {
-            return false;
+            return None;
         }
-        let (host, ip) = (&peer.endpoint.host, peer.address.ip());
-        let answer = self
-            .directory
-            .lookup(host, Family::of(ip), Freshness::Cached)
-            .await;
-        answer.is_ok_and(|addresses| !addresses.contains(ip))
+        let (host, family) = (&peer.endpoint.host, Family::of(peer.address.ip()));
+        Some(self.directory.lookup(host, family, freshness).await)
     }
 
     fn takes_canonical_names(&self, destination: &Destination) -> bool {

@@ -21,7 +21,8 @@ use tokio::time::Instant;
 
 pub use health::AddressState;
 pub(crate) use health::Health;
-pub(crate) use identity::Identity;
+pub(crate) use identity::{Identity, cluster_id};
+pub(crate) use lookup::Candidate;
 pub(crate) use race::Race;
 pub(crate) use stages::{Progress, Ready};
 
@@ -40,6 +41,8 @@ const LONGEST_STAGGER: Duration = Duration::from_secs(2);
 pub(crate) struct Dialer {
     pub config: Arc<Config>,
     pub directory: Arc<Directory>,
+    /// What to suggest when a name is not found.
+    pub dns_advice: Option<&'static str>,
     pub connector: Arc<dyn Connector>,
     pub security: Security,
     pub observer: Arc<Observer>,
@@ -56,7 +59,8 @@ impl Dialer {
     /// Counts a failed attempt against its address, and tells of it.
     pub fn record_failure(&self, peer: &Peer, attempt: Attempt) {
         // Moving on after a wrong password would try it on every address in turn.
-        if !attempt.cause.as_ref().is_some_and(Cause::is_rejection) {
+        let is_blameless = |cause: &Cause| cause.is_rejection() || cause.is_local();
+        if !attempt.cause.as_ref().is_some_and(is_blameless) {
             (self.health.lock()).failed(peer, attempt.outcome, Instant::now());
         }
         self.observer.emit(Event::AttemptFailed(attempt));

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::lookup::{Candidate, Question};
 use super::runners::{Runners, Turn};
 use super::schedule::{Next, Schedule};
-use super::{Destination, Dialer, Ready};
+use super::{Destination, Dialer, Progress, Ready};
 use crate::BoxFuture;
 use crate::backoff::Backoff;
 use crate::config::DnsLookup;
@@ -142,7 +142,9 @@ impl Race {
         let listed = |peer: &Peer| destinations.contains(&Destination::of(peer));
         if let Some(suspect) = self.suspect.clone().filter(|peer| overlaps && listed(peer)) {
             schedule.claim(&suspect);
-            self.runners.start(suspect, self.setup_timeout, false);
+            let start = Progress::Start { is_listed: false };
+            self.runners
+                .start(suspect, start, self.setup_timeout, false);
         }
         self.round = Some(Round {
             destinations,
@@ -212,7 +214,12 @@ impl Race {
                 return Some(stall);
             }
             match round.schedule.next(now) {
-                Next::Dial(peer) => self.runners.start(peer, self.setup_timeout, true),
+                Next::Dial { peer, lingering } => {
+                    let start = Progress::Start {
+                        is_listed: !lingering,
+                    };
+                    self.runners.start(peer, start, self.setup_timeout, true);
+                }
                 Next::WaitUntil(until) => return Some(until),
                 Next::Nothing => break,
             }
@@ -292,7 +299,10 @@ impl Race {
                 configured,
                 attempts,
             },
-            None => Problem::Unreachable(attempts),
+            None => {
+                let lacks_name = attempts.iter().any(Attempt::blames_resolver);
+                Problem::Unreachable(attempts, self.dialer.dns_advice.filter(|_| lacks_name))
+            }
         }
         .into()
     }

@@ -93,7 +93,7 @@ impl Runners {
     }
 
     /// Starts an attempt. Unless it `leads`, the next one need not wait for it.
-    pub fn start(&mut self, peer: Peer, timeout: Duration, leads: bool) {
+    pub fn start(&mut self, peer: Peer, from: Progress, timeout: Duration, leads: bool) {
         // The oldest attempt at an address stays, for a slow link. The newest makes way.
         let twins: Vec<u64> = self
             .running
@@ -132,7 +132,7 @@ impl Runners {
             abort: None,
         };
         self.running.insert(id, runner);
-        self.run_stage(id, Progress::Start);
+        self.run_stage(id, from);
     }
 
     /// Lets the first attempt in waiting go on, unless another is finishing. Gives when to ask again.
@@ -224,7 +224,10 @@ impl Runners {
         let (peer, deadline) = (runner.peer.clone(), runner.deadline);
         let stage = async move {
             let result = timeout_at(deadline, dialer.advance(&peer, progress)).await;
-            (id, result.unwrap_or(Err(Cause::Silence)))
+            (
+                id,
+                result.unwrap_or_else(|_| Err(Cause::silence_at(deadline))),
+            )
         };
         let (stage, abort) =
             abortable(Box::pin(stage.instrument(runner.span.clone())) as BoxFuture<_>);

@@ -25,7 +25,7 @@ struct Place {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Next {
-    Dial(Peer),
+    Dial { peer: Peer, lingering: bool },
     WaitUntil(Instant),
     Nothing,
 }
@@ -99,7 +99,8 @@ impl Schedule {
         if now < patience && self.unanswered.iter().any(beatable) {
             return Next::WaitUntil(patience);
         }
-        Next::Dial(best.remove())
+        let peer = best.remove();
+        Next::Dial { peer, lingering }
     }
 }
 
@@ -135,7 +136,10 @@ mod tests {
         for octet in 1..=5 {
             assert_eq!(
                 schedule.next(now),
-                Next::Dial(candidate(octet, 0, false).peer)
+                Next::Dial {
+                    peer: candidate(octet, 0, false).peer,
+                    lingering: octet == 5
+                }
             );
         }
         assert_eq!(schedule.next(now), Next::Nothing);
@@ -150,7 +154,7 @@ mod tests {
         assert_eq!(schedule.next(now), Next::WaitUntil(now + LOOKUP_PATIENCE));
         assert!(matches!(
             schedule.next(now + LOOKUP_PATIENCE),
-            Next::Dial(_)
+            Next::Dial { .. }
         ));
     }
 }

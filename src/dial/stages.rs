@@ -1,5 +1,6 @@
 //! The steps from an address to a ready connection, one function each.
 
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -8,10 +9,10 @@ use kafka_protocol::messages::{ApiKey, MetadataRequest, MetadataResponse};
 use kafka_protocol::protocol::Request;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Dialer, login};
+use super::{Dialer, cluster_id, login};
 use crate::config::RecoveryStrategy;
 use crate::connection::{Driver, Link, Versions};
-use crate::diagnostics::{Attempt, Cause, Origin, Peer, Stage};
+use crate::diagnostics::{Attempt, Cause, Origin, Peer, Shortage, Stage};
 use crate::net::Socket;
 
 /// The oldest version that names the client's software, and one that Kafka 2.4 takes.
@@ -23,7 +24,7 @@ const LONGEST_SESSION: Duration = Duration::from_secs(30 * 86_400);
 
 /// An attempt between two stages.
 pub(crate) enum Progress {
-    Start,
+    Start { is_listed: bool },
     Connected(Box<dyn Socket>, Facts),
     Secured(Box<Session>),
     Greeted(Box<Session>),
@@ -41,6 +42,8 @@ pub(crate) struct Session {
 /// What the stages have learned.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Facts {
+    /// Whether DNS was known to list the address when the attempt began.
+    pub is_listed: bool,
     pub round_trip: Duration,
     pub certificate_expiry: Option<SystemTime>,
     /// When the login began, and how long it lasts.
@@ -69,6 +72,7 @@ impl Ready {
             versions,
             facts.round_trip,
             Arc::clone(&dialer.config),
+            Arc::clone(&dialer.observer),
         )
     }
 }
@@ -77,7 +81,7 @@ impl Progress {
     /// The stage that comes next; `None` once the connection is ready.
     pub fn next_stage(&self) -> Option<Stage> {
         match self {
-            Self::Start => Some(Stage::Tcp),
+            Self::Start { .. } => Some(Stage::Tcp),
             Self::Connected(..) => Some(Stage::Tls),
             Self::Secured(_) => Some(Stage::Handshake),
             Self::Greeted(_) => Some(Stage::Auth),
@@ -88,7 +92,7 @@ impl Progress {
 
     pub fn facts(&self) -> Option<&Facts> {
         match self {
-            Self::Start => None,
+            Self::Start { .. } => None,
             Self::Connected(_, facts) => Some(facts),
             Self::Secured(it) | Self::Greeted(it) | Self::LoggedIn(it) | Self::Verified(it) => {
                 Some(&it.facts)
@@ -107,10 +111,10 @@ impl Dialer {
     /// Runs the next stage, and passes over those that the settings leave out.
     pub async fn advance(&self, peer: &Peer, progress: Progress) -> Result<Progress, Cause> {
         match progress {
-            Progress::Start => self.connect(peer).await,
+            Progress::Start { is_listed } => self.connect(peer, is_listed).await,
             Progress::Connected(socket, facts) => self.secure(peer, socket, facts).await,
             Progress::Secured(session) => self.greet(session).await,
-            Progress::Greeted(session) => self.log_in(session).await,
+            Progress::Greeted(session) => self.log_in(peer, session).await,
             Progress::LoggedIn(session) => self.verify(peer, session).await,
             done @ Progress::Verified(_) => Ok(done),
         }
@@ -134,7 +138,7 @@ impl Dialer {
         loop {
             let stage = progress.next_stage().unwrap_or(Stage::Metadata);
             let advanced = timeout_at(deadline, self.advance(peer, progress)).await;
-            match advanced.unwrap_or(Err(Cause::Silence)) {
+            match advanced.unwrap_or_else(|_| Err(Cause::silence_at(deadline))) {
                 Ok(Progress::Verified(session)) => return Ok(session),
                 Ok(further) => progress = further,
                 Err(cause) => return Err((stage, cause)),
@@ -142,13 +146,22 @@ impl Dialer {
         }
     }
 
-    async fn connect(&self, peer: &Peer) -> Result<Progress, Cause> {
+    async fn connect(&self, peer: &Peer, is_listed: bool) -> Result<Progress, Cause> {
         let began = Instant::now();
-        let socket = self.connector.connect(peer.address).await?;
+        let socket = match self.connector.connect(peer.address).await {
+            // For IPv6 it more often means that this machine has no address of that family.
+            Err(error)
+                if error.kind() == io::ErrorKind::AddrNotAvailable && peer.address.is_ipv4() =>
+            {
+                return Err(Cause::Shortage(Shortage::Ports));
+            }
+            connected => connected?,
+        };
         let round_trip = socket
             .tcp_state()
             .map_or(began.elapsed(), |tcp| tcp.round_trip);
         let facts = Facts {
+            is_listed,
             round_trip,
             ..Facts::default()
         };
@@ -207,10 +220,21 @@ impl Dialer {
         }
     }
 
-    async fn log_in(&self, mut session: Box<Session>) -> Result<Progress, Cause> {
+    /// The cluster is checked only after the login, and an address that DNS dropped may be anyone's.
+    async fn log_in(&self, peer: &Peer, mut session: Box<Session>) -> Result<Progress, Cause> {
         if let Some(sasl) = self.security.sasl() {
+            let is_unlisted = !session.facts.is_listed && self.is_unlisted(peer).await;
+            if is_unlisted && sasl.reveals_secret() && !self.security.checks_names() {
+                return Err(Cause::Unlisted { refusal: None });
+            }
             let began = Instant::now();
-            let lifetime = login::log_in(&mut session.link, &session.versions, sasl).await?;
+            let lifetime = match login::log_in(&mut session.link, &session.versions, sasl).await {
+                Err(cause) if is_unlisted && cause.is_rejection() => {
+                    let refusal = Some(Box::new(cause));
+                    return Err(Cause::Unlisted { refusal });
+                }
+                outcome => outcome?,
+            };
             session.facts.login = lifetime.map(|lifetime| (began, lifetime.min(LONGEST_SESSION)));
         }
         Ok(Progress::LoggedIn(session))
@@ -269,7 +293,7 @@ impl Dialer {
 
     async fn check_cluster(&self, peer: &Peer, session: &mut Session) -> Result<(), Cause> {
         let answer = self.describe_cluster(session).await?;
-        let (found, mut identity) = (answer.cluster_id.as_deref(), self.identity.lock());
+        let (found, mut identity) = (cluster_id(&answer), self.identity.lock());
         let Some(error) = ResponseError::try_from_code(answer.error_code) else {
             return identity.admit(found, peer.origin);
         };

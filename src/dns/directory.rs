@@ -12,6 +12,7 @@ use tracing::Instrument;
 
 use super::entry::{Addresses, Entry, Freshness};
 use super::{Answer, Family, LookupError, Resolver};
+use crate::panics::{catch, catch_async};
 use crate::tasks::{Tasks, sleep_until_some};
 use crate::{Config, Printable};
 
@@ -122,9 +123,19 @@ impl Directory {
 
     /// The name of `address`, or its text if it has none.
     pub async fn canonical_name(&self, address: IpAddr) -> String {
-        match timeout(self.config.dns_timeout, self.resolver.reverse(address)).await {
-            Ok(Ok(name)) => name,
-            _ => address.to_string(),
+        let name = self.ask(|| self.resolver.reverse(address)).await;
+        name.unwrap_or_else(|_| address.to_string())
+    }
+
+    async fn ask<T, F: Future<Output = Result<T, LookupError>>>(
+        &self,
+        question: impl FnOnce() -> F,
+    ) -> Result<T, LookupError> {
+        let asking = catch_async("the resolver", question);
+        match timeout(self.config.dns_timeout, asking).await {
+            Ok(Ok(answer)) => answer,
+            Ok(Err(panic)) => Err(LookupError::Other(panic.to_string())),
+            Err(_) => Err(LookupError::Timeout),
         }
     }
 
@@ -166,8 +177,7 @@ impl Directory {
     }
 
     async fn query(&self, host: &str, family: Family) -> Result<Answer, LookupError> {
-        let answer = timeout(self.config.dns_timeout, self.resolver.lookup(host, family)).await;
-        let mut answer = answer.unwrap_or(Err(LookupError::Timeout))?;
+        let mut answer = self.ask(|| self.resolver.lookup(host, family)).await?;
         let mut seen = BTreeSet::new();
         answer.addresses.retain(|&address| seen.insert(address));
         let (count, limit) = (answer.addresses.len(), self.config.dns_max_addresses);
@@ -179,7 +189,9 @@ impl Directory {
 
     fn record(&self, key: &(String, Family), result: Result<Answer, LookupError>) {
         let outcome = if result.is_ok() { "answered" } else { "failed" };
-        metrics::counter!("redial_dns_queries_total", "outcome" => outcome).increment(1);
+        let _ = catch("the metrics recorder", || {
+            metrics::counter!("redial_dns_queries_total", "outcome" => outcome).increment(1);
+        });
         let changed = self.names.lock().get_mut(key).is_some_and(|name| {
             name.query = None;
             name.entry.record(

@@ -48,6 +48,8 @@ pub(super) struct Entry {
     listed: Vec<IpAddr>,
     /// When `listed` expires; `None` without a good answer.
     expires: Option<Instant>,
+    /// The last answer that was no fallback, and when it expires.
+    preferred: Option<(Vec<IpAddr>, Instant)>,
     /// Addresses that left the answer, newest first, and when.
     departed: Vec<(IpAddr, Instant)>,
     error: Option<LookupError>,
@@ -60,6 +62,7 @@ impl Entry {
             stale_max,
             listed: Vec::new(),
             expires: None,
+            preferred: None,
             departed: Vec::new(),
             error: None,
             asked: None,
@@ -112,7 +115,14 @@ impl Entry {
     }
 
     fn record_answer(&mut self, now: Instant, answer: Answer, limit: usize) -> bool {
-        let before = std::mem::replace(&mut self.listed, answer.addresses);
+        let expires = now + answer.ttl.min(MAX_TTL);
+        let addresses = if answer.is_fallback {
+            self.behind_preferred(now, answer.addresses)
+        } else {
+            self.preferred = Some((answer.addresses.clone(), expires));
+            answer.addresses
+        };
+        let before = std::mem::replace(&mut self.listed, addresses);
         let changed =
             self.error.take().is_some() || self.expires.is_none() || before != self.listed;
         self.departed
@@ -120,8 +130,20 @@ impl Entry {
         self.departed
             .retain(|(address, left)| now < *left + WITHDRAWAL && !self.listed.contains(address));
         self.departed.truncate(limit);
-        self.expires = Some(now + answer.ttl.min(MAX_TTL));
+        self.expires = Some(expires);
         changed
+    }
+
+    /// A fallback may be a public server with other addresses for the name, or an equal one with
+    /// newer addresses. So it adds to the last good answer, and takes nothing away.
+    fn behind_preferred(&self, now: Instant, mut fallback: Vec<IpAddr>) -> Vec<IpAddr> {
+        match &self.preferred {
+            Some((preferred, expires)) if now < *expires + self.stale_max => {
+                fallback.retain(|address| !preferred.contains(address));
+                [&preferred[..], &fallback].concat()
+            }
+            _ => fallback,
+        }
     }
 
     /// The best answer on hand, stale or not.
@@ -201,6 +223,17 @@ mod tests {
             entry.read(start + 3630 * SECOND),
             Err(LookupError::ServerFailure)
         );
+    }
+
+    #[test]
+    fn a_fallback_adds_to_the_last_good_answer_for_as_long_as_that_may_serve() {
+        let (mut entry, start) = answered(&[1, 2]);
+        for (after, expected) in [(3629, &[1, 2, 3][..]), (3630, &[3, 2])] {
+            let now = start + after * SECOND;
+            let fallback = Answer::new(ips(&[3, 2]), SECOND).fallback_if(true);
+            entry.record(now, Ok(fallback), 8);
+            assert_eq!(entry.read(now).unwrap().listed, ips(expected));
+        }
     }
 
     #[test]

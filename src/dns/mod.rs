@@ -10,6 +10,7 @@ mod resolver;
 mod search;
 mod servers;
 mod system;
+mod upstream;
 mod watched;
 
 use std::sync::Arc;
@@ -22,22 +23,25 @@ use crate::config::{Config, DnsResolver};
 use builtin::Builtin;
 use system::System;
 
-/// The resolver that `config` asks for.
-pub(crate) fn configured(config: &Config) -> Arc<dyn Resolver> {
+/// The resolver that `config` asks for, and what to suggest when it fails to find a name.
+pub(crate) fn configured(config: &Config) -> (Arc<dyn Resolver>, Option<&'static str>) {
     if !config.dns_servers.is_empty() {
-        return Arc::new(Builtin::with_servers(
-            &config.dns_servers,
-            config.dns_timeout,
-        ));
+        let builtin = Builtin::with_servers(&config.dns_servers, config.dns_timeout);
+        let advice =
+            "if other programs find the name, set dns.resolver=system in place of dns.servers";
+        return (Arc::new(builtin), Some(advice));
     }
     if config.dns_resolver == DnsResolver::System {
-        return Arc::new(System);
+        return (Arc::new(System), None);
     }
     match Builtin::from_resolv_conf(config.dns_timeout) {
-        Ok(builtin) => Arc::new(builtin),
+        Ok(builtin) => {
+            let advice = "if other programs find the name, set dns.resolver=system";
+            (Arc::new(builtin), Some(advice))
+        }
         Err(error) => {
             tracing::debug!(%error, "resolv.conf is unusable; using the system resolver");
-            Arc::new(System)
+            (Arc::new(System), None)
         }
     }
 }

@@ -3,12 +3,13 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use crate::shortage::Shortage;
 use crate::{BoxFuture, Printable};
 
 /// Looks up host names.
 ///
 /// The client handles IP literals, caching, deadlines and the order of addresses, so an
-/// implementation only has to ask.
+/// implementation only has to ask. A panic in it fails that one lookup.
 pub trait Resolver: Send + Sync + 'static {
     /// Finds the addresses of `host` in one family, in the order that the source gives them.
     ///
@@ -61,6 +62,8 @@ pub struct Answer {
     pub addresses: Vec<IpAddr>,
     /// How long the answer may be used without asking again.
     pub ttl: Duration,
+    /// Whether a name server or a search domain that comes first failed, and may know better.
+    pub(super) is_fallback: bool,
 }
 
 impl Answer {
@@ -69,7 +72,13 @@ impl Answer {
         Self {
             addresses: addresses.into_iter().collect(),
             ttl,
+            is_fallback: false,
         }
+    }
+
+    pub(super) fn fallback_if(mut self, is_fallback: bool) -> Self {
+        self.is_fallback |= is_fallback;
+        self
     }
 }
 
@@ -103,4 +112,10 @@ pub enum LookupError {
     /// Anything else, in the resolver's words.
     #[error("{}", Printable(.0))]
     Other(String),
+    /// The first name server failed, and a later one, which may know fewer names, denied this one.
+    #[error("the first name server failed, and a later one knows no such name")]
+    DeniedByFallback,
+    /// No socket could be opened to ask with.
+    #[error("{0}")]
+    Shortage(Shortage),
 }

@@ -13,45 +13,65 @@ use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig, R
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use hickory_resolver::net::{DnsError, NetError};
 use hickory_resolver::proto::op::ResponseCode;
-use hickory_resolver::proto::rr::{Name, Record, RecordType};
+use hickory_resolver::proto::rr::{Name, RData, Record, RecordType};
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::LookupError;
+use crate::shortage::Shortage;
 use crate::tasks::sleep_until_some;
 
 /// How long a server may be silent before the next is asked too.
 const STAGGER: Duration = Duration::from_millis(100);
-/// How long a denial waits for the servers that were asked before.
-const DENIAL_PATIENCE: Duration = Duration::from_secs(1);
-/// A server that kept a denial waiting in vain is asked last for this long, or a search list would
+/// How long a later server's reply waits for those that were asked before: time for three packets.
+const PATIENCE: Duration = Duration::from_millis(800);
+/// A server that kept a reply waiting in vain is asked last for this long, or a search list would
 /// wait for it at every domain.
 const DISGRACE: Duration = Duration::from_secs(5);
+/// Hickory sends three packets within this time, and then only waits.
+const RESEND_AFTER: Duration = Duration::from_secs(1);
 
-pub(super) struct Servers(Vec<Server>);
+pub(super) struct Servers {
+    list: Vec<Server>,
+    patience: Duration,
+}
 
 struct Server {
-    resolver: Result<TokioResolver, LookupError>,
+    config: NameServerConfig,
+    timeout: Duration,
+    is_first: bool,
     disgraced_until: Mutex<Option<Instant>>,
 }
 
-/// No records means that the name has none of that type.
-type Reply = Result<Vec<Record>, LookupError>;
+pub(super) struct Reply {
+    /// Those of the type that was asked for, if the name has any, and the aliases on the way.
+    pub records: Vec<Record>,
+    /// Whether it comes from a server other than the first.
+    pub is_fallback: bool,
+}
 
 impl Servers {
     pub fn new(servers: impl IntoIterator<Item = NameServerConfig>, timeout: Duration) -> Self {
-        let server = |config| Server::new(config, timeout);
-        Self(servers.into_iter().map(server).collect())
+        let server = |(index, config)| Server {
+            config,
+            timeout,
+            is_first: index == 0,
+            disgraced_until: Mutex::default(),
+        };
+        Self {
+            list: servers.into_iter().enumerate().map(server).collect(),
+            patience: PATIENCE.min(timeout / 5),
+        }
     }
 
-    pub async fn ask(&self, name: &Name, kind: RecordType) -> Reply {
-        let now = Instant::now();
-        let mut order: Vec<_> = self.0.iter().collect();
-        order.sort_by_cached_key(|server| *server.disgraced_until.lock() > Some(now));
+    pub async fn ask(&self, name: &Name, kind: RecordType) -> Result<Reply, LookupError> {
+        let began = Instant::now();
+        let mut order: Vec<_> = self.list.iter().collect();
+        order.sort_by_cached_key(|server| *server.disgraced_until.lock() > Some(began));
         let mut unasked = order.iter().enumerate();
         let (mut replies, mut silent) = (FuturesUnordered::new(), BTreeSet::new());
         let mut failure = None;
-        loop {
+        let (mut place, mut reply) = loop {
             let next = unasked.next();
             if let Some((place, server)) = next {
                 silent.insert(place);
@@ -66,52 +86,62 @@ impl Servers {
                 return Err(failure.unwrap_or(LookupError::Other("no name server is set".into())));
             };
             silent.remove(&place);
-            match reply {
-                Ok(records) if !records.is_empty() => return Ok(records),
-                Err(error) if error != LookupError::NoSuchName => failure = failure.or(Some(error)),
-                mut denial => {
-                    let deadline = Instant::now() + DENIAL_PATIENCE;
-                    while silent.first().is_some_and(|&first| first < place) {
-                        match tokio::time::timeout_at(deadline, replies.next()).await {
-                            Ok(Some((_, Ok(records)))) if !records.is_empty() => {
-                                return Ok(records);
-                            }
-                            Ok(Some((other, reply))) => {
-                                silent.remove(&other);
-                                denial = denial.or_else(|error| reply.or(Err(error)));
-                            }
-                            _ => break,
-                        }
-                    }
-                    for &late in silent.range(..place) {
-                        *order[late].disgraced_until.lock() = Some(deadline + DISGRACE);
-                    }
-                    return denial;
-                }
+            if is_conclusive(&reply) {
+                break (place, reply);
             }
+            failure = failure.or(reply.err());
+        };
+        while silent.first().is_some_and(|&first| first < place)
+            && let Ok(Some((other, other_reply))) =
+                tokio::time::timeout_at(began + self.patience, replies.next()).await
+        {
+            silent.remove(&other);
+            if other < place && is_conclusive(&other_reply) {
+                (place, reply) = (other, other_reply);
+            }
+        }
+        for &late in silent.range(..place) {
+            *order[late].disgraced_until.lock() = Some(Instant::now() + DISGRACE);
+        }
+        let is_fallback = !order[place].is_first;
+        match reply {
+            Ok(records) => Ok(Reply {
+                records,
+                is_fallback,
+            }),
+            Err(_) if is_fallback => Err(LookupError::DeniedByFallback),
+            Err(denial) => Err(denial),
         }
     }
 }
 
 impl Server {
-    fn new(config: NameServerConfig, timeout: Duration) -> Self {
-        let mut options = ResolverOpts::default();
-        options.timeout = timeout;
-        options.attempts = 0;
-        options.cache_size = 0;
-        options.use_hosts_file = ResolveHosts::Never;
-        let config = ResolverConfig::from_name_servers(vec![config]);
-        let builder = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default());
-        Self {
-            resolver: builder.with_options(options).build().map_err(explain),
-            disgraced_until: Mutex::default(),
-        }
-    }
-
-    async fn ask(&self, name: &Name, kind: RecordType) -> Reply {
-        let resolver = self.resolver.as_ref().map_err(Clone::clone)?;
-        match resolver.lookup(name.clone(), kind).await {
-            Ok(found) => Ok(found.answers().to_vec()),
+    /// The first query stays open, for a server that is only slow.
+    async fn ask(&self, name: &Name, kind: RecordType) -> Result<Vec<Record>, LookupError> {
+        let first = async {
+            match self.query(name, kind, true).await {
+                Err(NetError::Dns(DnsError::ResponseCode(
+                    ResponseCode::FormErr | ResponseCode::NotImp,
+                ))) => self.query(name, kind, false).await,
+                reply => reply,
+            }
+        };
+        // EDNS may be the cause of the silence: hickory ignores a FORMERR that omits the question.
+        let again = async {
+            sleep(RESEND_AFTER).await;
+            loop {
+                if let Ok(reply) = timeout(RESEND_AFTER, self.query(name, kind, false)).await {
+                    return reply;
+                }
+            }
+        };
+        let reply = tokio::select! {
+            biased;
+            reply = first => reply,
+            reply = again => reply,
+        };
+        match reply {
+            Ok(records) => Ok(on_alias_chain(name, kind, records)),
             Err(NetError::Dns(DnsError::NoRecordsFound(none)))
                 if none.response_code == ResponseCode::NoError =>
             {
@@ -120,9 +150,54 @@ impl Server {
             Err(error) => Err(explain(error)),
         }
     }
+
+    /// Each query has a resolver of its own, since a resolver merges a question with one that is open.
+    async fn query(
+        &self,
+        name: &Name,
+        kind: RecordType,
+        edns: bool,
+    ) -> Result<Vec<Record>, NetError> {
+        let mut options = ResolverOpts::default();
+        options.timeout = self.timeout;
+        options.attempts = 0;
+        options.cache_size = 0;
+        options.edns0 = edns;
+        options.use_hosts_file = ResolveHosts::Never;
+        let config = ResolverConfig::from_name_servers(vec![self.config.clone()]);
+        let builder = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default());
+        let resolver = builder.with_options(options).build()?;
+        let found = resolver.lookup(name.clone(), kind).await?;
+        Ok(found.answers().to_vec())
+    }
+}
+
+fn is_conclusive(reply: &Result<Vec<Record>, LookupError>) -> bool {
+    matches!(reply, Ok(_) | Err(LookupError::NoSuchName))
+}
+
+/// Some servers, such as WSL2's, put the addresses of name servers among the answers.
+fn on_alias_chain(name: &Name, kind: RecordType, mut records: Vec<Record>) -> Vec<Record> {
+    let mut chain = vec![name.clone()];
+    for record in &records {
+        if let RData::CNAME(target) = &record.data
+            && chain.last() == Some(&record.name)
+        {
+            chain.push(target.0.clone());
+        }
+    }
+    records.retain(|record| {
+        [kind, RecordType::CNAME].contains(&record.record_type()) && chain.contains(&record.name)
+    });
+    records
 }
 
 fn explain(error: NetError) -> LookupError {
+    if let NetError::Io(error) = &error
+        && let Some(shortage) = Shortage::of(error)
+    {
+        return LookupError::Shortage(shortage);
+    }
     let code = match &error {
         NetError::Timeout => return LookupError::Timeout,
         NetError::Dns(DnsError::ResponseCode(code)) => Some(*code),

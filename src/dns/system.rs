@@ -8,6 +8,7 @@ use dns_lookup::{AddrFamily, AddrInfoHints, LookupErrorKind, SockType};
 
 use super::{Answer, Family, LookupError, Resolver};
 use crate::BoxFuture;
+use crate::shortage::Shortage;
 
 /// Stands in for the TTL that `getaddrinfo` does not report.
 const ASSUMED_TTL: Duration = Duration::from_secs(5);
@@ -61,10 +62,14 @@ fn addresses(host: &str, family: Family) -> Result<Answer, LookupError> {
 }
 
 fn explain(error: dns_lookup::LookupError) -> LookupError {
-    match error.kind() {
-        LookupErrorKind::NoName => LookupError::NoSuchName,
-        _ => LookupError::Other(io::Error::from(error).to_string()),
+    if matches!(error.kind(), LookupErrorKind::NoName) {
+        return LookupError::NoSuchName;
     }
+    let error = io::Error::from(error);
+    Shortage::of(&error).map_or_else(
+        || LookupError::Other(error.to_string()),
+        LookupError::Shortage,
+    )
 }
 
 #[cfg(test)]

@@ -92,6 +92,8 @@ pub enum Code {
     ClusterMismatch,
     /// A limit left some names or addresses unchecked.
     Incomplete,
+    /// This machine ran out of file descriptors or ports, or the check was paused.
+    LocalFault,
 }
 
 impl Code {
@@ -122,6 +124,7 @@ impl Code {
             Self::BrokerMismatch => "broker-mismatch",
             Self::ClusterMismatch => "cluster-mismatch",
             Self::Incomplete => "incomplete",
+            Self::LocalFault => "local-fault",
         }
     }
 }

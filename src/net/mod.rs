@@ -3,6 +3,7 @@
 //! The client opens every socket through a [`Connector`]. Supply your own to go through a proxy,
 //! or to run the whole client in memory.
 
+mod guarded;
 mod tcp;
 #[cfg(target_os = "linux")]
 mod tcp_info;
@@ -14,9 +15,12 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::BoxFuture;
+pub(crate) use guarded::Guarded;
 pub use tcp::TcpConnector;
 
 /// Opens sockets.
+///
+/// A panic here fails one attempt, and one in a [`Socket`] fails one connection.
 pub trait Connector: Send + Sync + 'static {
     /// Connects to `address`. The client applies its own deadline, and may drop the future.
     fn connect(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Socket>>>;

@@ -71,6 +71,11 @@ impl Security {
         self.tls.is_some()
     }
 
+    /// Whether a peer has to prove that it has the name that was dialled.
+    pub fn checks_names(&self) -> bool {
+        self.tls.as_ref().is_some_and(Tls::checks_names)
+    }
+
     /// Runs the TLS handshake, checking the certificate against `host`.
     ///
     /// In TLS 1.3 a server judges the client's certificate after the handshake, so the socket's

@@ -14,6 +14,10 @@ impl Tls {
         ))
     }
 
+    pub fn checks_names(&self) -> bool {
+        match *self {}
+    }
+
     pub async fn connect(&self, _: &str, _: Box<dyn Socket>) -> Result<Secured, SecurityError> {
         match *self {}
     }

@@ -41,7 +41,7 @@ async fn three_addresses_that_fail_in_three_ways_are_all_listed() {
 
 #[tokio::test(start_paused = true)]
 async fn a_port_that_is_not_kafka_is_recognised_from_its_first_bytes() {
-    let cases: [(&[u8], Outcome, &str); 8] = [
+    let cases: [(&[u8], Outcome, &str); 9] = [
         (b"HTTP/1.1 400 Bad Request\r\n", NotKafka, "a web server"),
         (
             b"SSH-2.0-x\r\n\x1b[2J",
@@ -54,6 +54,7 @@ async fn a_port_that_is_not_kafka_is_recognised_from_its_first_bytes() {
             "ZooKeeper",
         ),
         (&[], Closed, "ZooKeeper"),
+        (&[], Closed, "max.connections.per.ip"),
         (&[0x15, 3, 3, 0, 2, 2, 80], Outcome::Tls, "expects TLS"),
         (
             &[0x7f, 0xff, 0xff, 0xff],

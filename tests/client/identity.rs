@@ -2,9 +2,9 @@
 
 use redial::diagnostics::Outcome::{Connected, WrongCluster};
 use redial::diagnostics::{Event, FailoverReason};
-use redial::protocol::messages::{ApiKey, ProduceRequest};
+use redial::protocol::messages::{ApiKey, MetadataRequest, MetadataResponse, ProduceRequest};
 use redial::testkit::Behavior::Live;
-use redial::testkit::{Cluster, Release};
+use redial::testkit::{Action, Cluster, Release};
 use redial::{ErrorKind, NO_TOPICS, Target};
 use tokio::time::sleep;
 
@@ -222,5 +222,47 @@ async fn error_129_leads_to_no_other_cluster_if_the_settings_forbid_it() {
         world.cluster.require_rebootstrap(true);
         client.refresh_metadata(NO_TOPICS).await.unwrap_err();
         assert_eq!(client.cached_metadata().cluster_id, Some(id));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_id_of_a_redpanda_that_is_starting_is_not_a_cluster() {
+    let world = World::new(1);
+    world.cluster.imitate(Release::V3_9);
+    let client = world.lazy(&[]);
+    for id in ["initializing", "real", "initializing", "real"] {
+        world.cluster.set_id(&format!("redpanda.{id}"));
+        world.cluster.broker(1).address().reset_flows();
+        client.send(BROKER, ping()).await.unwrap();
+        let metadata = client.refresh_metadata(NO_TOPICS).await.unwrap();
+        assert_eq!(metadata.generation, 0);
+    }
+    world.cluster.set_id("redpanda.other");
+    let error = client.refresh_metadata(NO_TOPICS).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::WrongCluster);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_configured_cluster_id_refuses_a_peer_that_reports_none_until_it_does() {
+    for reported in [None, Some("redpanda.initializing")] {
+        let world = World::new(1);
+        let hiding = world.cluster.intercept::<MetadataRequest>(move |_| {
+            Action::edit(move |reply: &mut MetadataResponse| {
+                reply.cluster_id = reported.map(Into::into)
+            })
+        });
+        world.lazy(&[]).bootstrap().await.unwrap();
+
+        let client = world.lazy(&[("cluster.id", &world.cluster.id())]);
+        let error = client.bootstrap().await.unwrap_err();
+        let reason = "reports no cluster id";
+        assert!(error.to_string().contains(reason), "{error}");
+        let attempt = &error.attempts()[0];
+        let examined = client.examine(&attempt.endpoint, attempt.origin, attempt.address.unwrap());
+        assert!(examined.await.attempt.to_string().contains(reason));
+
+        assert!(error.is_retriable());
+        hiding.remove();
+        client.bootstrap().await.unwrap();
     }
 }

@@ -9,7 +9,11 @@ mod explaining;
 mod failover;
 mod identity;
 mod lifecycle;
+#[cfg(target_os = "linux")]
+mod name_servers;
 mod names;
+mod own_faults;
+mod panics;
 mod pipeline;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod probe;

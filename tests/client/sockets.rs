@@ -1,6 +1,5 @@
 //! The real I/O path: loopback sockets, `TCP_INFO`, and DNS packets.
 
-use redial::Client;
 use redial::diagnostics::Outcome::{Connected, Unresolved};
 use redial::diagnostics::{Cause, FailoverReason};
 use redial::dns::LookupError;
@@ -108,38 +107,6 @@ async fn a_hung_proxy_is_left_for_another_address() {
         .set(Frozen);
     client.send(BROKER, ping()).await.unwrap();
     assert_ne!(in_use().await, before);
-}
-
-#[tokio::test]
-async fn a_later_name_server_stands_in_for_an_earlier_one_but_cannot_deny_its_names() {
-    use DnsFault::*;
-    let (first, second) = (world(), world());
-    let servers = [&first, &second].map(|it| it.net.dns().server().unwrap().to_string());
-    let ips = [[127, 9, 0, 1].into(), [127, 9, 0, 2].into()];
-    first.net.dns().set("split.test", [ips[0]]);
-    second.net.dns().set("split.test", [ips[1]]);
-    let resolve = async || {
-        let config = first.cluster.config();
-        let config = with(
-            config,
-            &[
-                ("dns.servers", &servers.join(",")),
-                ("dns.timeout.ms", "60000"),
-            ],
-        );
-        Client::new(config).unwrap().resolve("split.test").await
-    };
-    for fault in [ServerFailure, Refused, Silence] {
-        first.net.dns().fail("split.test", fault);
-        assert_eq!(resolve().await, Ok(vec![ips[1]]), "{fault:?}");
-    }
-    second.net.dns().fail("split.test", NoSuchName);
-    assert_eq!(resolve().await, Err(LookupError::NoSuchName));
-    first.net.dns().fail("split.test", Delay(ms(150)));
-    for fault in [NoSuchName, Refused] {
-        second.net.dns().fail("split.test", fault);
-        assert_eq!(resolve().await, Ok(vec![ips[0]]), "{fault:?}");
-    }
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]

@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex};
 
 use metrics_util::debugging::{DebugValue, DebuggingRecorder};
 use redial::cluster::Purpose;
-use redial::diagnostics::{Event, Outcome};
+use redial::diagnostics::{Event, Outcome, Stage};
 use redial::protocol::messages::FetchRequest;
-use redial::testkit::Behavior::{BlackHoled, Live, Refusing};
+use redial::testkit::Behavior::{BlackHoled, Frozen, Http, Live, Mute, Refusing};
 use tokio::time::sleep;
 use tracing::span::{Attributes, Id, Record};
 
@@ -156,4 +156,27 @@ async fn a_reader_that_falls_behind_is_told_and_slows_nothing() {
     sleep(ms(1)).await;
     assert_eq!(events.drain().count(), 1024);
     assert!(events.next().await.is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dial_on_the_side_that_fails_is_an_event() {
+    for (behavior, expected) in [
+        (Refusing, (Outcome::Refused, Stage::Tcp)),
+        (Http, (Outcome::NotKafka, Stage::Handshake)),
+        (BlackHoled, (Outcome::Timeout, Stage::Tcp)),
+        (Mute, (Outcome::Timeout, Stage::Handshake)),
+    ] {
+        let world = World::new(1);
+        let [used, other] = world.paths([Live, behavior]);
+        let client = world.warm(&[]).await;
+        let mut events = client.events();
+        used.set(Frozen);
+        let waited = tokio::time::timeout(secs(2), client.send(BROKER, ping()));
+        waited.await.unwrap_err();
+        let failure = events.drain().find_map(|event| match event {
+            Event::AttemptFailed(it) if it.address == Some(other.socket_addr()) => Some(it),
+            _ => None,
+        });
+        assert_eq!(failure.map(|it| (it.outcome, it.stage)), Some(expected));
+    }
 }

@@ -315,3 +315,20 @@ mod every_version {
         }
     }
 }
+
+#[tokio::test]
+#[ignore = "needs Kafka: tests/kafka/run"]
+async fn a_name_that_sni_cannot_carry_gets_through_the_handshake() {
+    let front = Secured::shared().await.kafka.front("TLS", [Live]);
+    let address = front.addresses(1)[0].socket_addr();
+    for host in ["app_kafka_1.test", "kafka.1"] {
+        front.network().dns().set(host, [address.ip()]);
+        let settings = format!(
+            "{}ssl.endpoint.identification.algorithm=\nbootstrap.servers={host}:{}\n",
+            tls(),
+            address.port()
+        );
+        let config = load(&front, &properties(&front, &settings));
+        Client::connect(config).await.unwrap();
+    }
+}

@@ -239,3 +239,62 @@ async fn a_rejected_password_is_not_tried_at_address_after_address_beside_a_hung
     asked.await.unwrap_err();
     assert_eq!(sasl.logins().len(), before + 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_token_provider_that_panics_fails_one_login_and_is_not_quoted() {
+    for panics_when_polled in [false, true] {
+        let rig = Rig::new();
+        Sasl::require(&rig.cluster);
+        let calls = AtomicUsize::new(0);
+        let provider = move || {
+            let is_first = calls.fetch_add(1, Relaxed) == 0;
+            assert!(!is_first || panics_when_polled, "s3cret");
+            async move {
+                assert!(!is_first, "s3cret");
+                Ok(Token::new(TOKEN))
+            }
+        };
+        let builder = rig.net.client(rig.config(Sasl::BEARER));
+        let client = builder.token_provider(provider).build().unwrap();
+        let mut events = client.events();
+        client.metadata(["orders"]).await.unwrap();
+        let news: String = events.drain().map(|event| event.to_string()).collect();
+        assert_says(&news, &["the token provider failed: it panicked"]);
+        assert!(!news.contains("s3cret"), "{news}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn msks_limit_on_logins_is_waited_out_with_the_same_token() {
+    let rig = Rig::new();
+    rig.cluster.create_topic("orders", 1);
+    let refusals = Arc::new(AtomicUsize::new(0));
+    let counted = refusals.clone();
+    let limit = (rig.cluster).intercept(move |_: &Call<SaslAuthenticateRequest>| {
+        counted.fetch_add(1, Relaxed);
+        let reply = SaslAuthenticateResponse::default()
+            .with_error_code(ResponseError::SaslAuthenticationFailed.code())
+            .with_error_message(Some("[0a1b]: Too many connects".into()));
+        Action::Reply(reply)
+    });
+    Sasl::require(&rig.cluster);
+    let tokens = parking_lot::Mutex::new(Some(TOKEN));
+    let provider = move || {
+        let token = tokens.lock().take().map(Token::new);
+        async move {
+            Ok(token
+                .ok_or("asked twice")?
+                .expires_in(Duration::from_secs(900)))
+        }
+    };
+    let builder = rig.net.client(rig.config(Sasl::BEARER));
+    let client = builder.token_provider(provider).build().unwrap();
+    let producer = Producer::new(&client);
+    let delivery = producer.send(Record::to("orders").value("v")).await;
+    sleep(Duration::from_secs(5)).await;
+    limit.remove();
+    let error = client.last_error();
+    delivery.unwrap().await.unwrap();
+    assert_says(error.unwrap(), &["Too many connects"]);
+    assert!((5..=12).contains(&refusals.load(Relaxed)), "{refusals:?}");
+}

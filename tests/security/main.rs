@@ -2,6 +2,7 @@
 
 mod certificates;
 mod command;
+mod dropped;
 mod login;
 mod mutual;
 mod renewal;

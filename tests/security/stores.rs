@@ -239,3 +239,44 @@ async fn a_file_that_is_nearly_a_store_says_how_to_get_one() {
     check(relabelled("TRUSTED CERTIFICATE").as_bytes(), "openssl x509");
     check(b"version https://git-lfs.github.com/spec/v1\n", "git lfs");
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_cas_in_a_keys_chain_are_not_trusted() {
+    let rig = Rig::new();
+    rig.serve(server());
+    let trusting = |name| config(&rig, &[(TRUST, name), TRUST_PASSWORD]);
+    for name in ["openssl-whole-chain.p12", "keytool-whole-chain.jks"] {
+        let error = rig.failure(trusting(name)).await;
+        assert_says(error, &["CN=root", "only in a key's chain", "-importcert"]);
+    }
+    rig.connect(trusting("keytool-both.p12")).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_first_certificate_of_a_keys_chain_is_trusted() {
+    let rig = Rig::new();
+    rig.serve(server());
+    for name in ["openssl-broker.p12", "keytool-broker.jks"] {
+        let connected = rig.connect(config(&rig, &[(TRUST, name), TRUST_PASSWORD]));
+        connected.await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pem_section_that_is_skipped_among_others_gets_a_warning_with_its_conversion() {
+    for (label, advice) in [
+        ("TRUSTED CERTIFICATE", "openssl x509"),
+        ("PKCS7", "openssl pkcs7"),
+    ] {
+        let rig = Rig::new();
+        let odd = text("ca.pem").replace("CERTIFICATE", label);
+        let trust = rig.file("trust.pem", text("ca.pem") + &odd);
+        let keys = rig.file("keys.pem", odd + &text("chain.pem") + &text("key.pem"));
+        assert_identifies(&rig, &[(TRUST, &trust), (STORE, &keys)]).await;
+        let log = logs::take();
+        let warnings = Vec::from_iter(log.lines().filter(|line| line.contains("WARN")));
+        assert_eq!(warnings.len(), 2, "{warnings:?}");
+        assert_says(warnings[0], &["trust.pem", label, advice]);
+        assert_says(warnings[1], &["keys.pem", label, advice]);
+    }
+}

@@ -38,7 +38,8 @@ async fn tls_to_a_plaintext_port_and_the_reverse_name_the_setting() {
     let rig = Rig::new();
     let error = rig.failure(rig.tls(&[])).await;
     assert_eq!(outcomes(error.attempts()), [Outcome::Tls]);
-    assert_says(error, &["when offered TLS", "security.protocol to PLAIN"]);
+    assert_says(&error, &["when offered TLS", "security.protocol to PLAIN"]);
+    assert_says(error, &["proxy with no backend", "max.connections.per.ip"]);
 
     rig.net.host("kafka.test", &rig.cluster.broker(1), [Http]);
     let error = rig.failure(rig.tls(&[])).await;
@@ -170,4 +171,51 @@ async fn a_broker_too_busy_to_shake_hands_is_asked_ever_less_often() {
     let client = rig.net.client(config).build().unwrap();
     client.metadata(["orders"]).await.unwrap_err();
     assert!((3..=5).contains(&busy.accepted()), "{}", busy.accepted());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_name_that_sni_cannot_carry_is_left_out_of_it() {
+    let rig = Rig::new();
+    let identity = rig.ca.issue(named("broker", &["app_kafka_1.test"]));
+    let listener = rig.listener(Server::new(identity));
+    let config = |host: &str, algorithm| {
+        rig.net.host(host, listener.destination(), [Live]);
+        rig.tls(&[
+            ("bootstrap.servers", host),
+            ("ssl.endpoint.identification.algorithm", algorithm),
+        ])
+    };
+    for (host, algorithm) in [("app_kafka_1.test", "https"), ("kafka.1", "")] {
+        rig.connect(config(host, algorithm)).await.unwrap();
+        assert_eq!(listener.last().sni, None, "{host}");
+    }
+    let builder = rig.net.client(config("app_kafka_1.test", "https"));
+    let own = builder.tls_config(own_config(&rig.ca));
+    own.connect().await.unwrap();
+    assert_eq!(listener.last().sni, None);
+
+    let error = rig.failure(config("app_kafka_2.test", "https")).await;
+    assert_says(error, &["not for app_kafka_2.test"]);
+    let error = rig.failure(config("kafka.1", "https")).await;
+    assert_says(error, &["kafka.1", "ssl.endpoint.identification.algorithm"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_in_a_programs_own_configuration_fails_only_its_handshake() {
+    #[derive(Debug)]
+    struct BrokenClock;
+
+    impl rustls::time_provider::TimeProvider for BrokenClock {
+        fn current_time(&self) -> Option<rustls::pki_types::UnixTime> {
+            panic!("no clock")
+        }
+    }
+
+    let rig = Rig::new();
+    rig.serve(rig.server());
+    let mut own = Arc::unwrap_or_clone(own_config(&rig.ca));
+    own.time_provider = Arc::new(BrokenClock);
+    let builder = rig.net.client(rig.tls(&[])).tls_config(own.into());
+    let error = builder.build().unwrap().metadata(["orders"]).await;
+    assert_says(error.unwrap_err(), &["TLS handshake panicked: no clock"]);
 }

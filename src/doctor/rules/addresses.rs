@@ -68,6 +68,7 @@ impl Place<'_> {
             {
                 Severity::Info
             }
+            Code::LocalFault => self.case.severity_at(self.host),
             // These don't send a client on to the next address.
             Code::ClusterMismatch | Code::SaslRejected | Code::SaslUnexpected => Severity::Error,
             _ => {

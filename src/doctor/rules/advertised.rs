@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::{Case, Code, Diagnosis, HostCheck, Severity, Symptom, list, subject, subject_at};
-use crate::diagnostics::{Origin, Outcome};
+use crate::diagnostics::{Attempt, Cause, Origin, Outcome};
+use crate::dns::LookupError;
 
 pub(super) fn symptoms(case: &Case<'_>) -> Vec<Symptom> {
     let mut symptoms = loopback(case);
@@ -147,14 +148,20 @@ fn is_advertised_as_local(host: &HostCheck, is_remote: bool) -> bool {
     says_so || (is_remote && leads_there)
 }
 
-/// Whether nothing at the name's addresses could be the broker. A TLS or SASL failure could.
+/// Whether nothing at the name's addresses could be the broker. A TLS or SASL failure could,
+/// and so could an address that this machine had no means to try.
 fn is_elsewhere(case: &Case<'_>, host: &HostCheck) -> bool {
-    let is_absent = |outcome| !matches!(outcome, Outcome::Connected | Outcome::Tls | Outcome::Auth);
+    let is_absent = |attempt: &Attempt| {
+        !matches!(
+            attempt.outcome,
+            Outcome::Connected | Outcome::Tls | Outcome::Auth
+        ) && !matches!(attempt.cause, Some(Cause::Shortage(_) | Cause::Paused(_)))
+    };
     let mut addresses = host.addresses.iter();
     host.lookup_time.is_some()
+        && !matches!(host.lookup_error, Some(LookupError::Shortage(_)))
         && addresses.all(|it| {
-            case.report.foreign_cluster(it).is_some()
-                || it.attempt().is_some_and(|it| is_absent(it.outcome))
+            case.report.foreign_cluster(it).is_some() || it.attempt().is_some_and(is_absent)
         })
 }
 

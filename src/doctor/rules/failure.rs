@@ -2,7 +2,7 @@
 
 use super::{Code, Diagnosis};
 use crate::config::SecurityProtocol::{self, Plaintext, SaslPlaintext, SaslSsl, Ssl};
-use crate::diagnostics::{Attempt, Cause, Origin, Outcome, Stage};
+use crate::diagnostics::{Attempt, Cause, Origin, Outcome, Shortage, Stage};
 use crate::security::{SecurityError, SecurityErrorKind};
 
 /// `opposite` is an attempt at the same address with TLS turned the other way.
@@ -30,6 +30,20 @@ pub(super) fn diagnose(
             Diagnosis::new(Code::SaslRejected, cause.to_string(), CHECK_LOGIN)
         }
         cause @ Cause::WrongCluster { .. } => wrong_cluster(cause.to_string()),
+        cause @ Cause::NoClusterId => Diagnosis::new(
+            Code::ClusterMismatch,
+            cause.to_string(),
+            "Wait for the broker to finish starting. If it never reports an id, unset cluster.id.",
+        ),
+        Cause::LoginThrottled => Diagnosis::new(
+            Code::AddressClosed,
+            "the broker limits the rate of logins, and refuses this one with \"Too many connects\"",
+            "Check again. If it lasts, raise reconnect.backoff.ms in the broker's clients, or use a larger broker.",
+        ),
+        Cause::Shortage(shortage) => local_shortage(*shortage),
+        cause @ Cause::Paused(_) => {
+            Diagnosis::new(Code::LocalFault, cause.to_string(), "Check again.")
+        }
         Cause::WrongBroker { .. } => Diagnosis::new(
             Code::BrokerMismatch,
             "another broker of this cluster answers there",
@@ -45,6 +59,24 @@ const CHECK_LOGIN: &str =
 pub(super) fn wrong_cluster(problem: String) -> Diagnosis {
     let fix = "Take the address out of DNS or bootstrap.servers, or correct the broker's advertised.listeners. If cluster.id is set, check that too.";
     Diagnosis::new(Code::ClusterMismatch, problem, fix)
+}
+
+pub(super) fn local_shortage(shortage: Shortage) -> Diagnosis {
+    let (problem, fix) = match shortage {
+        Shortage::ProcessDescriptors => (
+            "this process has no file descriptor left",
+            "Raise its limit on open files, with `ulimit -n` or systemd's LimitNOFILE.",
+        ),
+        Shortage::SystemDescriptors => (
+            "this machine has no file descriptor left",
+            "Raise fs.file-max, or find the process that leaks them.",
+        ),
+        Shortage::Ports => (
+            "this machine has no local port left",
+            "Widen net.ipv4.ip_local_port_range, or find the process that opens so many connections.",
+        ),
+    };
+    Diagnosis::new(Code::LocalFault, problem, fix)
 }
 
 fn transport(attempt: &Attempt, cause: &Cause) -> Diagnosis {
@@ -130,6 +162,7 @@ fn without_tls(plaintext: Option<&Attempt>, sasl: bool) -> Diagnosis {
             "the port uses TLS, but closes during the handshake",
             "Check that any proxy in front routes this host name (SNI), and read the broker's log.",
         ),
+        Some((_, Some(Cause::Shortage(shortage)))) => local_shortage(*shortage),
         Some((attempt, Some(cause))) => transport(attempt, cause),
     }
 }

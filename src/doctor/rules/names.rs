@@ -8,18 +8,19 @@ use crate::dns::LookupError;
 
 pub(super) fn failed_lookup(case: &Case<'_>, host: &HostCheck) -> Option<Symptom> {
     let error = host.lookup_error.as_ref()?;
-    let diagnosis = match (is_absence(error), host.origin) {
-        (true, Origin::Bootstrap) => Diagnosis::new(
+    let diagnosis = match (is_absence(error), host.origin, error) {
+        (.., LookupError::Shortage(shortage)) => super::failure::local_shortage(*shortage),
+        (true, Origin::Bootstrap, _) => Diagnosis::new(
             Code::DnsNxdomain,
             error.to_string(),
             "Check the spelling in bootstrap.servers. A private name needs its own network's DNS: join that network or VPN, or set dns.servers.",
         ),
-        (true, _) => Diagnosis::new(
+        (true, ..) => Diagnosis::new(
             Code::AdvertisedUnresolvable,
             "the advertised name does not resolve here, so a client bootstraps and then can't produce or consume",
             "Set the broker's advertised.listeners to a name that clients can resolve. Unset, it is the machine's host name, which in a container is the container's id.",
         ),
-        _ if matches!(error, LookupError::TooManyAddresses { .. }) => Diagnosis::new(
+        (.., LookupError::TooManyAddresses { .. }) => Diagnosis::new(
             Code::DnsNoAnswer,
             error.to_string(),
             "Raise dns.max.addresses.",
@@ -42,6 +43,7 @@ pub(super) fn failed_lookup(case: &Case<'_>, host: &HostCheck) -> Option<Symptom
 pub(super) fn disagreement(host: &HostCheck) -> Option<Symptom> {
     let ours: Vec<_> = host.addresses.iter().map(|it| it.address.ip()).collect();
     let (severity, problem, theirs) = match (&host.lookup_error, host.reference_lookup.as_ref()?) {
+        (Some(LookupError::Shortage(_)), _) => return None,
         (Some(_), Ok(theirs)) => (
             Severity::Warning,
             "the system's resolver knows the name, and the client's does not",

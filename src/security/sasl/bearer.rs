@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::{Token, TokenError, TokenProvider, join_extensions};
 use crate::BoxFuture;
 use crate::config::SecurityConfig;
+use crate::panics::catch_async;
 use crate::security::error::excerpt;
 use crate::security::file::{self, FileBytes, Rotating};
 use crate::security::{SecurityError, SecurityErrorKind};
@@ -82,7 +83,9 @@ impl Bearer {
 
     async fn fetch(&self) -> Result<Issued, TokenError> {
         let asked_at = Instant::now();
-        let token = self.provider.token().await?;
+        let token = catch_async("the token provider", || self.provider.token()).await;
+        // The panic's message was not written to be shown, and may hold a secret.
+        let token = token.map_err(|_| "it panicked")??;
         check(token.value.expose())?;
         let replaced = |name| token.extensions.iter().any(|(own, _)| own == name);
         let configured = self.extensions.iter().filter(|(name, _)| !replaced(name));

@@ -59,6 +59,11 @@ impl Sasl {
         self.name
     }
 
+    /// Whether a login hands the peer the password or the token itself.
+    pub fn reveals_secret(&self) -> bool {
+        !matches!(self.mechanism, Mechanism::Scram(_))
+    }
+
     /// Begins a login, and gives its first message. Cancel-safe.
     pub async fn start(&self) -> Result<(Exchange, Bytes), SecurityError> {
         let (pending, message) = match &self.mechanism {

@@ -28,6 +28,7 @@ pub trait TokenProvider: Send + Sync + 'static {
     /// Gets a token.
     ///
     /// A client makes one call at a time, and drops the future if the login runs out of time.
+    /// A panic counts as an error.
     fn token(&self) -> BoxFuture<'_, Result<Token, TokenError>>;
 }
 

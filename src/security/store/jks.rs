@@ -90,9 +90,13 @@ impl<'a> Reader<'a> {
             CERTIFICATE_ENTRY => 1,
             _ => return Err(Fault::Damaged(format!("JKS: an entry of type {kind}"))),
         };
-        for _ in 0..certificates {
+        for place in 0..certificates {
             let _encoding = self.string()?;
-            contents.certificates.push(self.blob()?.to_vec().into());
+            let list = match place {
+                0 => &mut contents.certificates,
+                _ => &mut contents.key_issuers,
+            };
+            list.push(self.blob()?.to_vec().into());
         }
         Ok(())
     }

@@ -19,7 +19,11 @@ pub(super) use key::StoredKey;
 #[derive(Default)]
 pub(super) struct Contents {
     pub certificates: Vec<CertificateDer<'static>>,
+    /// The rest of each key entry's chain. As in Java, a trust store does not vouch for these.
+    pub key_issuers: Vec<CertificateDer<'static>>,
     pub keys: Vec<StoredKey>,
+    /// How to convert each kind of PEM section that holds certificates and is not read.
+    pub skipped: Vec<&'static str>,
 }
 
 /// A password, if one is set, and the setting to name when it is missing or wrong.
@@ -88,7 +92,10 @@ fn without_final_newline(bytes: &[u8]) -> &[u8] {
 fn parse_text(bytes: &[u8]) -> Result<Contents, Fault> {
     let text = file::text(bytes);
     match pem::parse(&text) {
-        Ok(found) if !found.certificates.is_empty() || !found.keys.is_empty() => Ok(found),
+        Ok(found) if !found.certificates.is_empty() || !found.keys.is_empty() => Ok(Contents {
+            skipped: mistakes::unread_sections(&text).collect(),
+            ..found
+        }),
         nothing => mistakes::recognise(bytes, &text).map_or(nothing, Err),
     }
 }

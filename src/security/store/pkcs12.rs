@@ -23,11 +23,23 @@ pub(super) fn parse(bytes: &[u8], password: Password<'_>) -> Result<Contents, Fa
         return Err(UNSUPPORTED);
     }
     let archive = open(bytes, password)?;
-    let certificates = archive.certs.iter().map(|bag| bag.cert.as_der().to_vec());
-    Ok(Contents {
-        certificates: certificates.map(Into::into).collect(),
+    let mut contents = Contents {
         keys: keys(&archive).map(StoredKey::Plain).collect(),
-    })
+        ..Contents::default()
+    };
+    // A key's own certificate carries its id, or else comes first.
+    let has_ids = archive.certs.iter().any(|bag| bag.local_key_id.is_some());
+    for (place, bag) in archive.certs.iter().enumerate() {
+        let is_own = bag.local_key_id.is_some() || (!has_ids && place == 0);
+        // OpenSSL marks nothing as trusted, so a store without keys trusts all that it holds.
+        let list = if is_own || bag.trusted || archive.keys.is_empty() {
+            &mut contents.certificates
+        } else {
+            &mut contents.key_issuers
+        };
+        list.push(bag.cert.as_der().to_vec().into());
+    }
+    Ok(contents)
 }
 
 /// Decrypts a lone key under PBE-SHA1-3DES, the scheme that Java reads from PEM.

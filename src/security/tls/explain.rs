@@ -7,6 +7,7 @@ use rustls::{AlertDescription, CertificateError, Error, InvalidMessage, PeerInco
 use x509_parser::prelude::{ASN1Time, X509Certificate, X509Version};
 
 use super::certificate::{self, date, quoted};
+use super::trust::Trust;
 use super::witness::Observed;
 use crate::security::error::excerpt;
 use crate::security::{SecurityError, SecurityErrorKind as Kind};
@@ -28,7 +29,10 @@ pub(super) fn handshake(error: &io::Error, observed: &Observed) -> SecurityError
         ),
         None if is_close(error) && !reached_certificate => SecurityError::new(
             Kind::NotTls,
-            format!("the server closed the connection when offered TLS: {USE_PLAINTEXT}"),
+            format!(
+                "the server closed the connection when offered TLS, as a proxy with no backend \
+                 or a broker at max.connections.per.ip does; {USE_PLAINTEXT}"
+            ),
         ),
         _ => before_data(error, observed).unwrap_or_else(|| {
             SecurityError::new(
@@ -141,7 +145,7 @@ fn server_certificate(fault: &CertificateError, observed: &Observed) -> String {
         let chain = Chain {
             leaf: certificate::parse(presented.chain.first()?)?,
             top: certificate::parse(presented.chain.last()?)?,
-            store: &presented.trust.origin,
+            trust: &presented.trust,
         };
         let cause = chain.cause(fault)?;
         let subject = quoted(chain.leaf.subject());
@@ -153,17 +157,18 @@ fn server_certificate(fault: &CertificateError, observed: &Observed) -> String {
     })
 }
 
-/// The two ends of a server's chain, and the name of the store that it was checked against.
+/// The two ends of a server's chain, and the store that it was checked against.
 struct Chain<'a> {
     leaf: X509Certificate<'a>,
     top: X509Certificate<'a>,
-    store: &'a str,
+    trust: &'a Trust,
 }
 
 impl Chain<'_> {
     fn cause(&self, fault: &CertificateError) -> Option<String> {
         use CertificateError::*;
-        let Self { leaf, top, store } = self;
+        let Self { leaf, top, trust } = self;
+        let store = &trust.origin;
         let is_self_signed = leaf.subject() == leaf.issuer();
         Some(match fault {
             _ if leaf.version() != X509Version::V3 => {
@@ -185,6 +190,11 @@ impl Chain<'_> {
             UnknownIssuer | Other(_) if is_self_signed => format!(
                 "is self-signed, and is not in {store}: \
                  set ssl.truststore.location to a file that holds it"
+            ),
+            UnknownIssuer if trust.has_in_key_chain(top.issuer()) => format!(
+                "comes from the CA {}, which {store} holds only in a key's chain: \
+                 add it as a trusted certificate, with `keytool -importcert`",
+                quoted(top.issuer())
             ),
             UnknownIssuer => format!(
                 "comes from the CA {}, which is not in {store}: \

@@ -12,7 +12,7 @@ use super::{certificate, ec, key_kind};
 use crate::config::{Secret, SecurityConfig};
 use crate::security::SecurityError;
 use crate::security::file::{FileBytes, Rotating};
-use crate::security::store::{self, Contents, Password};
+use crate::security::store::{Contents, Password};
 
 const MAX_CHAIN: usize = 10;
 /// Each key costs a password hash, and a search through the certificates.
@@ -78,12 +78,14 @@ impl Loader {
         let (store_password, key_password) = self.passwords();
         let key_source = self.key.as_ref().unwrap_or(&self.store);
         let Contents {
-            certificates,
+            mut certificates,
+            key_issuers,
             mut keys,
-        } = store::parse(store, store_password).map_err(|fault| self.store.unusable(fault))?;
+            ..
+        } = self.store.parse(store, store_password)?;
+        certificates.extend(key_issuers);
         if let Some(key) = key {
-            let contents = store::parse(key, key_password);
-            keys = contents.map_err(|fault| key_source.unusable(fault))?.keys;
+            keys = key_source.parse(key, key_password)?.keys;
         }
         if certificates.is_empty() {
             return Err(self.store.unusable("it holds no certificate"));

@@ -10,6 +10,7 @@ mod source;
 mod trust;
 mod witness;
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -19,9 +20,10 @@ use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ConfigBuilder, WantsVerifier};
 use tokio_rustls::TlsConnector;
 
-use super::{Overrides, Secured, SecurityError};
+use super::{Overrides, Secured, SecurityError, SecurityErrorKind};
 use crate::config::{SecurityConfig, TlsVersion};
 use crate::net::Socket;
+use crate::panics::catch_async;
 use identity::KeyStore;
 use socket::TlsSocket;
 use trust::TrustStore;
@@ -48,18 +50,38 @@ impl Tls {
         Ok(Self::FromSettings(Settings::new(config, provider)?.into()))
     }
 
+    /// A program's own configuration is trusted to check them.
+    pub fn checks_names(&self) -> bool {
+        match self {
+            Self::Supplied(_) => true,
+            Self::FromSettings(settings) => settings.verify_hostname,
+        }
+    }
+
     pub async fn connect(
         &self,
         host: &str,
         socket: Box<dyn Socket>,
     ) -> Result<Secured, SecurityError> {
-        let name = server_name(host)?;
+        let name = match server_name(host) {
+            // rustls needs some name, and sends no SNI for an address.
+            Err(_) if !self.checks_names() => Ipv4Addr::UNSPECIFIED.into(),
+            name => name?,
+        };
         let observed = Arc::new(Observed::default());
-        let config = match self {
+        let mut config = match self {
             Self::Supplied(config) => Arc::clone(config),
             Self::FromSettings(settings) => Arc::new(settings.for_one_handshake(&observed)),
         };
-        let handshake = TlsConnector::from(config).connect(name, socket).await;
+        // A Java broker ends the handshake at such a name, so Java's client leaves it out too.
+        if host.contains('_') {
+            Arc::make_mut(&mut config).enable_sni = false;
+        }
+        // The verifier, the key and the cryptography may be the program's own.
+        let handshake = || TlsConnector::from(config).connect(name, socket);
+        let handshake = catch_async("the TLS handshake", handshake).await;
+        let handshake =
+            handshake.map_err(|panic| SecurityError::new(SecurityErrorKind::Handshake, panic))?;
         let stream = handshake.map_err(|error| explain::handshake(&error, &observed))?;
 
         let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
@@ -143,7 +165,10 @@ fn server_name(host: &str) -> Result<ServerName<'static>, SecurityError> {
     let name = host.split_once('%').map_or(host, |(address, _)| address);
     let name = name.strip_suffix('.').unwrap_or(name);
     ServerName::try_from(name.to_owned()).map_err(|_| {
-        let message = format!("{host:?} is not a name that a certificate can be valid for");
-        SecurityError::new(super::SecurityErrorKind::Certificate, message)
+        let message = format!(
+            "{host:?} is not a name that a certificate can be checked for: connect by another, \
+             or turn the check off with an empty ssl.endpoint.identification.algorithm"
+        );
+        SecurityError::new(SecurityErrorKind::Certificate, message)
     })
 }

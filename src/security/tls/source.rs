@@ -2,10 +2,11 @@
 
 use std::fmt::{self, Display};
 
+use crate::Printable;
 use crate::config::{Material, Secret};
 use crate::security::SecurityError;
 use crate::security::file::{self, FileBytes};
-use crate::security::store::Password;
+use crate::security::store::{self, Contents, Password};
 
 pub(super) struct Source {
     pub role: &'static str,
@@ -23,6 +24,14 @@ impl Source {
             Material::Inline(text) => Ok(FileBytes::new(text.expose().into())),
             Material::File(path) => file::read(path).map_err(|error| self.unusable(error)),
         }
+    }
+
+    pub fn parse(&self, bytes: &[u8], password: Password<'_>) -> Result<Contents, SecurityError> {
+        let contents = store::parse(bytes, password).map_err(|fault| self.unusable(fault))?;
+        for advice in &contents.skipped {
+            tracing::warn!("part of {} is skipped: {advice}", Printable(self));
+        }
+        Ok(contents)
     }
 
     pub fn can_reread(&self) -> bool {

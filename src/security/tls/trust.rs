@@ -8,12 +8,13 @@ use rustls::crypto::WebPkiSupportedAlgorithms;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls_native_certs::{CertificateResult, load_certs_from_paths, load_native_certs};
+use x509_parser::x509::X509Name;
 
 use super::certificate;
 use super::source::{Source, password};
 use crate::config::{Material, Secret, SecurityConfig};
+use crate::security::SecurityError;
 use crate::security::file::{FileBytes, Rotating};
-use crate::security::{SecurityError, store};
 
 /// The contents of a trust store at one moment.
 #[derive(Debug)]
@@ -23,6 +24,8 @@ pub(super) struct Trust {
     roots: RootCertStore,
     /// The certificates that the user listed, which a server may present as its own.
     listed: Vec<CertificateDer<'static>>,
+    /// Not trusted, and kept only to say why.
+    key_issuers: Vec<CertificateDer<'static>>,
 }
 
 pub(super) enum TrustStore {
@@ -72,6 +75,7 @@ impl TrustStore {
             origin,
             roots,
             listed,
+            key_issuers: Vec::new(),
         })))
     }
 
@@ -99,9 +103,8 @@ impl Trust {
         bytes: &[u8],
         secret: Option<&Secret>,
     ) -> Result<Arc<Self>, SecurityError> {
-        let listed = store::parse(bytes, password("ssl.truststore.password", secret))
-            .map_err(|fault| source.unusable(fault))?
-            .certificates;
+        let contents = source.parse(bytes, password("ssl.truststore.password", secret))?;
+        let listed = contents.certificates;
         let mut roots = RootCertStore::empty();
         let issuers = listed.iter().filter(|it| !certificate::is_leaf(it));
         let (_, skipped) = roots.add_parsable_certificates(issuers.cloned());
@@ -116,7 +119,13 @@ impl Trust {
             origin,
             roots,
             listed,
+            key_issuers: contents.key_issuers,
         }))
+    }
+
+    pub fn has_in_key_chain(&self, ca: &X509Name<'_>) -> bool {
+        let mut issuers = (self.key_issuers.iter()).filter_map(|der| certificate::parse(der));
+        issuers.any(|issuer| issuer.subject().as_raw() == ca.as_raw())
     }
 
     /// Checks everything about a server's certificate but its name.

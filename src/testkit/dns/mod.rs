@@ -27,6 +27,10 @@ pub enum DnsFault {
     Silence,
     /// The right answer, this much later.
     Delay(Duration),
+    /// FORMERR for a query that uses EDNS, as from an old server. Only on loopback.
+    NoEdns,
+    /// The right answer, and this address under another name, as from WSL2. Only on loopback.
+    StrayAddress(IpAddr),
 }
 
 /// The names of a [`Network`](super::Network), and an in-memory [`Resolver`] for them.
@@ -124,7 +128,7 @@ impl Dns {
 /// Plays out `fault`. Silence is [`LookupError::Timeout`], at once.
 async fn suffer(fault: Option<DnsFault>) -> Result<(), LookupError> {
     match fault {
-        None => Ok(()),
+        None | Some(DnsFault::NoEdns | DnsFault::StrayAddress(_)) => Ok(()),
         Some(DnsFault::NoSuchName) => Err(LookupError::NoSuchName),
         Some(DnsFault::ServerFailure) => Err(LookupError::ServerFailure),
         Some(DnsFault::Refused) => Err(LookupError::Refused),

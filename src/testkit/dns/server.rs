@@ -13,7 +13,7 @@ use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio_util::sync::CancellationToken;
 
 use super::zone::DEFAULT_TTL;
-use super::{Dns, suffer};
+use super::{Dns, DnsFault, suffer};
 use crate::dns::{Family, LookupError};
 use crate::testkit::loopback::ACCEPT_RETRY;
 
@@ -79,12 +79,24 @@ impl Dns {
         reply.metadata.recursion_desired = request.metadata.recursion_desired;
         reply.metadata.recursion_available = true;
         reply.add_query(query.clone());
+        let family = match query.query_type {
+            RecordType::AAAA => Family::V6,
+            _ => Family::V4,
+        };
+        let fault = self.zone.lock().fault(&query.name.to_ascii(), family);
         match self.records(query).await {
+            _ if fault == Some(DnsFault::NoEdns) && request.edns.is_some() => {
+                reply.metadata.response_code = ResponseCode::FormErr
+            }
             Ok(records) => reply.answers = records,
             Err(LookupError::Timeout) => return None,
             Err(LookupError::NoSuchName) => reply.metadata.response_code = ResponseCode::NXDomain,
             Err(LookupError::Refused) => reply.metadata.response_code = ResponseCode::Refused,
             Err(_) => reply.metadata.response_code = ResponseCode::ServFail,
+        }
+        if let Some(DnsFault::StrayAddress(address)) = fault {
+            let owner = parse("name-server.test").ok()?;
+            reply.add_answer(record(&owner, DEFAULT_TTL, address.into()));
         }
         let whole = reply
             .to_vec()

@@ -66,12 +66,17 @@ impl Zone {
             .unwrap_or_default()
     }
 
+    pub fn fault(&self, name: &str, family: Family) -> Option<DnsFault> {
+        let own = || self.names.get(&canonical(name))?.faults[family as usize];
+        self.fault.or_else(own)
+    }
+
     pub fn query(&mut self, name: &str, family: Family) -> Verdict<Found> {
         self.queries += 1;
         let asked = self.name(name);
         let turn = asked.queries[family as usize];
         asked.queries[family as usize] += 1;
-        let (fault, rotation) = (asked.faults[family as usize], asked.rotation);
+        let rotation = asked.rotation;
         let found = self.find(name).map(|mut found| {
             let addresses = &mut found.addresses;
             addresses.retain(|address| Family::of(*address) == family);
@@ -82,7 +87,7 @@ impl Zone {
             }
             found
         });
-        (self.fault.or(fault), found)
+        (self.fault(name, family), found)
     }
 
     pub fn query_reverse(&mut self, address: IpAddr) -> Verdict<String> {
