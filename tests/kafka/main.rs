@@ -11,6 +11,7 @@ mod connect;
 mod consumer;
 mod doctor;
 mod harness;
+mod others;
 mod producer;
 mod security;
 mod soak;

@@ -8,6 +8,7 @@ mod admin;
 mod builder;
 mod front;
 mod kafka;
+mod other;
 mod ports;
 mod process;
 mod release;
@@ -21,6 +22,7 @@ pub use admin::metadata;
 pub use builder::{Builder, Listener};
 pub use front::Front;
 pub use kafka::Kafka;
+pub use other::Other;
 pub use process::{Process, Program, java, java_with, kcat};
 pub use release::{major_version, scratch_folder};
 
