@@ -49,6 +49,8 @@ struct State {
     /// The latest refresh to succeed, and the latest that covered everything.
     done: u64,
     done_fully: u64,
+    /// The latest of those that the cache took as it came.
+    undisputed: u64,
     refreshed: Option<Instant>,
     failure: Option<(u64, Error)>,
 }
@@ -168,9 +170,9 @@ impl MetadataCache {
             .map(|(_, error)| error.clone())
     }
 
-    /// How many refreshes have begun, up to the latest that succeeded.
-    pub fn last_full_refresh(&self) -> u64 {
-        self.state.lock().done_fully
+    /// The latest full refresh in which no broker's word was overruled.
+    pub fn last_undisputed_refresh(&self) -> u64 {
+        self.state.lock().undisputed
     }
 
     pub fn refreshed_at(&self) -> Option<Instant> {
@@ -232,6 +234,9 @@ impl MetadataCache {
             state.done = refresh.number;
             if refresh.scope == Scope::Everything {
                 (state.done_fully, state.refreshed) = (refresh.number, Some(Instant::now()));
+                if !state.followed.values().any(|it| it.history.is_disputed()) {
+                    state.undisputed = refresh.number;
+                }
             }
         }
         self.news.notify_waiters();

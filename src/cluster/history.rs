@@ -38,6 +38,11 @@ pub(super) struct History {
 }
 
 impl History {
+    /// Whether the latest reply was behind what was known.
+    pub fn is_disputed(&self) -> bool {
+        !self.streaks.is_empty()
+    }
+
     /// What to believe, given the `cached` topic and a broker's `reply`.
     pub fn reconcile(&mut self, cached: Option<&Topic>, mut reply: Topic, now: Instant) -> Topic {
         let (earlier, last) = (mem::take(&mut self.streaks), self.last.take());

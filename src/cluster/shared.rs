@@ -221,10 +221,10 @@ impl Shared {
     /// Notes that a broker denied a role. If it keeps doing so, it is not the broker it was taken for.
     pub fn report_misrouted(self: &Arc<Self>, broker: i32) {
         self.want_metadata(Scope::Everything);
-        let out = self
-            .strikes
-            .lock()
-            .add(broker, self.cache.last_full_refresh(), Instant::now());
+        let out =
+            self.strikes
+                .lock()
+                .add(broker, self.cache.last_undisputed_refresh(), Instant::now());
         if !out || !self.config.metadata_cluster_check_enable {
             return;
         }

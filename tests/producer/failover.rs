@@ -251,6 +251,7 @@ async fn another_cluster_gets_only_what_the_old_one_cannot_have() {
 #[tokio::test(start_paused = true)]
 async fn a_leader_epoch_that_went_back_for_good_is_accepted() {
     let rig = Rig::new(1, &[]);
+    rig.cluster.imitate(Release::V3_9);
     rig.deliver_all(0..1).await;
     let lost_election = LeaderHint {
         leader: 2,
@@ -264,6 +265,8 @@ async fn a_leader_epoch_that_went_back_for_good_is_accepted() {
         start.elapsed() >= ms(10_000),
         "a broker may only be lagging"
     );
+    let dials = rig.cluster.broker(2).address().accepted();
+    assert_eq!(dials, 1, "its denials agreed with the brokers' metadata");
 }
 
 #[tokio::test(start_paused = true)]
