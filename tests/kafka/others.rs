@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use redial::consumer::{ConsumeError, Consumer, Event, Start, TopicPartition};
 use redial::producer::{ProduceErrorKind, Producer, Record};
@@ -60,6 +60,7 @@ on!(tansu:
     a_consumer_follows_new_records,
     a_start_inside_a_batch_misses_the_rest_of_it,
     the_end_is_put_inside_the_last_batch,
+    a_time_after_every_record_is_put_at_the_beginning,
     a_consumer_starts_at_a_time,
     offsets_are_stored_without_joining,
     classic_members_share_and_hand_over,
@@ -136,6 +137,10 @@ async fn read_to_end(consumer: &mut Consumer) -> Log {
         note(&mut log, event);
     }
     log
+}
+
+fn now() -> i64 {
+    UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
 }
 
 fn reader(broker: &Other, start: Start) -> Consumer {
@@ -220,15 +225,21 @@ async fn a_start_inside_a_batch_misses_the_rest_of_it(broker: &Other) {
 async fn the_end_is_put_inside_the_last_batch(broker: &Other) {
     let producer = producer(broker, &[]);
     write(&producer, 0..100).await;
-    let mut consumer = reader(broker, Start::End);
-    for partition in 0..PARTITIONS {
-        let position = consumer
-            .position(&TopicPartition::new(TOPIC, partition))
-            .await;
-        assert_eq!(position.unwrap(), 1);
+    let mut consumer = Consumer::new(&client(broker, &[]));
+    let partitions = (0..PARTITIONS).map(|index| TopicPartition::new(TOPIC, index));
+    consumer.assign(partitions.clone(), Start::End).unwrap();
+    for partition in partitions {
+        assert_eq!(consumer.position(&partition).await.unwrap(), 1);
     }
     let written = write(&producer, 100..200).await;
     assert_eq!(read(&mut consumer, 100).await, written);
+}
+
+/// And another.
+async fn a_time_after_every_record_is_put_at_the_beginning(broker: &Other) {
+    let written = write(&producer(broker, &[]), 0..100).await;
+    let mut consumer = reader(broker, Start::Timestamp(now() + 3_600_000));
+    assert_eq!(read_to_end(&mut consumer).await, written);
 }
 
 async fn a_topic_is_created_again(broker: &Other) {
@@ -262,7 +273,7 @@ async fn a_consumer_starts_at_a_time(broker: &Other) {
     let producer = producer(broker, &[]);
     write(&producer, 0..100).await;
     tokio::time::sleep(Duration::from_millis(20)).await;
-    let between = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
+    let between = now();
     tokio::time::sleep(Duration::from_millis(20)).await;
     let written = write(&producer, 100..200).await;
     let mut consumer = reader(broker, Start::Timestamp(between));
