@@ -29,6 +29,8 @@ pub struct ConsumerConfig {
     pub max_poll_records: usize,
     /// Whether offsets are committed without being asked.
     pub enable_auto_commit: bool,
+    /// Whether receiving a record is enough for a commit to cover it.
+    pub enable_auto_offset_store: bool,
     /// The time between automatic commits.
     pub auto_commit_interval: Duration,
     /// Where reading starts when there is no valid offset.
@@ -66,6 +68,7 @@ impl Default for ConsumerConfig {
             max_poll_interval: Duration::from_secs(300),
             max_poll_records: 500,
             enable_auto_commit: true,
+            enable_auto_offset_store: true,
             auto_commit_interval: Duration::from_secs(5),
             auto_offset_reset: OffsetReset::Latest,
             isolation_level: IsolationLevel::ReadUncommitted,

@@ -48,12 +48,6 @@ const REFUSALS: &[Refusal] = &[
         role: Some(Role::Producer),
     },
     Refusal {
-        names: &["enable.auto.offset.store"],
-        harmless: &["true"],
-        reason: "offsets can't be stored by hand; replace it with enable.auto.commit=false, and commit them",
-        role: Some(Role::Consumer),
-    },
-    Refusal {
         names: &["enable.ssl.certificate.verification"],
         harmless: &["true"],
         reason: "certificates are always verified; trust the issuer with ssl.ca.location",

@@ -76,7 +76,6 @@ impl ConsumerConfig {
                     && self.partition_assignment_strategy == default.partition_assignment_strategy
             }
             "auto.offset.reset" => self.auto_offset_reset == default.auto_offset_reset,
-            "enable.auto.offset.store" => subscribes || self.group_id.is_some(),
             _ => true,
         };
         let in_force = self.refusals.iter().filter(move |it| is_in_force(it.0));

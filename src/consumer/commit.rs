@@ -8,15 +8,21 @@ use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::coordinator::Coordinator;
 use super::partition::{Position, by_topic};
 use super::retries::Retries;
-use super::state::{Shared, State};
+use super::stamp::Stamps;
+use super::state::{Shared, Slot, State, is_missing};
 use super::{ConsumeError, TopicPartition};
+use crate::cluster::{Metadata, NO_TOPICS};
 
 const MIN_INTERVAL: Duration = Duration::from_millis(1);
+/// How long past its wait a fetch still vouches for its topic's id.
+const CONFIRMED_FOR: Duration = Duration::from_secs(1);
+/// The longest that a commit waits for metadata. Its stamp guards it in any case.
+const METADATA_WAIT: Duration = Duration::from_secs(2);
 
 /// What a commit covers. It is worked out afresh for each try.
 #[derive(Clone, Copy)]
@@ -51,7 +57,12 @@ pub(super) async fn commit(shared: &Shared, scope: Scope<'_>) -> Result<(), Cons
     let mut coordinator = Coordinator::new(shared)?;
     let tries = keep_trying(&mut coordinator, scope);
     let outcome = timeout(shared.config.default_api_timeout, tries).await;
-    outcome.unwrap_or_else(|_| Err(coordinator.timed_out()))
+    outcome.unwrap_or_else(|_| match coordinator.timed_out() {
+        ConsumeError::Timeout {
+            last_failure: Some(refusal),
+        } if refusal.partition().is_some() => Err(*refusal),
+        timed_out => Err(timed_out),
+    })
 }
 
 async fn keep_trying(
@@ -63,14 +74,24 @@ async fn keep_trying(
     let shared = coordinator.shared;
     let _turn = shared.commit_turn.lock().await;
     let mut retries = Retries::default();
+    let mut is_in_doubt = false;
     loop {
-        let request = request(coordinator, &shared.lock(), scope)?;
+        check_topics(shared, is_in_doubt).await;
+        let request = shared.deliver(|state| request(coordinator, state, scope))?;
         if request.topics.is_empty() {
             return Ok(());
         }
+        let member_id = request.member_id.clone();
         let error = match coordinator.send(request, group_error).await {
-            Ok(reply) => return partition_error(&reply).map_or(Ok(()), Err),
+            Ok(reply) => match partition_error(&reply) {
+                Some(error) => error,
+                None => return Ok(()),
+            },
             Err(error) => error,
+        };
+        is_in_doubt = error.partition().is_some();
+        let may_rejoin = |state: &State| {
+            state.member.id != member_id || state.stray_joins.may_arrive(Instant::now())
         };
         match error.code() {
             // The next heartbeat brings the new epoch.
@@ -80,19 +101,42 @@ async fn keep_trying(
             {
                 return Err(ConsumeError::Rebalanced);
             }
+            Some(FencedInstanceId) if may_rejoin(&shared.lock()) => {
+                return Err(ConsumeError::Rebalanced);
+            }
             _ => coordinator.recover(error, &mut retries).await?,
+        }
+    }
+}
+
+/// A commit names its topic, so it would land on one that was created again. Fetches notice that.
+/// A partition that is paused, or that has enough fetched ahead, needs metadata for it.
+async fn check_topics(shared: &Shared, is_in_doubt: bool) {
+    let span = shared.config.fetch_max_wait.saturating_add(CONFIRMED_FOR);
+    if is_in_doubt || shared.lock().has_unconfirmed_topic(span, Instant::now()) {
+        let refresh = shared.client.refresh_metadata(NO_TOPICS);
+        if let Ok(Ok(metadata)) = timeout(METADATA_WAIT, refresh).await {
+            shared.lock().confirm_topics(&metadata, Instant::now());
         }
     }
 }
 
 fn request(
     coordinator: &Coordinator<'_>,
-    state: &State,
+    state: &mut State,
     scope: Scope<'_>,
 ) -> Result<OffsetCommitRequest, ConsumeError> {
-    let positions = scope.positions(state)?;
+    let shared = coordinator.shared;
+    // Read under the lock, so that it is no older than what the router has seen.
+    let metadata = shared.client.cached_metadata();
+    state.drop_replaced(&metadata, shared.config.auto_offset_reset);
+    let positions = scope.positions(state, &metadata, shared.config.enable_auto_offset_store)?;
+    let stamps = Stamps::new(&metadata);
     let partitions = positions.iter().map(|(partition, position)| {
+        let topic_id = state.slots.get(partition).and_then(|slot| slot.topic_id);
+        let stamp = topic_id.map(|id| stamps.write(id)).unwrap_or_default();
         let entry = OffsetCommitRequestPartition::default()
+            .with_committed_metadata(Some(stamp.into()))
             .with_partition_index(partition.index)
             .with_committed_offset(position.offset)
             .with_committed_leader_epoch(position.epoch);
@@ -113,21 +157,42 @@ fn request(
 }
 
 impl Scope<'_> {
-    fn positions(self, state: &State) -> Result<Vec<(TopicPartition, Position)>, ConsumeError> {
-        let is_foreign =
-            |partition| state.subscription.is_some() && !state.slots.contains_key(partition);
+    fn positions(
+        self,
+        state: &State,
+        metadata: &Metadata,
+        stores_automatically: bool,
+    ) -> Result<Vec<(TopicPartition, Position)>, ConsumeError> {
+        let stored = || state.positions(|slot| slot.stored);
         match self {
-            Self::Finished => Ok(state.finished()),
+            Self::Finished => {
+                let mut positions = if stores_automatically {
+                    state.finished()
+                } else {
+                    stored()
+                };
+                // A deleted topic would hold up every rebalance until the deadline.
+                positions.retain(|(partition, _)| !is_missing(metadata, partition));
+                Ok(positions)
+            }
             _ if state.inbox.has_unacknowledged_loss() => Err(ConsumeError::Rebalanced),
-            Self::Delivered => Ok(state.positions()),
-            // The coordinator would accept these, and overwrite their owner's.
+            Self::Delivered if stores_automatically => Ok(state.positions(Slot::position)),
+            Self::Delivered => Ok(stored()),
             Self::Chosen(chosen) => {
-                match chosen.iter().find(|(partition, _)| is_foreign(partition)) {
-                    Some((partition, _)) => Err(ConsumeError::NotAssigned(partition.clone())),
-                    None => Ok(chosen.to_vec()),
-                }
+                (chosen.iter()).try_for_each(|(partition, _)| check_chosen(state, partition))?;
+                Ok(chosen.to_vec())
             }
         }
+    }
+}
+
+/// The coordinator would accept an offset for another member's partition, or for a topic that is gone.
+fn check_chosen(state: &State, partition: &TopicPartition) -> Result<(), ConsumeError> {
+    let partition = partition.clone();
+    match state.slots.get(&partition) {
+        None if state.subscription.is_some() => Err(ConsumeError::NotAssigned(partition)),
+        Some(slot) if slot.is_replaced() => Err(ConsumeError::Replaced { partition }),
+        _ => Ok(()),
     }
 }
 
@@ -139,8 +204,9 @@ fn group_error(reply: &OffsetCommitResponse) -> i16 {
         .map_or(0, |code| code.code())
 }
 
+/// A lasting refusal comes first.
 fn partition_error(reply: &OffsetCommitResponse) -> Option<ConsumeError> {
-    let (partition, code) = refusals(reply).next()?;
+    let (partition, code) = refusals(reply).min_by_key(|(_, code)| code.is_retriable())?;
     Some(ConsumeError::Partition { partition, code })
 }
 

@@ -19,6 +19,8 @@ pub(super) struct Coordinator<'a> {
     pub shared: &'a Shared,
     group: &'a str,
     last_failure: Option<ConsumeError>,
+    /// How many requests of the latest `call` got no answer, and may yet arrive.
+    pub unanswered: u32,
 }
 
 impl<'a> Coordinator<'a> {
@@ -30,6 +32,7 @@ impl<'a> Coordinator<'a> {
                 "groups and stored offsets need a group.id",
             ))?,
             last_failure: None,
+            unanswered: 0,
         })
     }
 
@@ -53,11 +56,16 @@ impl<'a> Coordinator<'a> {
         code: fn(&R::Response) -> i16,
     ) -> Result<R::Response, ConsumeError> {
         let mut retries = Retries::default();
+        self.unanswered = 0;
         loop {
-            match self.send(request.clone(), code).await {
+            let error = match self.send(request.clone(), code).await {
                 Ok(response) => return Ok(response),
-                Err(error) => self.recover(error, &mut retries).await?,
+                Err(error) => error,
+            };
+            if matches!(&error, ConsumeError::Client(cause) if cause.maybe_sent()) {
+                self.unanswered = self.unanswered.saturating_add(1);
             }
+            self.recover(error, &mut retries).await?;
         }
     }
 
@@ -106,6 +114,8 @@ impl<'a> Coordinator<'a> {
             ConsumeError::Group { code, .. } if code.is_retriable() => {
                 client.forget_coordinator(self.group)
             }
+            // The coordinator may not have heard of a new topic yet.
+            ConsumeError::Partition { code, .. } if code.is_retriable() => {}
             _ => return Err(error),
         }
         let was_slow =

@@ -43,6 +43,29 @@ pub enum ConsumeError {
         /// The offset asked for.
         offset: i64,
     },
+    /// A batch is larger than a reply may be. Its partition stops until the application seeks.
+    #[error(
+        "can't read {partition} at offset {offset}: the batch there needs a reply of {size} bytes, \
+         and the limit is {limit} (limit.frame.bytes)"
+    )]
+    #[non_exhaustive]
+    TooLarge {
+        /// The partition that holds the batch.
+        partition: TopicPartition,
+        /// The offset asked for.
+        offset: i64,
+        /// The size that the reply announced.
+        size: usize,
+        /// `limit.frame.bytes`.
+        limit: usize,
+    },
+    /// A broker's replies keep giving neither an answer nor an error for a partition.
+    #[error("the broker's replies leave {partition} out")]
+    #[non_exhaustive]
+    Unanswered {
+        /// The partition asked about.
+        partition: TopicPartition,
+    },
     /// The partition has no such offset, usually because retention has deleted it.
     #[error("{partition} has no offset {offset}")]
     #[non_exhaustive]
@@ -123,6 +146,8 @@ impl ConsumeError {
             | Self::NoOffset(partition)
             | Self::Corrupt { partition, .. }
             | Self::Incomplete { partition, .. }
+            | Self::TooLarge { partition, .. }
+            | Self::Unanswered { partition }
             | Self::OutOfRange { partition, .. }
             | Self::Replaced { partition }
             | Self::Truncated { partition, .. }

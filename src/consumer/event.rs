@@ -13,7 +13,8 @@ pub enum Event {
     /// The group wants these partitions back. They stay with this consumer until its next
     /// receiving call, so this is the time to finish with their records and commit.
     Revoked(Vec<TopicPartition>),
-    /// The group has taken these partitions away, and it is too late to commit for them.
+    /// The group has taken these partitions away, or their topic was created again without them.
+    /// It is too late to commit for them.
     Lost(Vec<TopicPartition>),
     /// Every record that the partition had when it was last fetched has been received.
     #[non_exhaustive]

@@ -135,6 +135,7 @@ impl Consumer {
             let whole = WholeTopic {
                 start,
                 partitions: 0,
+                id: None,
             };
             state.whole_topics.insert(topic_name(topic), whole);
             state.needs_routing = true;
@@ -236,7 +237,26 @@ impl Consumer {
         self.shared.lock().slots.get(partition)?.lag()
     }
 
-    /// Stores the position of every partition, which covers all records received so far.
+    /// Marks a partition's records before `offset` as done, under `enable.auto.offset.store=false`.
+    ///
+    /// Commits then cover only what has been stored this way. A seek or a reset forgets it. An
+    /// offset past the partition's position is refused.
+    pub fn store_offset(
+        &self,
+        partition: &TopicPartition,
+        offset: i64,
+    ) -> Result<(), ConsumeError> {
+        if self.shared.config.enable_auto_offset_store {
+            return Err(ConsumeError::Usage(
+                "storing an offset needs enable.auto.offset.store=false",
+            ));
+        }
+        check_start(Start::Offset(offset))?;
+        self.shared.lock().store(partition, offset)
+    }
+
+    /// Stores the position of every partition, which covers all records received so far. Under
+    /// `enable.auto.offset.store=false` it covers what [`store_offset`](Self::store_offset) was given.
     ///
     /// If it is cancelled or times out, the offsets may have been stored or not.
     /// [`ConsumeError::Rebalanced`] means that they were not.

@@ -29,6 +29,7 @@ mod reader;
 mod record;
 mod retries;
 mod router;
+mod stamp;
 mod state;
 mod stored;
 

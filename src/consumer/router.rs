@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::fetch;
@@ -13,10 +14,11 @@ use super::state::Shared;
 pub(super) async fn run(shared: Arc<Shared>) {
     let mut brokers = BTreeMap::new();
     loop {
-        let metadata = shared.client.cached_metadata();
-        let leaders: Vec<i32> = shared.update(|state| {
-            state.route(&metadata, shared.config.auto_offset_reset);
-            state.leaders.keys().copied().collect()
+        let (metadata, leaders): (_, Vec<i32>) = shared.update(|state| {
+            // Read under the lock, or an older topic id could follow one that a commit has seen.
+            let metadata = shared.client.cached_metadata();
+            state.route(&metadata, shared.config.auto_offset_reset, Instant::now());
+            (metadata, state.leaders.keys().copied().collect())
         });
         brokers.retain(|broker, _| leaders.binary_search(broker).is_ok());
         for broker in leaders {
@@ -45,7 +47,7 @@ pub(super) async fn find_leaders(shared: Arc<Shared>) {
         } else {
             client.metadata(topics).await
         };
-        match reply.map(|metadata| shared.lock().obstacle(&metadata)) {
+        match reply.map(|metadata| shared.lock().obstacle(&metadata, Instant::now())) {
             Ok(None) => {
                 retries = Retries::default();
                 continue;

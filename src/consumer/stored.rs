@@ -10,11 +10,13 @@ use tokio::time::{Instant, timeout};
 use super::coordinator::Coordinator;
 use super::partition::{Position, indexes_by_topic};
 use super::retries::Retries;
-use super::state::{Ask, Entry, Shared};
-use super::{ConsumeError, TopicPartition};
+use super::stamp::Stamps;
+use super::state::{Ask, Entry, Place, Shared, differ, topic_id};
+use super::{ConsumeError, Start, TopicPartition};
+use crate::cluster::NO_TOPICS;
 
-/// A partition, the coordinator's error code for it, and its position, negative if it has none.
-type Answer = (TopicPartition, (i16, Position));
+/// A partition, the coordinator's error code for it, and its stored place if it has one.
+type Answer = (TopicPartition, (i16, Option<Place>));
 
 /// Finds a position for each partition that is to start from its stored offset.
 pub(super) async fn run(shared: Arc<Shared>) {
@@ -30,6 +32,9 @@ pub(super) async fn run(shared: Arc<Shared>) {
                     state.settle(&asks, answers, |entry, _, answer| {
                         start(&shared, entry, answer)
                     });
+                    let metadata = shared.client.cached_metadata();
+                    state.drop_replaced(&metadata, shared.config.auto_offset_reset);
+                    state.needs_metadata |= state.obstacle(&metadata, Instant::now()).is_some();
                 });
             }
             Err(error) => {
@@ -43,26 +48,42 @@ pub(super) async fn run(shared: Arc<Shared>) {
 async fn look_up(shared: &Shared, asks: &[Ask]) -> Result<Vec<Answer>, ConsumeError> {
     let partitions: Vec<_> = asks.iter().map(|ask| ask.partition.clone()).collect();
     let Ok(mut coordinator) = Coordinator::new(shared) else {
-        let none = |partition| (partition, (0, Position::at(-1)));
+        let none = |partition| (partition, (0, None));
         return Ok(partitions.into_iter().map(none).collect());
     };
-    fetch(&mut coordinator, &partitions, |reply| reply.error_code).await
+    // A stamp can be read only once the cluster's id is known.
+    if shared.client.cached_metadata().cluster_id.is_none() {
+        shared.client.metadata(NO_TOPICS).await?;
+    }
+    let answers = fetch(&mut coordinator, &partitions, |reply| reply.error_code).await?;
+    // Either the offset or the metadata is that of a topic which is gone.
+    let metadata = shared.client.cached_metadata();
+    if answers.iter().any(|(partition, (_, place))| {
+        let stamped = place.and_then(|place| place.topic_id);
+        differ(stamped, topic_id(&metadata, partition.topic()))
+    }) {
+        shared.client.refresh_metadata(NO_TOPICS).await?;
+    }
+    Ok(answers)
 }
 
-fn start(shared: &Shared, mut entry: Entry<'_>, answer: Option<(i16, Position)>) {
-    match answer {
-        Some((0, stored)) if stored.offset >= 0 => entry.slot.move_to(stored),
-        Some((0, _)) => match entry
-            .slot
-            .start_if_none_stored(shared.config.auto_offset_reset)
-        {
-            Some(start) => entry.slot.seek(start),
-            None => entry.halt(ConsumeError::NoOffset(entry.partition.clone())),
-        },
-        _ => {
-            let code = answer.and_then(|(code, _)| ResponseError::try_from_code(code));
-            entry.retry(code, Instant::now(), shared.client.config());
-        }
+fn start(shared: &Shared, mut entry: Entry<'_>, answer: Option<(i16, Option<Place>)>) {
+    let (config, now) = (shared.client.config(), Instant::now());
+    let Some((0, stored)) = answer else {
+        let code = answer.and_then(|(code, _)| ResponseError::try_from_code(code));
+        return entry.retry(code, now, config);
+    };
+    let slot = &mut *entry.slot;
+    let start = slot.start_if_none_stored(shared.config.auto_offset_reset);
+    // The beginning needs no remembering, unless it is to tell that the topic is another.
+    let earlier = slot.earlier.filter(|earlier| match start {
+        Some(Start::Beginning) => differ(earlier.topic_id, slot.topic_id),
+        start => start.is_some(),
+    });
+    match (stored.or(earlier), start) {
+        (Some(place), _) => slot.resume_at(place, now.checked_add(config.request_timeout)),
+        (None, Some(start)) => slot.seek(start),
+        (None, None) => entry.halt(ConsumeError::NoOffset(entry.partition.clone())),
     }
 }
 
@@ -73,14 +94,19 @@ pub(super) async fn offset(
 ) -> Result<Option<i64>, ConsumeError> {
     let mut coordinator = Coordinator::new(shared)?;
     let code = |reply: &OffsetFetchResponse| match reply.error_code {
-        0 => answers(reply).first().map_or(0, |(_, (code, _))| *code),
+        0 => (reply
+            .topics
+            .iter()
+            .flat_map(|topic| &topic.partitions)
+            .next())
+        .map_or(0, |stored| stored.error_code),
         code => code,
     };
     let asking = fetch(&mut coordinator, std::slice::from_ref(partition), code);
     let outcome = timeout(shared.config.default_api_timeout, asking).await;
     let answers = outcome.unwrap_or_else(|_| Err(coordinator.timed_out()))?;
-    let stored = answers.first().map(|(_, (_, stored))| stored.offset);
-    Ok(stored.filter(|offset| *offset >= 0))
+    let stored = answers.first().and_then(|(_, (_, stored))| *stored);
+    Ok(stored.map(|place| place.position.offset))
 }
 
 async fn fetch(
@@ -103,15 +129,20 @@ async fn fetch(
         let before_2_5 = request.with_require_stable(false);
         reply = coordinator.call(&before_2_5, code).await;
     }
-    Ok(answers(&reply?))
+    let stamps = Stamps::new(&coordinator.shared.client.cached_metadata());
+    Ok(answers(&reply?, &stamps))
 }
 
-fn answers(reply: &OffsetFetchResponse) -> Vec<Answer> {
+fn answers(reply: &OffsetFetchResponse, stamps: &Stamps) -> Vec<Answer> {
     let answers = reply.topics.iter().flat_map(|topic| {
         topic.partitions.iter().map(|stored| {
             let (offset, epoch) = (stored.committed_offset, stored.committed_leader_epoch);
+            let place = (offset >= 0).then(|| Place {
+                position: Position { offset, epoch },
+                topic_id: stored.metadata.as_ref().and_then(|it| stamps.read(it)),
+            });
             let partition = TopicPartition::of(&topic.name, stored.partition_index);
-            (partition, (stored.error_code, Position { offset, epoch }))
+            (partition, (stored.error_code, place))
         })
     });
     answers.collect()

@@ -167,6 +167,14 @@ impl Error {
         }
     }
 
+    /// What ended the connection, if the call failed because one was lost.
+    pub fn connection_failure(&self) -> Option<&Cause> {
+        match &*self.problem {
+            Problem::Lost(_, cause) => Some(cause),
+            _ => None,
+        }
+    }
+
     /// The latest attempt at each address, in starting order. Empty unless connecting failed.
     pub fn attempts(&self) -> &[Attempt] {
         match &*self.problem {

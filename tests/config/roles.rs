@@ -9,7 +9,7 @@ use redial::{Client, Config, ErrorKind};
 use crate::{assert_mentions, error_of, load, try_load, warning_of};
 
 /// A setting, what its refusal says, and the calls that it stops.
-const CASES: [(&str, &str, &[&str]); 9] = [
+const CASES: [(&str, &str, &[&str]); 8] = [
     ("compression.codec=inherit", "`gzip`", &["send"]),
     ("transactional.id=t", "transactions", &["send"]),
     ("partitioner.class=a.Mine", "other partitions", &["send"]),
@@ -20,11 +20,6 @@ const CASES: [(&str, &str, &[&str]); 9] = [
         "partition.assignment.strategy=cooperative-sticky",
         "`roundrobin`",
         &["subscribe"],
-    ),
-    (
-        "enable.auto.offset.store=false",
-        "by hand",
-        &["subscribe", "assign"],
     ),
     (
         "auto.offset.reset=by_duration:PT1H",
@@ -103,8 +98,6 @@ async fn a_refusal_goes_with_the_consumers_own_settings() {
 fn a_setting_that_nothing_would_use_is_not_refused() {
     let config = load("group.protocol=consumer\npartition.assignment.strategy=cooperative-sticky");
     assert_eq!(config.consumer.check_subscribe(), Ok(()));
-    let without_group = try_load("enable.auto.offset.store=false").unwrap();
-    assert_eq!(without_group.consumer.check_assign(), Ok(()));
 }
 
 #[test]

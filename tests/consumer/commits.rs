@@ -168,3 +168,39 @@ async fn an_automatic_commit_never_goes_back_on_a_manual_one() {
     tokio::time::sleep(seconds(12)).await;
     assert_eq!(world.committed(0), Some(5));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_waits_for_a_coordinator_that_does_not_know_the_topic_yet() {
+    let world = World::new(1);
+    world.fill(0, 0..3);
+    let mut consumer = world.member(&[]);
+    offsets(&mut consumer, 3).await;
+    for _ in 0..3 {
+        let unknown = Action::Error(ResponseError::UnknownTopicOrPartition);
+        world.cluster.intercept_next::<OffsetCommitRequest>(unknown);
+    }
+    consumer.close().await.unwrap();
+    assert_eq!(world.committed(0), Some(3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_the_automatic_store_commits_cover_only_what_was_stored() {
+    let world = World::new(2);
+    world.fill(0, 0..5);
+    let mut consumer = world.member(&[("enable.auto.offset.store", "false")]);
+    assert_eq!(drain(&mut consumer, seconds(10)).await.len(), 5);
+    assert_eq!(world.committed(0), None);
+    consumer.store_offset(&t(0), 2).unwrap();
+    drain(&mut consumer, seconds(10)).await;
+    assert_eq!(world.committed(0), Some(2));
+    for (partition, offset, mention) in [(0, 6, "past"), (0, -1, "negative"), (2, 0, "t-2")] {
+        let refusal = consumer.store_offset(&t(partition), offset).unwrap_err();
+        assert!(refusal.to_string().contains(mention), "{refusal}");
+    }
+    consumer.store_offset(&t(0), 4).unwrap();
+    consumer.close().await.unwrap();
+    assert_eq!((world.committed(0), world.committed(1)), (Some(4), None));
+
+    let refusal = world.member(&[]).store_offset(&t(0), 0).unwrap_err();
+    assert!(refusal.to_string().contains("enable.auto.offset.store"));
+}

@@ -1,4 +1,4 @@
-//! Logs that are corrupt, cut back or replaced.
+//! Logs that are corrupt or cut back.
 
 use bytes::Bytes;
 use redial::config::Compression;
@@ -170,38 +170,6 @@ async fn truncation_is_noticed_even_after_the_log_has_grown_back() {
         assert!(is_truncation(next!(consumer, Reset).await));
         assert_eq!(offsets(consumer, 5).await, [3, 4, 5, 6, 7]);
     }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_topic_that_is_created_again_is_not_read_from_the_old_offset() {
-    let world = World::new(1);
-    world.fill(0, 0..3);
-    let mut consumer = world.reader(&[], Start::Beginning);
-    offsets(&mut consumer, 3).await;
-    world.cluster.delete_topic("t");
-    world.cluster.create_topic("t", 1);
-    world.fill(0, 0..5);
-    assert!(
-        matches!(next!(&mut consumer, Reset).await, ConsumeError::Replaced { partition, .. } if partition.topic() == "t")
-    );
-    assert_eq!(offsets(&mut consumer, 5).await, [0, 1, 2, 3, 4]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_pause_does_not_cancel_the_reset_for_a_topic_that_was_created_again() {
-    let world = World::new(1);
-    world.fill(0, 0..3);
-    let mut consumer = world.reader(&[], Start::Beginning);
-    offsets(&mut consumer, 3).await;
-    world.cluster.delete_topic("t");
-    world.cluster.create_topic("t", 1);
-    world.fill(0, 0..5);
-    tokio::time::sleep(seconds(10)).await;
-    consumer.pause(&t(0)).unwrap();
-    consumer.resume(&t(0)).unwrap();
-    let reason = next!(&mut consumer, Reset).await;
-    assert!(matches!(reason, ConsumeError::Replaced { .. }), "{reason}");
-    assert_eq!(offsets(&mut consumer, 5).await, [0, 1, 2, 3, 4]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -73,7 +73,7 @@ async fn a_leader_hint_counts_once_and_only_for_a_partition_that_was_fetched() {
     let client = world.client(&[]);
     let mut consumer = Consumer::new(&client);
     consumer.assign([t(0)], Start::Beginning).unwrap();
-    error(&mut consumer).await;
+    next!(&mut consumer, Delayed).await;
 
     let metadata = client.cached_metadata();
     let epochs = [0, 1].map(|index| metadata.partition("t", index).unwrap().leader_epoch);

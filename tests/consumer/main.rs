@@ -8,5 +8,8 @@ mod faults;
 mod groups;
 mod incremental;
 mod reading;
+mod replaced;
+mod replies;
 mod starts;
+mod static_members;
 mod support;

@@ -14,6 +14,10 @@ pub const PATIENCE: Duration = Duration::from_secs(120);
 pub const GROUP: (&str, &str) = ("group.id", "g");
 pub const EARLIEST: (&str, &str) = ("auto.offset.reset", "earliest");
 pub const MANUAL: (&str, &str) = ("enable.auto.commit", "false");
+pub const PROTOCOLS: [(&str, &str); 2] = [
+    ("group.protocol", "classic"),
+    ("group.protocol", "consumer"),
+];
 
 pub type Settings<'a> = &'a [(&'a str, &'a str)];
 

@@ -87,41 +87,17 @@ mod every_version {
 
 mod since_4 {
     use redial::protocol::ResponseError;
-    use redial::protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
-    use redial::protocol::messages::{AlterClientQuotasRequest, DeleteTopicsRequest, TopicName};
 
     use super::script::Change;
-    use super::script::requests::text;
     use super::*;
     use crate::support::{java, kcat};
 
     async fn administer(kafka: &Kafka, change: Change<'_>) {
-        let mut wire = real(kafka, 0).await;
-        let code = match change {
-            Change::Create(name, partitions) => return kafka.create_topic(name, partitions).await,
-            Change::Delete(name) => {
-                let request = DeleteTopicsRequest::default()
-                    .with_topic_names(vec![TopicName(text(name))])
-                    .with_timeout_ms(60_000);
-                wire.exchange(&request, 5).await.unwrap().responses[0].error_code
-            }
-            Change::Quota(rate) => {
-                let client = EntityData::default()
-                    .with_entity_type(text("client-id"))
-                    .with_entity_name(Some(text(script::THROTTLED)));
-                let rates = ["consumer_byte_rate", "producer_byte_rate"].map(|key| {
-                    OpData::default()
-                        .with_key(text(key))
-                        .with_value(rate as f64)
-                });
-                let entry = EntryData::default()
-                    .with_entity(vec![client])
-                    .with_ops(rates.into());
-                let request = AlterClientQuotasRequest::default().with_entries(vec![entry]);
-                wire.call(&request).await.entries[0].error_code
-            }
-        };
-        assert_eq!(code, 0);
+        match change {
+            Change::Create(name, partitions) => kafka.create_topic(name, partitions).await,
+            Change::Delete(name) => kafka.delete_topic(name).await,
+            Change::Quota(rate) => kafka.set_quota(script::THROTTLED, rate).await,
+        }
     }
 
     #[tokio::test]

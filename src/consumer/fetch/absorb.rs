@@ -21,6 +21,10 @@ pub(super) struct Absorber<'a> {
     /// The first partition with data. Only this one is promised a whole batch, whatever its size.
     first: Option<TopicPartition>,
     size: usize,
+    /// The reply had a reason to leave partitions out.
+    pub may_omit: bool,
+    /// The request named topics by their ids.
+    pub confirms_ids: bool,
 }
 
 impl<'a> Absorber<'a> {
@@ -41,6 +45,8 @@ impl<'a> Absorber<'a> {
                     .iter()
                     .map(|(_, data)| aborted_size(data))
                     .sum::<usize>(),
+            may_omit: false,
+            confirms_ids: false,
         }
     }
 
@@ -57,13 +63,18 @@ impl<'a> Absorber<'a> {
         let round = asks.last().map_or(0, |most_recent| most_recent.served) + 1;
         let mut is_kept = false;
         state.settle(asks, answers, |mut entry, ask, data| {
+            entry.slot.is_fetched_alone &= data.is_none();
             match (ask.need, data) {
                 (Need::Records(from), Some(data)) if data.error_code == 0 => {
                     if self.accept(&mut entry, from, data) {
                         entry.slot.served = round;
                         is_kept = true;
                     }
+                    // Until some partition has had records, there was room for this one's.
+                    let slot = entry.slot;
+                    slot.needs_full_wait = slot.is_behind() && (slot.needs_full_wait || !is_kept);
                 }
+                (_, None) if self.may_omit && self.code.is_none() => {}
                 (Need::Records(from), Some(data)) => {
                     self.refuse(entry, from.offset, data.error_code)
                 }
@@ -84,6 +95,9 @@ impl<'a> Absorber<'a> {
         };
         entry.slot.retries = Retries::default();
         entry.slot.end = Some(end);
+        if self.confirms_ids {
+            entry.slot.id_confirmed = Some(self.now);
+        }
         let bytes = data.records.unwrap_or_default();
         let chunk = Chunk::new(bytes, from, aborted.unwrap_or_default())
             .with_high_watermark(data.high_watermark);
@@ -124,7 +138,7 @@ impl<'a> Absorber<'a> {
     }
 }
 
-fn records_size(data: &PartitionData) -> usize {
+pub(super) fn records_size(data: &PartitionData) -> usize {
     data.records.as_ref().map_or(0, Bytes::len)
 }
 

@@ -115,11 +115,7 @@ fn settle(shared: &Shared, broker: i32, asks: &[Ask], answers: Vec<Answer>) {
                 (Need::Check(position), Some((0, end))) => {
                     compare(shared, entry, position.offset, end.offset)
                 }
-                (Need::Lookup(_), Some((0, found))) if found.offset >= 0 => {
-                    entry.slot.move_to(found)
-                }
-                // No record is as late as the timestamp.
-                (Need::Lookup(0..), Some((0, _))) => entry.slot.seek(Start::End),
+                (Need::Lookup(_), Some((0, found))) if entry.slot.take_lookup(found) => {}
                 (_, answer) => {
                     let code = answer.and_then(|(code, _)| ResponseError::try_from_code(code));
                     entry.retry(code, now, client.config());

@@ -3,6 +3,7 @@
 mod absorb;
 mod hold;
 mod lookup;
+mod plan;
 mod records;
 
 use std::sync::Arc;

@@ -1,159 +1,179 @@
 //! Keeps one fetch going to a broker while there is room for what it brings.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_response::{NodeEndpoint, PartitionData};
-use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use tokio::time::{Instant, sleep_until};
-use uuid::Uuid;
 
-use super::absorb::Absorber;
+use super::absorb::{Absorber, records_size};
 use super::hold::Hold;
-use super::{heed, isolation_level, pace};
+use super::plan::{LAST_VERSION_WITH_NAMES, Plan};
+use super::{heed, pace};
 use crate::cluster::LeaderHint;
-use crate::config::{ConsumerConfig, Endpoint};
-use crate::consumer::partition::by_topic;
+use crate::config::Endpoint;
 use crate::consumer::retries::Retries;
-use crate::consumer::state::{Ask, Need, Next, Shared, State};
-use crate::consumer::{TopicPartition, millis};
+use crate::consumer::state::{Need, Shared};
+use crate::consumer::{ConsumeError, TopicPartition};
+use crate::diagnostics::Cause;
 use crate::{Client, Target};
 
-/// Later versions name a topic by its id.
-const LAST_VERSION_WITH_NAMES: i16 = 12;
+/// In later versions a leader may send the consumer to a follower, in place of records (KIP-392).
+const LAST_VERSION_WITHOUT_FOLLOWERS: i16 = 10;
 /// Keeps a broker that answers empty fetches at once from causing a busy loop.
 const MIN_EMPTY_FETCH: Duration = Duration::from_millis(1);
 
-struct Plan {
-    asks: Vec<Ask>,
-    max_bytes: usize,
+struct Fetcher<'a> {
+    shared: &'a Shared,
+    broker: i32,
+    hold: Hold,
+    /// The broker has listed no topics for a fetch with no wait, as Tansu does.
+    needs_a_wait: bool,
+    names_followers: bool,
 }
 
 pub(super) async fn run(shared: &Shared, broker: i32) {
     let mut retries = Retries::default();
     let is_watched = shared.client.config().liveness_suspect.is_some();
-    let mut hold = Hold::new(&shared.config, is_watched);
+    let mut fetcher = Fetcher {
+        shared,
+        broker,
+        hold: Hold::new(&shared.config, is_watched),
+        needs_a_wait: false,
+        names_followers: false,
+    };
     loop {
-        let plan = shared.next(|state, now| Plan::new(state, &shared.config, broker, now));
-        let outcome = fetch(shared, broker, plan.await, &mut hold).await;
+        let plan = shared
+            .next(|state, now| Plan::new(state, shared, broker, now))
+            .await;
+        let outcome = fetcher.fetch(&plan).await;
+        if let Err(error) = &outcome
+            && let Some(&Cause::FrameTooLarge { announced, limit }) = error.connection_failure()
+        {
+            find_oversized(shared, &plan, announced as usize, limit);
+        }
         pace(shared, &mut retries, outcome).await;
     }
 }
 
-async fn fetch(shared: &Shared, broker: i32, plan: Plan, hold: &mut Hold) -> crate::Result<()> {
-    let (client, start) = (&shared.client, Instant::now());
-    let channel = client
-        .channel::<FetchRequest>(Target::Broker(broker))
-        .await?;
-    let wait = hold.next(Instant::now());
-    let (request, version) = plan.request(shared, wait, *channel.versions().end());
-    let reply = channel.submit(&request, version).await?;
-    let (mut response, frame_size) = reply.with_size().await?;
+impl Fetcher<'_> {
+    async fn fetch(&mut self, plan: &Plan) -> crate::Result<()> {
+        let (shared, broker, start) = (self.shared, self.broker, Instant::now());
+        let client = &shared.client;
+        let channel = client
+            .channel::<FetchRequest>(Target::Broker(broker))
+            .await?;
+        let (oldest, mut newest) = channel.versions().into_inner();
+        if self.names_followers {
+            newest = LAST_VERSION_WITHOUT_FOLLOWERS.clamp(oldest, newest);
+        }
+        let wait = self.wait(plan);
+        let (request, version) = plan.request(shared, wait, newest);
+        let reply = channel.submit(&request, version).await?;
+        let (mut response, frame_size) = reply.with_size().await?;
 
-    let answers = plan.answers(&mut response);
-    pass_on_hints(client, &answers, &response.node_endpoints);
-    let codes = answers.iter().map(|(_, data)| data.error_code);
-    heed(client, broker, codes.chain([response.error_code]));
-    let absorber = Absorber::new(shared, response.error_code, &answers, frame_size);
-    let is_empty = absorber.is_empty();
-    shared.deliver(|state| absorber.absorb(state, &plan.asks, answers));
-    if is_empty {
-        sleep_until(start + MIN_EMPTY_FETCH).await;
-    } else {
-        hold.records_came(Instant::now());
+        // A broker that enforces a quota answers at once, and lists nothing.
+        let mut may_omit = response.throttle_time_ms > 0;
+        if response.responses.is_empty() && wait.is_zero() && !may_omit && !self.needs_a_wait {
+            (self.needs_a_wait, may_omit) = (true, true);
+        }
+        let mut answers = plan.answers(&mut response);
+        may_omit |= self.drop_referrals(&mut answers);
+        pass_on_hints(client, plan, &answers, &response.node_endpoints);
+        let codes = answers.iter().map(|(_, data)| data.error_code);
+        heed(client, broker, codes.chain([response.error_code]));
+        let mut absorber = Absorber::new(shared, response.error_code, &answers, frame_size);
+        (absorber.may_omit, absorber.confirms_ids) = (may_omit, version > LAST_VERSION_WITH_NAMES);
+        let is_empty = absorber.is_empty();
+        shared.deliver(|state| absorber.absorb(state, &plan.asks, answers));
+        if is_empty {
+            sleep_until(start + MIN_EMPTY_FETCH).await;
+        } else {
+            self.hold.records_came(Instant::now());
+        }
+        Ok(())
     }
-    Ok(())
+
+    fn wait(&self, plan: &Plan) -> Duration {
+        let mut asks = plan.asks.iter();
+        if asks.clone().any(|ask| ask.needs_full_wait) {
+            // Before Kafka 3.8, the end of the wait cancels a read from tiered storage (KIP-1018).
+            self.shared.config.fetch_max_wait
+        } else if !self.needs_a_wait && asks.any(|ask| ask.owes_news || ask.is_fetched_alone) {
+            // The application may be waiting for the end of a partition, or others for their turn.
+            Duration::ZERO
+        } else {
+            self.hold.next(Instant::now())
+        }
+    }
+
+    /// Takes out the answers that only name a follower. True if these are the broker's first.
+    fn drop_referrals(&mut self, answers: &mut Vec<(TopicPartition, PartitionData)>) -> bool {
+        let (count, broker) = (answers.len(), self.broker);
+        answers.retain(|(_, data)| {
+            let follower = data.preferred_read_replica.0;
+            follower < 0 || follower == broker || data.error_code != 0 || records_size(data) > 0
+        });
+        let is_first = answers.len() < count && !self.names_followers;
+        if is_first {
+            tracing::warn!(
+                broker,
+                "the leader's replica selector names a follower; reading from the leader all the same"
+            );
+            self.names_followers = true;
+        }
+        is_first
+    }
 }
 
-impl Plan {
-    fn new(state: &State, config: &ConsumerConfig, broker: i32, now: Instant) -> Next<Self> {
-        if !state.has_room(config) {
-            return Next::Later(None);
-        }
-        let mut asks = match state.asks_for(broker, now, |need| matches!(need, Need::Records(_))) {
-            Next::Now(asks) => asks,
-            Next::Later(time) => return Next::Later(time),
-        };
-        // A broker fills its reply in the order asked, so those who have waited longest go first.
-        asks.sort_by_key(|ask| ask.served);
-        let share = config.fetch_buffer_bytes / 2 / state.leaders.len();
-        let max_bytes = share.min(config.fetch_max_bytes).max(1);
-        Next::Now(Self { asks, max_bytes })
-    }
-
-    fn request(&self, shared: &Shared, wait: Duration, newest: i16) -> (FetchRequest, i16) {
-        let config = &shared.config;
-        let has_ids = self.asks.iter().all(|ask| !topic_id(ask).is_nil());
-        let version = if has_ids {
-            newest
-        } else {
-            newest.min(LAST_VERSION_WITH_NAMES)
-        };
-        let partitions = self.asks.iter().filter_map(|ask| {
-            let Need::Records(position) = ask.need else {
-                return None;
-            };
-            let partition = FetchPartition::default()
-                .with_partition(ask.partition.index)
-                .with_current_leader_epoch(ask.leader_epoch())
-                .with_fetch_offset(position.offset)
-                .with_partition_max_bytes(size(config.max_partition_fetch_bytes));
-            Some(((&ask.partition.topic, topic_id(ask)), partition))
-        });
-        let topics = by_topic(partitions).map(|((name, id), partitions)| {
-            let topic = FetchTopic::default().with_partitions(partitions);
-            if version > LAST_VERSION_WITH_NAMES {
-                topic.with_topic_id(id)
-            } else {
-                topic.with_topic(name.clone())
+/// A broker sends the first batch whatever its size. Fetching each partition alone shows whose it
+/// is, so that only that one stops.
+fn find_oversized(shared: &Shared, plan: &Plan, size: usize, limit: usize) {
+    shared.deliver(|state| {
+        state.settle::<()>(&plan.asks, [], |mut entry, ask, _| {
+            entry.slot.is_fetched_alone = !ask.is_fetched_alone;
+            if let (true, Need::Records(from)) = (ask.is_fetched_alone, ask.need) {
+                let (partition, offset) = (ask.partition.clone(), from.offset);
+                entry.halt(ConsumeError::TooLarge {
+                    partition,
+                    offset,
+                    size,
+                    limit,
+                });
             }
         });
-        // An application that waits for the end of a partition should hear of it at once.
-        let is_urgent = self.asks.iter().any(|ask| ask.owes_news);
-        let request = FetchRequest::default()
-            .with_max_wait_ms(if is_urgent { 0 } else { millis(wait) })
-            .with_min_bytes(size(config.fetch_min_bytes.min(self.max_bytes)))
-            .with_max_bytes(size(self.max_bytes))
-            .with_isolation_level(isolation_level(config))
-            .with_topics(topics.collect());
-        (request, version)
-    }
-
-    /// Takes each partition's data out of `response`, in the broker's order. Only the first answer
-    /// about a partition that was asked for counts, so the work that follows is bounded by the request.
-    fn answers(&self, response: &mut FetchResponse) -> Vec<(TopicPartition, PartitionData)> {
-        let names = self
-            .asks
-            .iter()
-            .map(|ask| (topic_id(ask), &ask.partition.topic));
-        let names: BTreeMap<_, _> = names.filter(|(id, _)| !id.is_nil()).collect();
-        let mut unanswered: BTreeSet<_> = self.asks.iter().map(|ask| &ask.partition).collect();
-        let mut answers = Vec::new();
-        for topic in response.responses.drain(..) {
-            let name = names.get(&topic.topic_id).copied().unwrap_or(&topic.topic);
-            let named =
-                |data: PartitionData| (TopicPartition::of(name, data.partition_index), data);
-            let all = topic.partitions.into_iter().map(named);
-            answers.extend(all.filter(|(partition, _)| unanswered.remove(partition)));
-        }
-        answers
-    }
+    });
 }
 
 /// A broker that refuses a partition may say who leads it now (KIP-951).
 fn pass_on_hints(
     client: &Client,
+    plan: &Plan,
     answers: &[(TopicPartition, PartitionData)],
     nodes: &[NodeEndpoint],
 ) {
+    if answers.iter().all(|(_, data)| data.error_code == 0) {
+        return;
+    }
     let nodes: BTreeMap<_, _> = nodes.iter().map(|node| (node.node_id, node)).collect();
+    let asked: BTreeMap<_, _> = (plan.asks.iter())
+        .filter_map(|ask| Some((&ask.partition.topic, ask.route?.topic_id)))
+        .collect();
+    // An epoch of a topic that has since been created again would outrank the new one's.
+    let is_replaced = |partition: &TopicPartition| {
+        let cached = client
+            .cached_metadata()
+            .topic(partition.topic())
+            .map(|it| it.id);
+        cached != asked.get(&partition.topic).copied()
+    };
     for (partition, data) in answers {
         let (leader, epoch) = (
             data.current_leader.leader_id,
             data.current_leader.leader_epoch,
         );
-        if data.error_code != 0 && leader.0 >= 0 && epoch >= 0 {
+        if data.error_code != 0 && leader.0 >= 0 && epoch >= 0 && !is_replaced(partition) {
             let endpoint = nodes.get(&leader).and_then(|node| {
                 Some(Endpoint::new(
                     node.host.as_str(),
@@ -168,12 +188,4 @@ fn pass_on_hints(
             client.hint_leader(partition.topic(), partition.index, hint);
         }
     }
-}
-
-fn topic_id(ask: &Ask) -> Uuid {
-    ask.route.map_or(Uuid::nil(), |route| route.topic_id)
-}
-
-fn size(bytes: usize) -> i32 {
-    bytes.try_into().unwrap_or(i32::MAX)
 }

@@ -4,44 +4,33 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
-use kafka_protocol::ResponseError::{
-    InconsistentGroupProtocol, MemberIdRequired, RebalanceInProgress,
-};
+use kafka_protocol::ResponseError::{MemberIdRequired, RebalanceInProgress};
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
-use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::leave_group_request::MemberIdentity;
-use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::{
-    ConsumerProtocolAssignment, ConsumerProtocolSubscription, HeartbeatRequest, JoinGroupRequest,
-    JoinGroupResponse, LeaveGroupRequest, SyncGroupRequest, TopicName,
-    consumer_protocol_assignment,
+    ConsumerProtocolSubscription, HeartbeatRequest, JoinGroupRequest, JoinGroupResponse,
+    LeaveGroupRequest, SyncGroupRequest, TopicName,
 };
 use kafka_protocol::protocol::{Encodable, StrBytes};
 use tokio::sync::Notify;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use super::assignor::{self, Candidate, Counts};
-use super::{afford, release, resubscribed, subscription};
-use crate::cluster::Metadata;
-use crate::config::Limits;
+use super::leader::{SharedOut, lead};
+use super::{afford, assignor, release, resubscribed, subscription};
 use crate::consumer::coordinator::Coordinator;
-use crate::consumer::partition::indexes_by_topic;
 use crate::consumer::retries::Retries;
 use crate::consumer::state::{Member, Shared};
 use crate::consumer::{ConsumeError, TopicPartition, millis};
-use crate::wire::group::{decode_assignment, decode_subscription};
+use crate::wire::group::decode_assignment;
 
 const PROTOCOL_TYPE: StrBytes = StrBytes::from_static_str("consumer");
 /// A coordinator converts a group to the newer protocol only if its members write this version.
 const PAYLOAD_VERSION: i16 = 3;
-/// About the memory that the leader takes for each topic of each member.
-const SUBSCRIPTION_COST: usize = 64;
 
 /// What one rebalance settled.
 struct Generation {
     partitions: Vec<TopicPartition>,
-    /// The sizes of the topics that were shared out. Only the leader knows them.
-    counts: Counts,
+    shared_out: SharedOut,
 }
 
 pub(super) async fn take_part(shared: &Shared) -> Result<Infallible, ConsumeError> {
@@ -49,7 +38,10 @@ pub(super) async fn take_part(shared: &Shared) -> Result<Infallible, ConsumeErro
     let mut retries = Retries::default();
     loop {
         let (topics, revision) = subscription(shared);
-        let Generation { partitions, counts } = match rebalance(&mut coordinator, topics).await {
+        let Generation {
+            partitions,
+            shared_out,
+        } = match rebalance(&mut coordinator, topics).await {
             Err(error) if matches!(error.code(), Some(RebalanceInProgress | MemberIdRequired)) => {
                 retries.wait(&shared.client).await;
                 continue;
@@ -65,7 +57,7 @@ pub(super) async fn take_part(shared: &Shared) -> Result<Infallible, ConsumeErro
                 biased;
                 () = called_back.notified() => {}
                 () = resubscribed(shared, revision) => {}
-                () = resized(shared, &counts) => {}
+                () = shared_out.outdated(shared) => {}
             }
             release(shared, &partitions).await;
         };
@@ -83,7 +75,7 @@ async fn rebalance(
 ) -> Result<Generation, ConsumeError> {
     let shared = coordinator.shared;
     let joined = join(coordinator, topics).await?;
-    let (assignments, counts) = if joined.leader == joined.member_id {
+    let (assignments, shared_out) = if joined.leader == joined.member_id {
         lead(coordinator, &joined).await?
     } else {
         Default::default()
@@ -108,7 +100,10 @@ async fn rebalance(
             .map(|index| TopicPartition::of(&topic.topic, *index))
     });
     let partitions = partitions.collect();
-    Ok(Generation { partitions, counts })
+    Ok(Generation {
+        partitions,
+        shared_out,
+    })
 }
 
 async fn join(
@@ -141,7 +136,11 @@ async fn join(
     };
     // A new member's first request only earns it an id.
     for _ in 0..2 {
-        let reply = coordinator.call(&request, code).await?;
+        let reply = coordinator.call(&request, code).await;
+        if request.member_id.is_empty() && request.group_instance_id.is_some() {
+            (shared.lock().stray_joins).add(coordinator.unanswered, Instant::now());
+        }
+        let reply = reply?;
         request.member_id = reply.member_id.clone();
         shared.lock().member = Member {
             id: reply.member_id.clone(),
@@ -152,106 +151,6 @@ async fn join(
         }
     }
     Err(coordinator.refusal(MemberIdRequired))
-}
-
-/// Shares the partitions out, as the group's leader.
-async fn lead(
-    coordinator: &mut Coordinator<'_>,
-    joined: &JoinGroupResponse,
-) -> Result<(Vec<SyncGroupRequestAssignment>, Counts), ConsumeError> {
-    let shared = coordinator.shared;
-    let mut offers = shared.config.partition_assignment_strategy.iter().copied();
-    let chosen =
-        offers.find(|offer| joined.protocol_name.as_deref() == Some(assignor::name(*offer)));
-    let chosen = chosen.ok_or_else(|| coordinator.refusal(InconsistentGroupProtocol))?;
-    let mut budget = shared.client.config().limits;
-    let members: Vec<_> = joined
-        .members
-        .iter()
-        .map(|member| candidate(member, &mut budget))
-        .collect();
-    let counts = count_partitions(coordinator, &members).await?;
-    // A static leader that comes back finds the shares as they were.
-    if joined.skip_assignment {
-        return Ok((Vec::new(), counts));
-    }
-    let assignments = assignor::assign(chosen, members, &counts)
-        .into_iter()
-        .map(|(id, share)| {
-            let topics = indexes_by_topic(&share).map(|(name, indexes)| {
-                consumer_protocol_assignment::TopicPartition::default()
-                    .with_topic(name.clone())
-                    .with_partitions(indexes)
-            });
-            let share =
-                ConsumerProtocolAssignment::default().with_assigned_partitions(topics.collect());
-            Ok(SyncGroupRequestAssignment::default()
-                .with_member_id(id)
-                .with_assignment(payload(&share)?))
-        });
-    Ok((assignments.collect::<Result<_, ConsumeError>>()?, counts))
-}
-
-/// A member whose subscription can't be read gets nothing, and doesn't hold up the others.
-/// The subscriptions came in one reply, so they share one `budget`.
-fn candidate(member: &JoinGroupResponseMember, budget: &mut Limits) -> Candidate {
-    let wanted = decode_subscription(member.metadata.clone(), budget)
-        .inspect_err(
-            |error| tracing::warn!(%error, "a member of the group sent a bad subscription"),
-        )
-        .unwrap_or_default();
-    let cost = wanted.topics.len().saturating_mul(SUBSCRIPTION_COST);
-    budget.decoded_bytes = budget.decoded_bytes.saturating_sub(cost);
-    Candidate {
-        member_id: member.member_id.clone(),
-        instance_id: member.group_instance_id.clone(),
-        topics: wanted.topics.into_iter().map(TopicName).collect(),
-    }
-}
-
-async fn count_partitions(
-    coordinator: &mut Coordinator<'_>,
-    members: &[Candidate],
-) -> Result<Counts, ConsumeError> {
-    let mut counts: Counts = members
-        .iter()
-        .flat_map(|member| &member.topics)
-        .map(|name| (name.clone(), 0))
-        .collect();
-    let names: Vec<String> = counts.keys().map(|name| name.to_string()).collect();
-    let mut retries = Retries::default();
-    let metadata = loop {
-        match coordinator
-            .shared
-            .client
-            .refresh_metadata(names.clone())
-            .await
-        {
-            Ok(metadata) => break metadata,
-            Err(error) => coordinator.recover(error.into(), &mut retries).await?,
-        }
-    };
-    for (name, count) in &mut counts {
-        *count = size(&metadata, name);
-    }
-    Ok(counts)
-}
-
-/// Ends when a topic appears or changes size. One that vanishes may be a broker's passing lapse.
-async fn resized(shared: &Shared, counts: &Counts) {
-    let mut metadata = shared.client.cached_metadata();
-    while counts
-        .iter()
-        .all(|(name, count)| [0, *count].contains(&size(&metadata, name)))
-    {
-        metadata = shared.client.metadata_changed(&metadata).await;
-    }
-}
-
-fn size(metadata: &Metadata, topic: &str) -> usize {
-    metadata
-        .topic(topic)
-        .map_or(0, |topic| topic.partitions.len())
 }
 
 /// Goes on during a rebalance too, so that the application can take its time to let go.
@@ -301,7 +200,7 @@ pub(super) async fn leave(
     outcome.map(drop)
 }
 
-fn payload(message: &impl Encodable) -> Result<Bytes, ConsumeError> {
+pub(super) fn payload(message: &impl Encodable) -> Result<Bytes, ConsumeError> {
     let mut bytes = BytesMut::new();
     bytes.put_i16(PAYLOAD_VERSION);
     let encoded = message.encode(&mut bytes, PAYLOAD_VERSION);

@@ -28,6 +28,8 @@ const LEAVE: i32 = -1;
 const LEAVE_FOR_NOW: i32 = -2;
 
 const MIN_INTERVAL: Duration = Duration::from_millis(10);
+/// The join that follows a release can lose its reply in turn.
+const MAX_RELEASES: u32 = 5;
 
 /// A partition as the coordinator names it: by the id of its topic.
 type Key = (Uuid, i32);
@@ -42,25 +44,25 @@ struct Membership<'a> {
     revision: u64,
 }
 
-pub(super) async fn take_part(shared: &Shared) -> Result<Infallible, ConsumeError> {
-    let mut membership = Membership::new(shared)?;
+pub(super) async fn take_part(shared: &Shared, id: &StrBytes) -> Result<Infallible, ConsumeError> {
+    let mut membership = Membership::new(shared, id)?;
+    membership.join().await?;
     loop {
-        membership.beat().await?;
         // The target is acted on only when it is fresh, and each change is confirmed at once.
         let metadata = shared.client.cached_metadata();
         if !membership.shed().await? && !membership.take_on(&metadata) {
             membership.rest(&metadata).await;
         }
+        membership.beat().await?;
     }
 }
 
 impl<'a> Membership<'a> {
-    fn new(shared: &'a Shared) -> Result<Self, ConsumeError> {
-        let member = &mut shared.lock().member;
-        member.generation = JOIN;
-        if member.id.is_empty() {
-            member.id = new_member_id(&shared.client);
-        }
+    fn new(shared: &'a Shared, id: &StrBytes) -> Result<Self, ConsumeError> {
+        shared.lock().member = Member {
+            id: id.clone(),
+            generation: JOIN,
+        };
         Ok(Self {
             coordinator: Coordinator::new(shared)?,
             target: BTreeSet::new(),
@@ -68,6 +70,27 @@ impl<'a> Membership<'a> {
             interval: MIN_INTERVAL,
             revision: 0,
         })
+    }
+
+    /// The instance id may be held by this very member, after a lost reply or a fenced epoch.
+    /// Leaving frees it. If it is another's, the coordinator refuses that too.
+    async fn join(&mut self) -> Result<(), ConsumeError> {
+        let shared = self.coordinator.shared;
+        for _ in 0..MAX_RELEASES {
+            let unreleased = match self.beat().await {
+                Err(error) if error.code() == Some(ResponseError::UnreleasedInstanceId) => error,
+                joined => return joined,
+            };
+            let (id, limit) = (
+                shared.lock().member.id.clone(),
+                shared.config.default_api_timeout,
+            );
+            if let Err(error) = leave(&mut self.coordinator, id, limit).await {
+                let is_anothers = error.code() == Some(ResponseError::FencedInstanceId);
+                return Err(if is_anothers { unreleased } else { error });
+            }
+        }
+        self.beat().await
     }
 
     async fn beat(&mut self) -> Result<(), ConsumeError> {
@@ -215,7 +238,8 @@ pub(super) async fn leave(
         .map(drop)
 }
 
-fn new_member_id(client: &Client) -> StrBytes {
+/// A consumer keeps its id for life (KIP-1082), so that its late requests are known as its own.
+pub(super) fn new_member_id(client: &Client) -> StrBytes {
     let id = Uuid::from_u64_pair(client.random(), client.random());
     BASE64_URL_SAFE_NO_PAD.encode(id).into()
 }

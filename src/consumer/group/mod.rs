@@ -3,6 +3,7 @@
 mod assignor;
 mod classic;
 mod incremental;
+mod leader;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -10,7 +11,8 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::TopicName;
-use tokio::time::{sleep, timeout};
+use kafka_protocol::protocol::StrBytes;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::coordinator::Coordinator;
 use super::retries::Retries;
@@ -30,11 +32,12 @@ pub(super) async fn run(shared: Arc<Shared>) {
     let shared = &*shared;
     let mut retries = Retries::default();
     shared.until(|state| state.subscription.is_some()).await;
+    let own_id = incremental::new_member_id(&shared.client);
     loop {
         let failure = tokio::select! {
             biased;
             () = stalled(shared) => None,
-            Err(error) = take_part(shared) => Some(error),
+            Err(error) = take_part(shared, &own_id) => Some(error),
         };
         if shared.update(drop_out) {
             retries = Retries::default();
@@ -50,10 +53,10 @@ pub(super) async fn run(shared: Arc<Shared>) {
     }
 }
 
-async fn take_part(shared: &Shared) -> Result<Infallible, ConsumeError> {
+async fn take_part(shared: &Shared, own_id: &StrBytes) -> Result<Infallible, ConsumeError> {
     match shared.config.group_protocol {
         GroupProtocol::Classic => classic::take_part(shared).await,
-        GroupProtocol::Consumer => incremental::take_part(shared).await,
+        GroupProtocol::Consumer => incremental::take_part(shared, own_id).await,
     }
 }
 
@@ -69,6 +72,12 @@ async fn recover(shared: &Shared, error: ConsumeError, retries: &mut Retries) {
     match error.code() {
         Some(UnknownMemberId) => shared.lock().member = Member::default(),
         Some(IllegalGeneration | FencedMemberEpoch) => {}
+        Some(FencedInstanceId) if shared.lock().stray_joins.take(Instant::now()) => {
+            tracing::warn!(
+                "joining the group again: a late copy of an own request may be what fenced this member"
+            );
+            shared.lock().member = Member::default();
+        }
         // Joining again would fence the other consumer in turn, and so on for ever.
         Some(FencedInstanceId) => {
             shared.lock().member = Member::default();

@@ -20,6 +20,8 @@ pub(crate) struct Ask {
     pub route: Option<Route>,
     pub served: u64,
     pub owes_news: bool,
+    pub needs_full_wait: bool,
+    pub is_fetched_alone: bool,
     serial: Serial,
 }
 
@@ -90,6 +92,8 @@ fn gather<'a>(
                 route: slot.route(),
                 served: slot.served,
                 owes_news: slot.owes_news(),
+                needs_full_wait: slot.needs_full_wait,
+                is_fetched_alone: slot.is_fetched_alone,
                 serial: slot.serial(),
             }),
         }
@@ -114,23 +118,25 @@ impl Entry<'_> {
     /// Like `halt`, but reading then goes on at `to`, if there is such a place.
     pub fn reset(&mut self, error: ConsumeError, to: Option<Start>) {
         self.slot.halt();
-        self.push(match to {
-            Some(to) => Item::Reset(Box::new(error), to),
-            None => Item::Failure(Box::new(error)),
-        });
+        self.push(Item::reset(error, to));
     }
 
     /// Asks again after a pause. No `code` means that the reply left the partition out.
     pub fn retry(&mut self, code: Option<ResponseError>, now: Instant, config: &Config) {
         let pause = self.slot.retries.next(config);
         self.slot.rest(now, pause);
-        let code = code.unwrap_or(ResponseError::UnknownTopicOrPartition);
+        self.slot.id_confirmed = None;
         let partition = self.partition.clone();
-        let error = ConsumeError::Partition { partition, code };
-        if !code.is_retriable() {
-            self.inbox.fail(error);
-        } else if self.slot.retries.failures() > QUIET_FAILURES {
-            self.inbox.delay(error);
+        let error = match code {
+            Some(code) => ConsumeError::Partition { partition, code },
+            None => ConsumeError::Unanswered { partition },
+        };
+        match code {
+            // The broker has logged an exception, and the next request may well succeed.
+            Some(ResponseError::UnknownServerError) => self.inbox.delay(error),
+            Some(code) if !code.is_retriable() => self.inbox.fail(error),
+            _ if self.slot.retries.failures() > QUIET_FAILURES => self.inbox.delay(error),
+            _ => {}
         }
     }
 }

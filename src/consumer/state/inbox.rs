@@ -28,6 +28,16 @@ pub(crate) enum Item {
     Failure(Box<ConsumeError>),
 }
 
+impl Item {
+    /// A reset if there is a place `to` go on from, and else a failure.
+    pub fn reset(error: ConsumeError, to: Option<Start>) -> Self {
+        match to {
+            Some(to) => Self::Reset(Box::new(error), to),
+            None => Self::Failure(Box::new(error)),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Inbox {
     /// Changes to the assignment, which overtake records.
@@ -107,10 +117,15 @@ impl Inbox {
 
     /// Queues a `Revoked` or a `Lost`. The poll after the one that returns it acknowledges it.
     pub fn announce_release(&mut self, event: Event) {
-        self.lost |= matches!(event, Event::Lost(_));
         self.changes.push_back(event);
         self.unseen_releases += 1;
         self.expect_poll();
+    }
+
+    /// Queues the `Lost` of a member that has dropped out of its group.
+    pub fn announce_loss(&mut self, partitions: Vec<TopicPartition>) {
+        self.lost = true;
+        self.announce_release(Event::Lost(partitions));
     }
 
     pub fn expect_poll(&mut self) {

@@ -2,6 +2,8 @@
 
 mod ask;
 mod inbox;
+mod member;
+mod replaced;
 mod routes;
 mod shared;
 mod slot;
@@ -10,13 +12,16 @@ mod subscription;
 use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::messages::TopicName;
-use kafka_protocol::protocol::StrBytes;
 use tokio::time::Instant;
+use uuid::Uuid;
 
 pub(super) use ask::{Ask, Entry};
 pub(super) use inbox::{Inbox, Item, Parcel};
+pub(super) use member::{Member, StrayJoins};
+pub(super) use replaced::{differ, topic_id};
+pub(super) use routes::is_missing;
 pub(super) use shared::Shared;
-pub(super) use slot::{Need, Next, Route, Serial, Slot};
+pub(super) use slot::{Need, Next, Place, Route, Serial, Slot};
 use subscription::Subscription;
 
 use super::partition::Position;
@@ -31,6 +36,7 @@ pub(super) struct State {
     /// Topics of which every partition is read, outside any group.
     pub whole_topics: BTreeMap<TopicName, WholeTopic>,
     pub member: Member,
+    pub stray_joins: StrayJoins,
     /// The partitions that each broker leads.
     pub leaders: BTreeMap<i32, Vec<TopicPartition>>,
     pub in_hand: Option<InHand>,
@@ -59,23 +65,8 @@ pub(super) struct WholeTopic {
     pub start: Start,
     /// How many of its partitions have been assigned so far.
     pub partitions: usize,
-}
-
-/// Who the coordinator takes this consumer for.
-#[derive(Clone, Debug)]
-pub(super) struct Member {
-    pub id: StrBytes,
-    /// The member epoch, under `group.protocol=consumer`.
-    pub generation: i32,
-}
-
-impl Default for Member {
-    fn default() -> Self {
-        Self {
-            id: StrBytes::default(),
-            generation: -1,
-        }
-    }
+    /// The topic that had that many.
+    pub id: Option<Uuid>,
 }
 
 impl State {
@@ -86,6 +77,7 @@ impl State {
             subscription: None,
             whole_topics: BTreeMap::new(),
             member: Member::default(),
+            stray_joins: StrayJoins::default(),
             leaders: BTreeMap::new(),
             in_hand: None,
             cluster: None,
@@ -142,14 +134,14 @@ impl State {
     fn add(
         &mut self,
         partitions: impl IntoIterator<Item = TopicPartition>,
-        new_slot: impl Fn(&TopicName, u64) -> Slot,
+        mut new_slot: impl FnMut(&TopicPartition, u64) -> Slot,
     ) {
         self.assignments += 1;
         let mut added = Vec::new();
         for partition in partitions {
             self.slots.entry(partition).or_insert_with_key(|partition| {
                 added.push(partition.clone());
-                new_slot(&partition.topic, self.assignments)
+                new_slot(partition, self.assignments)
             });
         }
         if !added.is_empty() {
@@ -161,7 +153,12 @@ impl State {
     pub fn unassign(&mut self, partitions: &[TopicPartition]) {
         self.note_whether_reading_began();
         for partition in partitions {
-            self.slots.remove(partition);
+            let outset = self.slots.remove(partition).and_then(|slot| slot.outset());
+            if let (Some(subscription), Some(outset)) = (&mut self.subscription, outset)
+                && subscription.topics.contains(&partition.topic)
+            {
+                subscription.given_up.insert(partition.clone(), outset);
+            }
         }
         (self.in_hand).take_if(|held| partitions.contains(&held.partition));
         let held: BTreeSet<_> = self.slots.keys().map(|it| &it.topic).collect();
@@ -191,15 +188,16 @@ impl State {
     /// Takes on partitions that the group has handed out.
     pub fn accept(&mut self, partitions: impl IntoIterator<Item = TopicPartition>) {
         self.note_whether_reading_began();
-        let subscription = self.subscription.take();
-        self.add(partitions, |topic, assignment| {
-            let outset = subscription.as_ref().map(|it| it.outset(topic));
-            match outset.unwrap_or_default() {
-                outset if outset.has_begun => Slot::resuming(assignment, outset.start),
-                outset => Slot::new(assignment, outset.start),
+        let mut subscription = self.subscription.take().unwrap_or_default();
+        self.add(partitions, |partition, assignment| {
+            let outset = subscription.outset(&partition.topic);
+            if !outset.has_begun {
+                return Slot::new(assignment, outset.start);
             }
+            let earlier = subscription.given_up.remove(partition);
+            Slot::resuming(assignment, outset.start, earlier)
         });
-        self.subscription = subscription;
+        self.subscription = Some(subscription);
     }
 
     /// Stops reading `partitions`, but keeps their positions for a last commit.
@@ -220,13 +218,13 @@ impl State {
         if partitions.is_empty() {
             self.inbox.expect_poll();
         } else {
-            self.inbox.announce_release(Event::Lost(partitions));
+            self.inbox.announce_loss(partitions);
         }
     }
 
     fn note_whether_reading_began(&mut self) {
         if let Some(subscription) = &mut self.subscription {
-            let placed = (self.slots.iter()).filter(|(_, slot)| slot.position().is_some());
+            let placed = (self.slots.iter()).filter(|(_, slot)| slot.outset().is_some());
             subscription.note_begun(placed.map(|(partition, _)| &partition.topic));
         }
     }
@@ -240,16 +238,37 @@ impl State {
         }
     }
 
-    /// Each partition's position, if it has one yet.
-    pub fn positions(&self) -> Vec<(TopicPartition, Position)> {
+    /// Keeps `offset` for the next commit. It may cover only records that have been delivered.
+    pub fn store(&mut self, partition: &TopicPartition, offset: i64) -> Result<(), ConsumeError> {
+        let slot = self.slot(partition)?;
+        slot.stored = Some(match slot.position() {
+            Some(position) if offset == position.offset => position,
+            Some(position) if offset < position.offset => Position::at(offset),
+            _ if slot.is_replaced() => {
+                let partition = partition.clone();
+                return Err(ConsumeError::Replaced { partition });
+            }
+            _ => {
+                return Err(ConsumeError::Usage(
+                    "an offset past the position can't be stored",
+                ));
+            }
+        });
+        Ok(())
+    }
+
+    /// The position that `pick` finds for each partition, if it finds one.
+    pub fn positions(
+        &self,
+        pick: fn(&Slot) -> Option<Position>,
+    ) -> Vec<(TopicPartition, Position)> {
         let slots = self.slots.iter();
-        (slots.filter_map(|(partition, slot)| Some((partition.clone(), slot.position()?))))
-            .collect()
+        (slots.filter_map(|(partition, slot)| Some((partition.clone(), pick(slot)?)))).collect()
     }
 
     /// Each partition's position, short of the records that the application has in hand.
     pub fn finished(&self) -> Vec<(TopicPartition, Position)> {
-        let mut positions = self.positions();
+        let mut positions = self.positions(Slot::position);
         if let Some(held) = &self.in_hand
             && let Ok(place) = positions.binary_search_by(|(other, _)| other.cmp(&held.partition))
         {

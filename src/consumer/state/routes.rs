@@ -1,38 +1,27 @@
 //! What the cluster's metadata means for the partitions that are read.
 
 use kafka_protocol::ResponseError;
+use tokio::time::Instant;
 
-use super::{Entry, Route, State};
+use super::replaced::topic_id;
+use super::{Route, State};
 use crate::cluster::Metadata;
 use crate::config::OffsetReset;
 use crate::consumer::{ConsumeError, Start, TopicPartition};
 
 impl State {
     /// Points each partition at its leader.
-    pub fn route(&mut self, metadata: &Metadata, policy: OffsetReset) {
+    pub fn route(&mut self, metadata: &Metadata, policy: OffsetReset, now: Instant) {
         self.note_missing_topics(metadata);
+        self.drop_replaced(metadata, policy);
         self.assign_new_partitions(metadata);
-        let previous = self.cluster.replace(metadata.generation);
-        let other_cluster = previous.is_some_and(|cluster| cluster != metadata.generation);
         self.leaders.clear();
         for (partition, slot) in &mut self.slots {
             let route = route(metadata, partition);
             slot.set_route(route);
-            let id = route.map(|route| route.topic_id).filter(|id| !id.is_nil());
-            let other_topic = id.zip(slot.topic_id).is_some_and(|(new, old)| new != old);
-            slot.topic_id = id.or(slot.topic_id.filter(|_| !other_cluster));
-            if (other_cluster || other_topic) && slot.position().is_some() {
-                self.in_hand.take_if(|held| held.partition == *partition);
-                let inbox = &mut self.inbox;
-                start_over(
-                    Entry {
-                        partition,
-                        slot,
-                        inbox,
-                    },
-                    other_cluster,
-                    policy,
-                );
+            slot.topic_id = slot.topic_id.or(topic_id(metadata, &partition.topic));
+            if is_missing(metadata, partition) {
+                slot.note_missing();
             }
             if let Some(route) = route {
                 let led = self.leaders.entry(route.leader).or_default();
@@ -40,7 +29,7 @@ impl State {
             }
         }
         self.needs_routing = false;
-        self.needs_metadata |= self.obstacle(metadata).is_some();
+        self.needs_metadata |= self.obstacle(metadata, now).is_some();
     }
 
     /// The end of a topic that doesn't exist yet is its beginning.
@@ -77,7 +66,7 @@ impl State {
     }
 
     /// Why some topic or partition can't be read, going by `metadata`. A lasting cause comes first.
-    pub fn obstacle(&self, metadata: &Metadata) -> Option<ConsumeError> {
+    pub fn obstacle(&self, metadata: &Metadata, now: Instant) -> Option<ConsumeError> {
         let unknown = ResponseError::UnknownTopicOrPartition;
         let topics = self.topics().into_iter().filter_map(|name| {
             let code = metadata
@@ -88,8 +77,13 @@ impl State {
         if let Some((topic, code)) = topics.min_by_key(|(_, code)| code.is_retriable()) {
             return Some(ConsumeError::Topic { topic, code });
         }
-        self.slots.keys().find_map(|partition| {
+        self.slots.iter().find_map(|(partition, slot)| {
+            let awaits = |leader_epoch| {
+                let is_older = slot.position().is_some_and(|it| leader_epoch < it.epoch);
+                is_older && slot.awaits_newer_leader(now).is_some()
+            };
             let code = match metadata.partition(partition.topic(), partition.index) {
+                Some(found) if awaits(found.leader_epoch) => ResponseError::UnknownLeaderEpoch,
                 Some(found) if found.leader.is_some() => return None,
                 Some(_) => ResponseError::LeaderNotAvailable,
                 None => unknown,
@@ -109,15 +103,10 @@ fn route(metadata: &Metadata, partition: &TopicPartition) -> Option<Route> {
     })
 }
 
-/// Drops a position in a log that is gone. Another cluster may have an offset stored for its own.
-fn start_over(mut entry: Entry<'_>, other_cluster: bool, policy: OffsetReset) {
-    let partition = entry.partition.clone();
-    let to = if other_cluster {
-        Some(Start::Stored)
-    } else {
-        entry.slot.fallback(policy)
-    };
-    // At once, so that the old position is neither committed nor resumed from.
-    entry.slot.seek(to.unwrap_or(Start::Stored));
-    entry.reset(ConsumeError::Replaced { partition }, to);
+/// Whether the cluster has been asked about the partition, and doesn't have it.
+pub(crate) fn is_missing(metadata: &Metadata, partition: &TopicPartition) -> bool {
+    (metadata.topic(partition.topic())).is_some_and(|topic| match topic.error {
+        Some(code) => code == ResponseError::UnknownTopicOrPartition,
+        None => partition.index as usize >= topic.partitions.len(),
+    })
 }

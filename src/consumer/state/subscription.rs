@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::messages::TopicName;
 
-use crate::consumer::Start;
+use super::Place;
+use crate::consumer::{Start, TopicPartition};
 
 #[derive(Debug, Default)]
 pub(crate) struct Subscription {
@@ -12,6 +13,9 @@ pub(crate) struct Subscription {
     /// Counts the application's calls to subscribe.
     pub revision: u64,
     outsets: BTreeMap<TopicName, Outset>,
+    /// Where reading began in partitions that have been given up. One that comes back with no
+    /// stored offset starts there again, because the end of its log has moved on since.
+    pub(super) given_up: BTreeMap<TopicPartition, Place>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,6 +32,7 @@ impl Subscription {
     pub fn change(&mut self, topics: BTreeSet<TopicName>, start: Start) {
         self.revision += 1;
         self.outsets.retain(|topic, _| topics.contains(topic));
+        (self.given_up).retain(|partition, _| topics.contains(&partition.topic));
         for topic in &topics {
             self.outsets.entry(topic.clone()).or_insert(Outset {
                 start,

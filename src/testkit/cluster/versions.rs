@@ -23,7 +23,7 @@ pub enum Release {
 }
 
 /// The highest version by [`Release`], as far as `kafka-protocol` goes. -1 is none.
-const HIGHEST: [(ApiKey, [i16; 4]); 17] = [
+const HIGHEST: [(ApiKey, [i16; 4]); 18] = [
     (ApiKey::Produce, [5, 9, 11, 13]),
     (ApiKey::Fetch, [6, 12, 17, 18]),
     (ApiKey::ListOffsets, [2, 6, 9, 10]),
@@ -35,6 +35,7 @@ const HIGHEST: [(ApiKey, [i16; 4]); 17] = [
     (ApiKey::Heartbeat, [1, 4, 4, 4]),
     (ApiKey::LeaveGroup, [1, 4, 5, 5]),
     (ApiKey::SyncGroup, [1, 5, 5, 5]),
+    (ApiKey::DescribeGroups, [1, 5, 5, 6]),
     (ApiKey::SaslHandshake, [1, 1, 1, 1]),
     (ApiKey::ApiVersions, [1, 3, 4, 5]),
     (ApiKey::InitProducerId, [0, 4, 5, 5]),

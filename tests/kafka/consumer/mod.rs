@@ -5,6 +5,9 @@ mod formats;
 mod groups;
 #[cfg(target_os = "linux")]
 mod memory;
+mod replaced;
+mod replies;
+mod static_members;
 
 use redial::consumer::{Consumer, Event, Record};
 use redial::{Client, Config};
@@ -45,4 +48,13 @@ async fn read_to_end(consumer: &mut Consumer) -> Vec<Record> {
 
 fn text(bytes: Option<&[u8]>) -> &str {
     bytes.map_or("null", |bytes| str::from_utf8(bytes).unwrap())
+}
+
+/// Waits for the offsets of the next `count` records.
+async fn offsets(consumer: &mut Consumer, count: usize) -> Vec<i64> {
+    let mut offsets = Vec::new();
+    for _ in 0..count {
+        offsets.push(soon(consumer.recv()).await.unwrap().offset());
+    }
+    offsets
 }

@@ -6,13 +6,14 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 use pbkdf2::pbkdf2_hmac_array;
 use redial::protocol::ResponseError;
+use redial::protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
 use redial::protocol::messages::alter_user_scram_credentials_request::ScramCredentialUpsertion;
 use redial::protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use redial::protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use redial::protocol::messages::{
-    AlterUserScramCredentialsRequest, CreateTopicsRequest, DeleteTopicsRequest,
-    DescribeUserScramCredentialsRequest, FetchRequest, FindCoordinatorRequest, MetadataRequest,
-    MetadataResponse, RequestHeader, ResponseHeader, TopicName,
+    AlterClientQuotasRequest, AlterUserScramCredentialsRequest, CreateTopicsRequest,
+    DeleteTopicsRequest, DescribeUserScramCredentialsRequest, FetchRequest, FindCoordinatorRequest,
+    MetadataRequest, MetadataResponse, RequestHeader, ResponseHeader, TopicName,
 };
 use redial::protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 use sha2::{Sha256, Sha512};
@@ -124,6 +125,23 @@ pub(super) async fn delete_topic(controller: SocketAddr, name: &str) -> Option<(
         .with_topics(vec![topic])
         .with_validate_only(true);
     (call(controller, 5, trial).await?.topics[0].error_code == 0).then_some(())
+}
+
+pub(super) async fn set_quota(broker: SocketAddr, client_id: &str, rate: u64) -> Option<()> {
+    let client = EntityData::default()
+        .with_entity_type(text("client-id"))
+        .with_entity_name(Some(text(client_id)));
+    let rates = ["consumer_byte_rate", "producer_byte_rate"].map(|key| {
+        OpData::default()
+            .with_key(text(key))
+            .with_value(rate as f64)
+    });
+    let entry = EntryData::default()
+        .with_entity(vec![client])
+        .with_ops(rates.into());
+    let request = AlterClientQuotasRequest::default().with_entries(vec![entry]);
+    let result = &call(broker, 1, request).await?.entries[0];
+    succeeded(result.error_code, &result.error_message).then_some(())
 }
 
 pub(super) async fn add_scram_user(

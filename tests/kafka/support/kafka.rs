@@ -91,6 +91,12 @@ impl Kafka {
         eventually("a topic to be gone", async || self.agreed(is_gone).await).await;
     }
 
+    /// Limits the bytes a second that a client id may produce, and fetch. It takes hold soon after.
+    pub async fn set_quota(&self, client_id: &str, rate: u64) {
+        let set = async || admin::set_quota(self.admin_address().await?, client_id, rate).await;
+        eventually("a quota", set).await;
+    }
+
     /// Waits until every running broker is an in-sync replica of every partition of `topic`.
     pub async fn wait_until_in_sync(&self, topic: &str) {
         let in_sync = |partition: &MetadataResponsePartition| {

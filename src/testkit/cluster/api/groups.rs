@@ -3,10 +3,12 @@
 use std::ops::ControlFlow;
 
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_groups_response::DescribedGroup;
 use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{
-    HeartbeatRequest, HeartbeatResponse, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest,
-    LeaveGroupResponse, SyncGroupRequest, SyncGroupResponse,
+    DescribeGroupsRequest, DescribeGroupsResponse, HeartbeatRequest, HeartbeatResponse,
+    JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, LeaveGroupResponse, SyncGroupRequest,
+    SyncGroupResponse,
 };
 use tokio::time::Instant;
 
@@ -122,5 +124,22 @@ impl Api for LeaveGroupRequest {
 
     fn refuse(&self, _: i16, code: i16) -> LeaveGroupResponse {
         LeaveGroupResponse::default().with_error_code(code)
+    }
+}
+
+impl Api for DescribeGroupsRequest {
+    async fn answer(&self, incoming: &Incoming) -> Result<DescribeGroupsResponse, ResponseError> {
+        let groups = self.groups.iter().map(|id| {
+            let found = with_group(incoming, id, |group, _| Ok(group.describe()));
+            let code = code_of(&found);
+            (found.unwrap_or_default().with_error_code(code)).with_group_id(id.clone())
+        });
+        Ok(DescribeGroupsResponse::default().with_groups(groups.collect()))
+    }
+
+    fn refuse(&self, _: i16, code: i16) -> DescribeGroupsResponse {
+        let refusal = DescribedGroup::default().with_error_code(code);
+        let groups = (self.groups.iter()).map(|id| refusal.clone().with_group_id(id.clone()));
+        DescribeGroupsResponse::default().with_groups(groups.collect())
     }
 }

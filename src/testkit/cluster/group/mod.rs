@@ -12,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::SyncGroupRequest;
+use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::protocol::StrBytes;
 use tokio::time::Instant;
 
@@ -93,6 +94,27 @@ impl Group {
         let classic = self.members.iter().map(|member| &member.id);
         let ids = classic.chain(incremental.map(|member| &member.id));
         ids.map(StrBytes::to_string).collect()
+    }
+
+    /// The state of a classic group, and its members' shares once it is stable.
+    pub fn describe(&self) -> DescribedGroup {
+        let state = match self.phase {
+            _ if self.members.is_empty() => "Empty",
+            Phase::Stable => "Stable",
+            Phase::Joining(_) => "PreparingRebalance",
+            Phase::Syncing(_) => "CompletingRebalance",
+        };
+        let members = self.members.iter().map(|member| {
+            let share = (self.phase == Phase::Stable).then(|| member.assignment.clone());
+            DescribedGroupMember::default()
+                .with_member_id(member.id.clone())
+                .with_group_instance_id(member.instance.clone())
+                .with_member_assignment(share.unwrap_or_default())
+        });
+        DescribedGroup::default()
+            .with_group_state(state.into())
+            .with_protocol_type(self.protocol_type.clone())
+            .with_members(members.collect())
     }
 
     pub fn issue_id(&mut self, prefix: &str) -> StrBytes {

@@ -49,10 +49,23 @@ pub(crate) enum Next<T> {
 #[derive(Clone, Copy, Debug)]
 enum Progress {
     Seeking(Start),
+    /// The second step towards a timestamp. The end comes first: were it looked up only once no
+    /// record had proved late enough, those written between the two answers would be skipped.
+    Searching {
+        time: i64,
+        end: Position,
+    },
     Reading {
         delivered: Position,
         fetched: Position,
     },
+}
+
+/// A position, and the topic that it is a position in.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Place {
+    pub position: Position,
+    pub topic_id: Option<Uuid>,
 }
 
 #[derive(Debug)]
@@ -66,19 +79,35 @@ pub(crate) struct Slot {
     revoked: bool,
     /// A failure waits in the inbox, behind the records that came before it.
     halted: bool,
+    /// The halt is for a topic that was created again.
+    replaced: bool,
     retry_at: Option<Instant>,
+    /// Until then, a leader older than the position is taken for stale metadata (KIP-320).
+    awaits_leader_until: Option<Instant>,
     announced_end: Option<i64>,
     /// Where the application first asked to start.
     origin: Start,
     /// Whether `origin` stands in for a missing stored offset.
     is_resuming: bool,
+    /// The lowest position so far.
+    lowest: Option<Position>,
+    /// Where reading began when this consumer last held the partition.
+    pub earlier: Option<Place>,
+    /// What the application has stored for the next commit.
+    pub stored: Option<Position>,
     /// The last id seen for the topic. Unlike the route, it outlasts a time without a leader.
     pub topic_id: Option<Uuid>,
+    /// When a broker last showed that the topic still has that id.
+    pub id_confirmed: Option<Instant>,
     pub retries: Retries,
     /// The end of the log as of the last fetch.
     pub end: Option<i64>,
     /// The number of the last fetch that brought records.
     pub served: u64,
+    /// The broker has had records and sent none, as when tiered storage is slower than the wait.
+    pub needs_full_wait: bool,
+    /// It was part of a fetch whose reply was too large, and may be the cause.
+    pub is_fetched_alone: bool,
 }
 
 impl Slot {
@@ -94,22 +123,31 @@ impl Slot {
             paused: false,
             revoked: false,
             halted: false,
+            replaced: false,
             retry_at: None,
+            awaits_leader_until: None,
             announced_end: None,
             origin: start,
             is_resuming: false,
+            lowest: None,
+            earlier: None,
+            stored: None,
             topic_id: None,
+            id_confirmed: None,
             retries: Retries::default(),
             end: None,
             served: 0,
+            needs_full_wait: false,
+            is_fetched_alone: false,
         };
         slot.seek(start);
         slot
     }
 
-    /// Starts at the stored offset, or else at `start`.
-    pub fn resuming(assignment: u64, start: Start) -> Self {
+    /// Starts at the stored offset, or else where it did `earlier`, or else at `start`.
+    pub fn resuming(assignment: u64, start: Start, earlier: Option<Place>) -> Self {
         Self {
+            earlier,
             origin: start,
             is_resuming: start != Start::Stored,
             ..Self::new(assignment, Start::Stored)
@@ -127,9 +165,21 @@ impl Slot {
     /// The next record that the application gets.
     pub fn position(&self) -> Option<Position> {
         match self.progress {
-            Progress::Seeking(_) => None,
             Progress::Reading { delivered, .. } => Some(delivered),
+            _ => None,
         }
+    }
+
+    /// Where reading began.
+    pub fn outset(&self) -> Option<Place> {
+        let topic_id = self.topic_id;
+        let place = self.lowest.map(|position| Place { position, topic_id });
+        place.or(self.earlier)
+    }
+
+    /// Whether the application has yet to deal with the news that the topic was created again.
+    pub fn is_replaced(&self) -> bool {
+        self.replaced
     }
 
     /// Whether there is no position, and none is being looked for.
@@ -157,11 +207,18 @@ impl Slot {
     }
 
     pub fn need(&self, now: Instant) -> Next<Need> {
+        let not_before = self.retry_at.max(self.awaits_newer_leader(now));
         match self.due() {
             None => Next::Later(None),
-            Some(_) if self.retry_at.is_some_and(|at| at > now) => Next::Later(self.retry_at),
+            Some(_) if not_before.is_some_and(|at| at > now) => Next::Later(not_before),
             Some(need) => Next::Now(need),
         }
+    }
+
+    /// Until when the leader is not asked, because it would refuse a position that is good.
+    pub fn awaits_newer_leader(&self, now: Instant) -> Option<Instant> {
+        let until = self.awaits_leader_until.filter(|until| *until > now)?;
+        ((0..self.position()?.epoch).contains(&self.route?.leader_epoch)).then_some(until)
     }
 
     /// What the slot needs once any backoff is over.
@@ -171,8 +228,8 @@ impl Slot {
         }
         Some(match self.progress {
             Progress::Seeking(Start::Beginning) => Need::Lookup(EARLIEST_TIMESTAMP),
-            Progress::Seeking(Start::End) => Need::Lookup(LATEST_TIMESTAMP),
-            Progress::Seeking(Start::Timestamp(time)) => Need::Lookup(time.max(0)),
+            Progress::Seeking(Start::End | Start::Timestamp(_)) => Need::Lookup(LATEST_TIMESTAMP),
+            Progress::Searching { time, .. } => Need::Lookup(time.max(0)),
             Progress::Seeking(_) => Need::StoredOffset,
             Progress::Reading { .. } if self.paused => return None,
             Progress::Reading { fetched, .. } => {
@@ -195,13 +252,61 @@ impl Slot {
     }
 
     pub fn seek(&mut self, to: Start) {
+        (self.earlier, self.stored, self.awaits_leader_until) = (None, None, None);
         match to {
             Start::Offset(offset) => self.move_to(Position::at(offset)),
             _ => self.restart(Progress::Seeking(to)),
         }
     }
 
-    pub fn move_to(&mut self, position: Position) {
+    /// The end of a partition that doesn't exist yet is its beginning.
+    pub fn note_missing(&mut self) {
+        let seeks_end = matches!(self.progress, Progress::Seeking(Start::End));
+        if seeks_end && self.origin == Start::End && self.outset().is_none() && !self.halted {
+            self.seek(Start::Beginning);
+        }
+    }
+
+    /// Takes the answer to a lookup, if it is one. An offset below 0 means that none was found.
+    pub fn take_lookup(&mut self, found: Position) -> bool {
+        match self.progress {
+            Progress::Searching { end, .. } if found.offset < 0 => self.move_to(end),
+            _ if found.offset < 0 => return false,
+            Progress::Seeking(Start::Timestamp(time)) => {
+                self.restart(Progress::Searching { time, end: found })
+            }
+            _ => self.move_to(found),
+        }
+        true
+    }
+
+    /// Goes on from a place that was reached before now, perhaps under a leader that is news to
+    /// the metadata. That leader is awaited only `until` then, since an epoch can also go back.
+    pub fn resume_at(&mut self, place: Place, until: Option<Instant>) {
+        self.topic_id = place.topic_id.or(self.topic_id);
+        self.awaits_leader_until = until;
+        self.move_to(place.position);
+    }
+
+    /// Begins the search for a position afresh.
+    pub fn look_again(&mut self) {
+        (self.lowest, self.end) = (None, None);
+        self.restart(match self.progress {
+            Progress::Searching { time, .. } => Progress::Seeking(Start::Timestamp(time)),
+            seeking => seeking,
+        });
+    }
+
+    /// Drops all that was known of a log that is gone, and halts before `to`.
+    pub fn start_over(&mut self, to: Start, earlier: Option<Place>) {
+        (self.lowest, self.end) = (None, None);
+        self.seek(to);
+        (self.earlier, self.replaced, self.halted) = (earlier, true, true);
+    }
+
+    fn move_to(&mut self, position: Position) {
+        self.lowest.take_if(|it| position.offset < it.offset);
+        self.lowest.get_or_insert(position);
         self.restart(Progress::Reading {
             delivered: position,
             fetched: position,
@@ -220,14 +325,14 @@ impl Slot {
         self.progress = progress;
         self.serial.rewinds += 1;
         self.checked_epoch = -1;
-        self.halted = false;
+        (self.halted, self.replaced) = (false, false);
         self.retry_at = None;
         self.announced_end = None;
     }
 
     /// Keeping a paused partition's records would let it fill the buffer that the others need.
     pub fn pause(&mut self) {
-        self.paused = true;
+        (self.paused, self.id_confirmed) = (true, None);
         if self.position().is_some() {
             self.rewind();
         }
@@ -238,6 +343,10 @@ impl Slot {
         if self.halted && may_retry {
             self.rewind();
         }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused
     }
 
     pub fn revoke(&mut self) {
@@ -274,6 +383,11 @@ impl Slot {
         }
     }
 
+    /// Whether the log had records past those fetched.
+    pub fn is_behind(&self) -> bool {
+        matches!(self.progress, Progress::Reading { fetched, .. } if Some(fetched.offset) < self.end)
+    }
+
     /// The offset at which fetching has caught up with the log, the first time it is asked.
     pub fn newly_caught_up(&mut self) -> Option<i64> {
         let Progress::Reading { fetched, .. } = self.progress else {
@@ -285,95 +399,9 @@ impl Slot {
 
     /// Whether a fetch would have something to tell even if no record came.
     pub fn owes_news(&self) -> bool {
-        match self.progress {
-            Progress::Reading { fetched, .. } => {
-                self.announced_end.is_none() && self.end.is_none_or(|end| fetched.offset >= end)
-            }
-            Progress::Seeking(_) => false,
-        }
+        self.position().is_some() && self.announced_end.is_none() && !self.is_behind()
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn led_in(leader_epoch: i32) -> Option<Route> {
-        Some(Route {
-            leader: 1,
-            leader_epoch,
-            topic_id: Uuid::nil(),
-        })
-    }
-
-    fn reading(offset: i64, epoch: i32) -> Slot {
-        let mut slot = Slot::new(0, Start::Stored);
-        slot.set_route(led_in(epoch));
-        slot.move_to(Position { offset, epoch });
-        slot
-    }
-
-    #[test]
-    fn each_start_asks_the_right_question() {
-        for (start, need) in [
-            (Start::Stored, Need::StoredOffset),
-            (Start::Beginning, Need::Lookup(-2)),
-            (Start::End, Need::Lookup(-1)),
-            (Start::Timestamp(77), Need::Lookup(77)),
-            (Start::Timestamp(-1), Need::Lookup(0)),
-            (Start::Offset(5), Need::Records(Position::at(5))),
-        ] {
-            let mut slot = Slot::new(0, start);
-            slot.set_route(led_in(3));
-            assert_eq!(slot.due(), Some(need), "{start:?}");
-        }
-    }
-
-    #[test]
-    fn each_new_leader_is_checked_once() {
-        let mut slot = reading(10, 3);
-        let position = slot.position().unwrap();
-        assert_eq!(slot.due(), Some(Need::Records(position)));
-        for epoch in [4, 5] {
-            slot.set_route(led_in(epoch));
-            assert_eq!(slot.due(), Some(Need::Check(position)));
-            slot.mark_checked();
-            assert_eq!(slot.due(), Some(Need::Records(position)));
-        }
-    }
-
-    #[test]
-    fn pausing_voids_what_was_fetched_ahead() {
-        let mut slot = reading(10, 0);
-        let before = slot.serial();
-        slot.fetched_to(Position::at(50));
-        slot.delivered_to(Position::at(20));
-        slot.pause();
-        assert_eq!(slot.due(), None);
-        assert_ne!(slot.serial(), before);
-        slot.resume(true);
-        assert_eq!(slot.due(), Some(Need::Records(Position::at(20))));
-    }
-
-    #[test]
-    fn a_new_leader_ends_the_backoff() {
-        let (mut slot, now) = (reading(10, -1), Instant::now());
-        let pause = Duration::from_secs(1);
-        slot.rest(now, pause);
-        assert_eq!(slot.need(now), Next::Later(Some(now + pause)));
-        slot.set_route(led_in(1));
-        assert_eq!(slot.need(now), Next::Now(Need::Records(Position::at(10))));
-    }
-
-    #[test]
-    fn each_end_is_announced_once() {
-        let mut slot = reading(10, 0);
-        assert!(slot.owes_news());
-        slot.end = Some(12);
-        assert_eq!(slot.newly_caught_up(), None);
-        slot.fetched_to(Position::at(12));
-        assert_eq!(slot.newly_caught_up(), Some(12));
-        assert_eq!(slot.newly_caught_up(), None);
-        assert!(!slot.owes_news());
-    }
-}
+mod tests;

@@ -1,0 +1,110 @@
+//! What one fetch asks for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::fetch_response::PartitionData;
+use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::isolation_level;
+use crate::consumer::partition::by_topic;
+use crate::consumer::state::{Ask, Need, Next, Shared, State};
+use crate::consumer::{TopicPartition, millis};
+
+/// Later versions name a topic by its id.
+pub(super) const LAST_VERSION_WITH_NAMES: i16 = 12;
+
+pub(super) struct Plan {
+    pub asks: Vec<Ask>,
+    max_bytes: usize,
+}
+
+impl Plan {
+    pub fn new(state: &State, shared: &Shared, broker: i32, now: Instant) -> Next<Self> {
+        let config = &shared.config;
+        if !state.has_room(config) {
+            return Next::Later(None);
+        }
+        let mut asks = match state.asks_for(broker, now, |need| matches!(need, Need::Records(_))) {
+            Next::Now(asks) => asks,
+            Next::Later(time) => return Next::Later(time),
+        };
+        // A broker fills its reply in the order asked, so those who have waited longest go first.
+        asks.sort_by_key(|ask| ask.served);
+        if let Some(place) = asks.iter().position(|ask| ask.is_fetched_alone) {
+            asks = vec![asks.swap_remove(place)];
+        }
+        // The other half of a reply is room for what surrounds the records.
+        let in_a_reply = shared.client.config().limits.frame_bytes / 2;
+        let share = config.fetch_buffer_bytes / 2 / state.leaders.len();
+        let max_bytes = share.min(config.fetch_max_bytes).min(in_a_reply).max(1);
+        Next::Now(Self { asks, max_bytes })
+    }
+
+    pub fn request(&self, shared: &Shared, wait: Duration, newest: i16) -> (FetchRequest, i16) {
+        let config = &shared.config;
+        let has_ids = self.asks.iter().all(|ask| !topic_id(ask).is_nil());
+        let version = if has_ids {
+            newest
+        } else {
+            newest.min(LAST_VERSION_WITH_NAMES)
+        };
+        let partitions = self.asks.iter().filter_map(|ask| {
+            let Need::Records(position) = ask.need else {
+                return None;
+            };
+            let partition = FetchPartition::default()
+                .with_partition(ask.partition.index)
+                .with_current_leader_epoch(ask.leader_epoch())
+                .with_fetch_offset(position.offset)
+                .with_partition_max_bytes(size(config.max_partition_fetch_bytes));
+            Some(((&ask.partition.topic, topic_id(ask)), partition))
+        });
+        let topics = by_topic(partitions).map(|((name, id), partitions)| {
+            let topic = FetchTopic::default().with_partitions(partitions);
+            if version > LAST_VERSION_WITH_NAMES {
+                topic.with_topic_id(id)
+            } else {
+                topic.with_topic(name.clone())
+            }
+        });
+        let request = FetchRequest::default()
+            .with_max_wait_ms(millis(wait))
+            .with_min_bytes(size(config.fetch_min_bytes.min(self.max_bytes)))
+            .with_max_bytes(size(self.max_bytes))
+            .with_isolation_level(isolation_level(config))
+            .with_topics(topics.collect());
+        (request, version)
+    }
+
+    /// Takes each partition's data out of `response`, in the broker's order. Only the first answer
+    /// about a partition that was asked for counts, so the work that follows is bounded by the request.
+    pub fn answers(&self, response: &mut FetchResponse) -> Vec<(TopicPartition, PartitionData)> {
+        let names = self
+            .asks
+            .iter()
+            .map(|ask| (topic_id(ask), &ask.partition.topic));
+        let names: BTreeMap<_, _> = names.filter(|(id, _)| !id.is_nil()).collect();
+        let mut unanswered: BTreeSet<_> = self.asks.iter().map(|ask| &ask.partition).collect();
+        let mut answers = Vec::new();
+        for topic in response.responses.drain(..) {
+            let name = names.get(&topic.topic_id).copied().unwrap_or(&topic.topic);
+            let named =
+                |data: PartitionData| (TopicPartition::of(name, data.partition_index), data);
+            let all = topic.partitions.into_iter().map(named);
+            answers.extend(all.filter(|(partition, _)| unanswered.remove(partition)));
+        }
+        answers
+    }
+}
+
+fn topic_id(ask: &Ask) -> Uuid {
+    ask.route.map_or(Uuid::nil(), |route| route.topic_id)
+}
+
+fn size(bytes: usize) -> i32 {
+    bytes.try_into().unwrap_or(i32::MAX)
+}
