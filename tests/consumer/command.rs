@@ -108,8 +108,81 @@ async fn a_closed_pipe_ends_it_quietly_and_commits_nothing_unwritten() {
     drop(child.stdout.take());
     world.fill(0, 0..5);
     assert_eq!(finish(child).await, (0, String::new(), String::new()));
-    assert_eq!(world.committed(0), Some(0));
+    assert_eq!(world.committed(0), None);
     assert!(world.cluster.members("g").is_empty());
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_closed_pipe_ends_it_though_the_topic_is_idle() {
+    let world = world(1);
+    world.fill(0, 0..1);
+    let mut child = spawn(&world, "-t t -G g -o beginning");
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    assert_eq!(soon(lines.next_line()).await.unwrap().unwrap(), "0");
+    drop(lines);
+    assert_eq!(finish(child).await, (0, String::new(), String::new()));
+    assert_eq!(world.committed(0), Some(1));
+}
+
+#[tokio::test]
+async fn a_partition_from_which_nothing_was_printed_keeps_its_offset() {
+    let world = world(3);
+    for partition in 0..3 {
+        world.fill(partition, 0..5);
+        world.cluster.commit("g", "t", partition, 3);
+    }
+    let committed = || sorted((0..3).filter_map(|it| world.committed(it)).collect());
+    assert_eq!(printed(&world, "-t t -G g -o end -e").await, "");
+    assert_eq!(committed(), [3, 3, 3]);
+    assert_eq!(printed(&world, "-t t -G g -o beginning -c 1").await, "0\n");
+    assert_eq!(committed(), [1, 3, 3]);
+}
+
+#[tokio::test]
+async fn reading_to_the_end_gives_up_on_a_leader_that_cannot_be_reached() {
+    let world = world(2);
+    world.fill(0, 0..1);
+    world.cluster.broker(2).kill();
+    let args = "-t t -e -X default.api.timeout.ms=5000";
+    let (status, stdout, stderr) = finish(spawn(&world, args)).await;
+    assert_eq!((status, &*stdout), (1, "0\n"));
+    let last = stderr.lines().last().unwrap();
+    for mention in ["t-1", "default.api.timeout.ms", "refused"] {
+        assert!(last.contains(mention), "{stderr}");
+    }
+}
+
+#[tokio::test]
+async fn a_start_that_is_probably_a_slip_draws_a_warning() {
+    let world = world(1);
+    world.fill(0, 0..2);
+    world.fill(0, 2..5);
+    world.cluster.delete_records("t", 0, 2);
+    let range = "it starts at 2 and ends at 5";
+    for (start, status, mention) in [
+        ("@1766700000", 0, "in seconds, write @1766700000000"),
+        (
+            "@1766700000000000",
+            0,
+            "in microseconds, write @1766700000000",
+        ),
+        ("99999", 0, &*format!("{range}; going on from 5")),
+        (
+            "0 -X auto.offset.reset=earliest",
+            0,
+            &*format!("{range}; going on from 2"),
+        ),
+        ("9 -X auto.offset.reset=none", 1, range),
+    ] {
+        let (ended, _, stderr) = finish(spawn(&world, &format!("-t t -e -o {start}"))).await;
+        assert!(
+            ended == status && stderr.contains(mention),
+            "{start}: {stderr}"
+        );
+    }
+    let (_, _, stderr) = finish(spawn(&world, "-t t -e -o @1766700000000")).await;
+    assert_eq!(stderr, "");
 }
 
 #[cfg(unix)]
@@ -145,12 +218,12 @@ async fn heartbeats_go_on_while_nobody_reads_the_output() {
     let beats = || world.cluster.requests(ApiKey::Heartbeat);
     let enough = beats() + 10;
     soon(async {
-        while beats() < enough || world.committed(0).is_none() {
+        while beats() < enough {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     })
     .await;
-    assert_eq!(world.committed(0), Some(0));
+    assert_eq!(world.committed(0), None);
 }
 
 #[tokio::test]

@@ -170,6 +170,33 @@ async fn the_report_answers_each_line_before_the_next_comes() {
 }
 
 #[tokio::test]
+async fn it_ends_with_the_reader_of_the_report_though_the_input_does_not() {
+    let shell = Shell::new();
+    let mut child = shell.start(&["--report"]);
+    drop(child.stdout.take());
+    write(&mut child, "x\n").await;
+    let _open = child.stdin.take();
+    assert_ends(&finish(child).await, 0, "");
+    assert_eq!(shell.cluster.values(TOPIC, 0).len(), 1);
+}
+
+#[tokio::test]
+async fn input_that_is_left_when_the_reader_of_the_report_goes_is_named() {
+    let shell = Shell::new();
+    let mut child = shell.start(&["--report", "-X", "buffer.memory=100000"]);
+    drop(child.stdout.take());
+    let mut stdin = child.stdin.take().unwrap();
+    let input = format!("{}\n", "x".repeat(999)).repeat(10_000);
+    let (written, output) = tokio::join!(stdin.write_all(input.as_bytes()), finish(child));
+    assert!(written.is_err());
+    let next = shell.cluster.values(TOPIC, 0).len() + 1;
+    let warning =
+        format!("warning: stdout was closed, so the input from line {next} on was not sent\n");
+    assert_eq!(String::from_utf8_lossy(&output.stderr), warning);
+    assert!(output.status.success());
+}
+
+#[tokio::test]
 async fn failed_lines_are_reported_in_place_and_counted() {
     let shell = Shell::new();
     shell.cluster.set_max_message_bytes(500);

@@ -12,6 +12,7 @@ mod options;
 mod output;
 mod probe;
 mod produce;
+mod stdio;
 
 use std::process::ExitCode;
 

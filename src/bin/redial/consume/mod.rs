@@ -1,7 +1,9 @@
 //! `redial consume`: a topic's records, one to a line.
 
 mod lines;
+mod progress;
 mod session;
+mod start;
 
 use redial::config::Role;
 use redial::consumer::{ConsumeError, Consumer, Start, TopicPartition};
@@ -10,7 +12,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use crate::interrupts::Interrupts;
-use crate::{Failure, Options};
+use crate::{Failure, Options, output, stdio};
 use lines::{Format, Lines};
 use session::Session;
 
@@ -39,10 +41,10 @@ pub struct Args {
 
     /// Start at beginning, end, stored, an offset, or @MILLISECONDS since 1970
     /// [default: stored with -G, else beginning]
-    #[arg(short, long, value_name = "START", value_parser = parse_start, allow_negative_numbers = true)]
+    #[arg(short, long, value_name = "START", value_parser = start::parse, allow_negative_numbers = true)]
     offset: Option<Start>,
 
-    /// Stop at the end of every partition
+    /// Stop at the end of every partition, or fail once nothing has come for default.api.timeout.ms
     #[arg(short, long)]
     exit: bool,
 
@@ -57,15 +59,18 @@ pub struct Args {
 
 pub async fn run(args: Args, options: &Options) -> Result<(), Failure> {
     let config = args.config(options)?;
-    let commits = config.consumer.group_id.is_some() && config.consumer.enable_auto_commit;
-    let consumer = Consumer::new(&Client::connect(config).await?);
+    if let Some(warning) = args.offset.and_then(start::check_unit) {
+        output::warn(warning);
+    }
+    let client = Client::connect(config).await?;
+    let consumer = Consumer::new(&client);
     args.start(&consumer)?;
     let lines = Lines::new(if options.json {
         Format::Json
     } else {
         Format::Plain(args.key_separator.clone())
     });
-    let session = Session::new(consumer, lines, &args, commits);
+    let session = Session::new(client, consumer, lines, &args);
 
     let mut interrupts = Interrupts::new()?;
     let stop = CancellationToken::new();
@@ -73,7 +78,11 @@ pub async fn run(args: Args, options: &Options) -> Result<(), Failure> {
     // Stdout blocks when its reader is slow, and heartbeats have to go on meanwhile.
     let printing = tokio::task::spawn_blocking(|| Handle::current().block_on(printing));
     let interrupted_twice = async {
-        interrupts.next().await;
+        tokio::select! {
+            biased;
+            () = interrupts.next() => {}
+            () = stdio::stdout_closed() => {}
+        }
         stop.cancel();
         interrupts.next().await;
     };
@@ -93,6 +102,7 @@ impl Args {
 
     fn settle(&self, config: &mut Config) -> Result<(), Failure> {
         let group = self.group.as_deref();
+        config.consumer.enable_auto_offset_store = false;
         let group_id = &mut config.consumer.group_id;
         match self.offset {
             Some(Start::Stored) if group_id.is_none() => {
@@ -126,20 +136,6 @@ impl Args {
                 ),
             })
     }
-}
-
-fn parse_start(text: &str) -> Result<Start, &'static str> {
-    let number = |digits: &str| digits.parse().ok().filter(|number| *number >= 0);
-    let start = match text {
-        "beginning" | "earliest" => Some(Start::Beginning),
-        "end" | "latest" => Some(Start::End),
-        "stored" => Some(Start::Stored),
-        _ => match text.strip_prefix('@') {
-            Some(time) => number(time).map(Start::Timestamp),
-            None => number(text).map(Start::Offset),
-        },
-    };
-    start.ok_or("expected beginning, end, stored, an offset from 0, or @MILLISECONDS")
 }
 
 impl From<ConsumeError> for Failure {

@@ -1,58 +1,58 @@
 //! Prints records until there is a reason to stop.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io;
 
 use futures_util::FutureExt;
-use redial::consumer::{Batch, ConsumeError, Consumer, Event, Start, TopicPartition};
+use redial::Client;
+use redial::consumer::{Batch, ConsumeError, Consumer, Event, TopicPartition};
 use redial::protocol::ResponseError::UnknownTopicOrPartition;
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Args;
 use super::lines::Lines;
+use super::progress::{Progress, Stage};
+use super::start::{DETAIL_WAIT, valid_range};
 use crate::{Failure, output};
 
 pub struct Session {
+    client: Client,
     consumer: Consumer,
     lines: Lines,
+    is_member: bool,
     commits: bool,
+    /// The partitions held from which a record has been written out. Only these are committed.
+    printed: BTreeSet<TopicPartition>,
     exits_at_end: bool,
     records_left: u64,
     progress: Progress,
+    /// When the end last came nearer, and what has been in the way since.
+    advanced_at: Instant,
+    obstacle: Option<ConsumeError>,
     has_failed: bool,
     last_warning: String,
 }
 
-/// How far the partitions that are held have got.
-#[derive(Default)]
-struct Progress {
-    /// Topics that are to be read, but of which no partition is known yet.
-    awaited: BTreeSet<String>,
-    stages: BTreeMap<TopicPartition, Stage>,
-    /// How many are at each stage. A search after every event would take quadratic time.
-    counts: [usize; 3],
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Stage {
-    Reading,
-    Ended,
-    Stopped,
-}
-
 impl Session {
-    pub fn new(consumer: Consumer, lines: Lines, args: &Args, commits: bool) -> Self {
+    pub fn new(client: Client, consumer: Consumer, lines: Lines, args: &Args) -> Self {
         let mut progress = Progress::default();
         if args.group.is_none() {
             progress.awaited.extend(args.topics.iter().cloned());
         }
+        let config = &client.config().consumer;
         Self {
+            is_member: args.group.is_some(),
+            commits: config.group_id.is_some() && config.enable_auto_commit,
+            client,
             consumer,
             lines,
-            commits,
+            printed: BTreeSet::new(),
             exits_at_end: args.exit,
             records_left: args.count.unwrap_or(u64::MAX),
             progress,
+            advanced_at: Instant::now(),
+            obstacle: None,
             has_failed: false,
             last_warning: String::new(),
         }
@@ -82,8 +82,8 @@ impl Session {
                     self.print(&batch)?;
                     continue;
                 }
-                Some(Ok(event)) => self.note(event)?,
-                Some(Err(error)) => self.fail(error)?,
+                Some(Ok(event)) => self.note(event).await?,
+                Some(Err(error)) => self.fail(error).await?,
             }
             if self.progress.has_reached(last_stage) {
                 break;
@@ -95,93 +95,189 @@ impl Session {
     async fn next(
         &mut self,
         stop: &CancellationToken,
-    ) -> io::Result<Option<Result<Event, ConsumeError>>> {
-        if stop.is_cancelled() {
-            return Ok(None);
+    ) -> Result<Option<Result<Event, ConsumeError>>, Failure> {
+        let limit = self.client.config().consumer.default_api_timeout;
+        while !stop.is_cancelled() {
+            // Before the next event, since other partitions may never run out of those.
+            if self.exits_at_end && self.advanced_at.elapsed() >= limit {
+                self.give_up()?;
+            }
+            if let Some(event) = self.consumer.recv_event().now_or_never() {
+                return Ok(Some(event));
+            }
+            let writing = Instant::now();
+            self.lines.flush()?;
+            // A slow reader of stdout is no fault of the cluster's.
+            self.advanced_at += writing.elapsed();
+            let left = limit.saturating_sub(self.advanced_at.elapsed());
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => {}
+                event = self.consumer.recv_event() => return Ok(Some(event)),
+                () = sleep(left), if self.exits_at_end => {}
+            }
         }
-        if let Some(event) = self.consumer.recv_event().now_or_never() {
-            return Ok(Some(event));
-        }
-        self.lines.flush()?;
-        Ok(tokio::select! {
-            biased;
-            () = stop.cancelled() => None,
-            event = self.consumer.recv_event() => Some(event),
-        })
+        Ok(None)
     }
 
-    /// The next receiving call lets the batch be committed, so what isn't written is put back.
+    /// Fails, unless this is a member of a group that only waits to be given a partition.
+    fn give_up(&mut self) -> Result<(), Failure> {
+        let unreachable = || self.client.last_error().map(ConsumeError::from);
+        let cause = self.obstacle.clone().or_else(unreachable);
+        let what = match (self.progress.unfinished(), &cause) {
+            (Some(partitions), _) => partitions,
+            (None, Some(_)) => "the group".to_owned(),
+            (None, None) => {
+                self.advance();
+                return Ok(());
+            }
+        };
+        let limit = self
+            .client
+            .config()
+            .consumer
+            .default_api_timeout
+            .as_millis();
+        let cause = cause.map(|error| format!(": {error}")).unwrap_or_default();
+        Err(Failure::failed(format_args!(
+            "nothing came from {what} in {limit} ms (default.api.timeout.ms){cause}"
+        )))
+    }
+
+    fn advance(&mut self) {
+        (self.advanced_at, self.obstacle) = (Instant::now(), None);
+    }
+
     fn print(&mut self, batch: &Batch) -> io::Result<()> {
+        let (partition, writing) = (batch.topic_partition(), Instant::now());
         let count = batch
             .len()
             .min(self.records_left.try_into().unwrap_or(usize::MAX));
         self.records_left -= count as u64;
-        let outcome = self.write(batch, count);
-        let written = if outcome.is_ok() { count } else { 0 };
-        if let Some(unwritten) = batch.iter().nth(written) {
-            // This fails only if the partition is lost, and then nothing is committed for it.
-            let _ = self
-                .consumer
-                .seek(batch.topic_partition(), Start::Offset(unwritten.offset));
-        }
-        outcome
-    }
-
-    fn write(&mut self, batch: &Batch, count: usize) -> io::Result<()> {
+        let mut next_offset = batch.first_offset();
         for record in batch.iter().take(count) {
-            self.lines.push(batch.topic_partition(), &record)?;
+            self.lines.push(partition, &record)?;
+            next_offset = record.offset + 1;
         }
         if self.commits {
             self.lines.flush()?;
+            self.printed.insert(partition.clone());
+            self.store(partition, next_offset);
         }
+        self.advanced_at += writing.elapsed();
+        self.note_news_of(partition);
         Ok(())
     }
 
-    fn note(&mut self, event: Event) -> Result<(), Failure> {
+    fn note_news_of(&mut self, partition: &TopicPartition) {
+        if self.exits_at_end && self.progress.stage(partition) == Some(Stage::Reading) {
+            self.advance();
+        }
+    }
+
+    fn store(&self, partition: &TopicPartition, offset: i64) {
+        if self.printed.contains(partition) {
+            // This fails only if the partition is lost or replaced, and then nothing is owed.
+            let _ = self.consumer.store_offset(partition, offset);
+        }
+    }
+
+    fn release(&mut self, partitions: &[TopicPartition]) {
+        self.progress.remove(partitions);
+        for partition in partitions {
+            self.printed.remove(partition);
+        }
+    }
+
+    async fn note(&mut self, event: Event) -> Result<(), Failure> {
         match event {
-            Event::Assigned(partitions) => self.progress.add(partitions),
-            Event::Revoked(partitions) => self.progress.remove(&partitions),
-            Event::Lost(partitions) => {
-                output::warn("dropped out of the group; records since the last commit will repeat");
-                self.progress.remove(&partitions);
+            Event::Assigned(partitions) => {
+                self.progress.add(partitions);
+                self.advance();
             }
-            Event::End { partition, .. } => self.progress.set(&partition, Stage::Ended),
+            Event::Revoked(partitions) => self.release(&partitions),
+            Event::Lost(partitions) => {
+                if self.is_member {
+                    output::warn(
+                        "dropped out of the group; records since the last commit will repeat",
+                    );
+                }
+                self.release(&partitions);
+            }
+            Event::End {
+                partition, offset, ..
+            } => {
+                // A transaction's marker may follow the last record.
+                self.store(&partition, offset);
+                self.note_news_of(&partition);
+                self.progress.set(&partition, Stage::Ended);
+            }
             // Something that doesn't exist has no end to wait for.
-            Event::Delayed(error)
-                if self.exits_at_end && error.code() == Some(UnknownTopicOrPartition) =>
-            {
+            Event::Delayed(error) if self.exits_at_end && self.is_missing(&error) => {
                 return Err(error.into());
             }
-            Event::Delayed(error) => self.warn(format!("{error}; still trying")),
-            Event::Reset(error) => self.warn(format!("{error}; going on from another offset")),
+            Event::Delayed(error) => {
+                self.warn(format!("{error}; still trying"));
+                self.obstacle = Some(error);
+            }
+            Event::Reset(error) => self.explain_reset(&error).await,
             _ => {}
         }
         Ok(())
     }
 
+    /// One broker's word is not enough: it may not have heard of a partition yet.
+    fn is_missing(&self, error: &ConsumeError) -> bool {
+        let metadata = self.client.cached_metadata();
+        let is_listed =
+            |it: &TopicPartition| metadata.partition(it.topic(), it.partition()).is_some();
+        error.code() == Some(UnknownTopicOrPartition) && !error.partition().is_some_and(is_listed)
+    }
+
+    async fn explain_reset(&mut self, error: &ConsumeError) {
+        let Some(partition) = error.partition() else {
+            return;
+        };
+        self.printed.remove(partition);
+        let error = self.explain(error).await;
+        let offset = match timeout(DETAIL_WAIT, self.consumer.position(partition)).await {
+            Ok(Ok(offset)) => offset.to_string(),
+            _ => "another offset".to_owned(),
+        };
+        self.warn(format!("{error}; going on from {offset}"));
+        self.advance();
+    }
+
+    async fn explain(&self, error: &ConsumeError) -> String {
+        let advice = match error {
+            ConsumeError::OutOfRange { partition, .. } => {
+                valid_range(&self.client, partition).await
+            }
+            ConsumeError::Corrupt {
+                partition,
+                next_offset: Some(next),
+                ..
+            } => Some(format!(
+                "; -p {} -o {next} reads on past it",
+                partition.partition()
+            )),
+            _ => None,
+        };
+        format!("{error}{}", advice.unwrap_or_default())
+    }
+
     /// An error that stops one partition leaves the others to be printed.
-    fn fail(&mut self, error: ConsumeError) -> Result<(), Failure> {
+    async fn fail(&mut self, error: ConsumeError) -> Result<(), Failure> {
         let Some(partition) = error.partition() else {
             return Err(error.into());
         };
-        if self.progress.stages.get(partition) == Some(&Stage::Stopped) {
+        if self.progress.stage(partition) == Some(Stage::Stopped) {
             return Ok(());
         }
         let _ = self.consumer.pause(partition);
         self.progress.set(partition, Stage::Stopped);
         self.has_failed = true;
-        match &error {
-            ConsumeError::Corrupt {
-                next_offset: Some(next),
-                ..
-            } => {
-                let index = partition.partition();
-                output::error(format_args!(
-                    "{error}; -p {index} -o {next} reads on past it"
-                ));
-            }
-            _ => output::error(error),
-        }
+        output::error(self.explain(&error).await);
         Ok(())
     }
 
@@ -190,37 +286,5 @@ impl Session {
             output::warn(&warning);
             self.last_warning = warning;
         }
-    }
-}
-
-impl Progress {
-    fn add(&mut self, partitions: Vec<TopicPartition>) {
-        self.remove(&partitions);
-        for partition in partitions {
-            self.awaited.remove(partition.topic());
-            self.stages.insert(partition, Stage::Reading);
-            self.counts[Stage::Reading as usize] += 1;
-        }
-    }
-
-    fn remove(&mut self, partitions: &[TopicPartition]) {
-        for stage in partitions.iter().filter_map(|it| self.stages.remove(it)) {
-            self.counts[stage as usize] -= 1;
-        }
-    }
-
-    fn set(&mut self, partition: &TopicPartition, stage: Stage) {
-        if let Some(current) = self.stages.get_mut(partition) {
-            self.counts[*current as usize] -= 1;
-            self.counts[stage as usize] += 1;
-            *current = stage;
-        }
-    }
-
-    /// A member of a group that has been given nothing yet goes on waiting.
-    fn has_reached(&self, last: Stage) -> bool {
-        self.awaited.is_empty()
-            && !self.stages.is_empty()
-            && self.counts[..last as usize].iter().all(|count| *count == 0)
     }
 }

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use memchr::{memchr, memrchr};
 use tokio::io::ReadBuf;
 
-use super::stdio::Reader;
+use crate::stdio::Reader;
 
 /// Small enough to stay in the processor's cache until its lines are queued.
 const READ_SIZE: usize = 128 * 1024;

@@ -1,7 +1,6 @@
 //! `redial produce`: a record for each line of stdin.
 
 mod input;
-mod stdio;
 mod tally;
 
 use std::collections::VecDeque;
@@ -22,7 +21,7 @@ use self::input::{Filled, Input};
 use self::tally::Tally;
 use crate::interrupts::Interrupts;
 use crate::options::separator;
-use crate::{Failure, Options, output};
+use crate::{Failure, Options, output, stdio};
 
 /// The most lines that wait for a result. Each takes memory that `buffer.memory` doesn't count.
 const MAX_WAITING: usize = 100_000;
@@ -149,6 +148,10 @@ impl Pump {
         let mut had_input = false;
         loop {
             self.tally.flush_report().await;
+            let has_lines = self.input.as_ref().is_some_and(Input::has_lines);
+            if self.tally.is_unread() && self.waiting.is_empty() && !has_lines {
+                self.leave_input().await;
+            }
             if self.input.is_none() && self.waiting.is_empty() {
                 return self.failure.take().map_or(Ok(()), Err);
             }
@@ -176,6 +179,22 @@ impl Pump {
         }
         self.tally.erase_progress();
         output::note("Finishing the queued records. Interrupt again to abandon them.");
+    }
+
+    /// Ends with the reader of the report, and says so if there was more to send.
+    async fn leave_input(&mut self) {
+        let Some(mut input) = self.input.take() else {
+            return;
+        };
+        // The reactor has to run once before a pipe shows what it holds.
+        tokio::task::yield_now().await;
+        let mut next = || poll_fn(|cx| input.poll_fill(cx)).now_or_never();
+        if matches!(next(), Some(Ok(Filled::More | Filled::TooLong))) {
+            let line = self.tally.total() + 1;
+            output::warn(format_args!(
+                "stdout was closed, so the input from line {line} on was not sent"
+            ));
+        }
     }
 
     fn end_input(&mut self, failure: Option<Failure>) {
@@ -218,7 +237,8 @@ impl Pump {
 
     fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let has_room = |input: &&mut Input| !input.has_lines() && self.waiting.len() < MAX_WAITING;
-        let Some(input) = self.input.as_mut().filter(has_room) else {
+        let is_wanted = |input: &&mut Input| has_room(input) && !self.tally.is_unread();
+        let Some(input) = self.input.as_mut().filter(is_wanted) else {
             return Poll::Pending;
         };
         match ready!(input.poll_fill(cx)) {

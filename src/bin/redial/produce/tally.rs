@@ -8,7 +8,7 @@ use redial::protocol::ResponseError;
 use serde::Serialize;
 use tokio::io::AsyncWriteExt;
 
-use super::stdio::{self, Writer};
+use crate::stdio::{self, Writer};
 use crate::{Failure, output};
 
 const ERASE_LINE: &str = "\r\x1b[K";
@@ -85,12 +85,13 @@ impl Tally {
         if !self.shown.contains(&sort) {
             self.shown.push(sort);
             self.erase_progress();
-            output::error(format_args!(
-                "line {}: {}",
-                self.delivered + self.failed,
-                message()
-            ));
+            output::error(format_args!("line {}: {}", self.total(), message()));
         }
+    }
+
+    /// How many lines have their result.
+    pub fn total(&self) -> u64 {
+        self.delivered + self.failed
     }
 
     fn report(&mut self, line: impl FnOnce() -> Line) {
@@ -100,7 +101,12 @@ impl Tally {
         }
     }
 
-    /// If the report can't be written, the records still are.
+    /// Whether the reader of the report has gone.
+    pub fn is_unread(&self) -> bool {
+        (self.report_error.as_ref()).is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    }
+
+    /// If the report can't be written, the queued records still are.
     pub async fn flush_report(&mut self) {
         let Some((stdout, lines)) = &mut self.report else {
             return;

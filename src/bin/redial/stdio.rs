@@ -32,6 +32,17 @@ pub fn stdout() -> Writer {
     Box::pin(tokio::io::stdout())
 }
 
+/// Ends when stdout is a pipe that has lost its reader. Other systems tell that only by a write.
+pub async fn stdout_closed() {
+    #[cfg(target_os = "linux")]
+    if let Some(pipe) = reopen_pipe(1, |options, path| options.open_sender(path))
+        && pipe.ready(tokio::io::Interest::ERROR).await.is_ok()
+    {
+        return;
+    }
+    std::future::pending().await
+}
+
 /// Making the inherited descriptor non-blocking would affect every process that shares it.
 #[cfg(target_os = "linux")]
 fn reopen_pipe<T>(
