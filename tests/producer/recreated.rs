@@ -129,22 +129,26 @@ async fn a_record_keeps_the_partition_that_it_asked_for_or_fails() {
 
 #[tokio::test(start_paused = true)]
 async fn a_batch_that_the_new_topic_may_hold_is_not_written_again() {
-    for action in [Action::DropReply, Action::ErrorAfter(NotLeaderOrFollower)] {
+    let actions: [fn() -> Action<ProduceRequest>; 2] = [
+        || Action::DropReply,
+        || Action::ErrorAfter(NotLeaderOrFollower),
+    ];
+    for action in actions {
         let rig = Rig::new(1, &[]);
         rig.cluster.imitate(Release::V3_9);
         rig.deliver_all(0..1).await;
         recreate(&rig, 2);
-        rig.cluster.intercept_next::<ProduceRequest>(action);
+        let fault = rig.cluster.intercept(move |_| action());
         let doubtful = rig.queue(0..1).await;
-        sleep(ms(6)).await;
+        sleep(ms(50)).await;
         rig.client.refresh_metadata([TOPIC]).await.unwrap();
-        if let Err(error) = results(doubtful).await.remove(0) {
-            assert_eq!(
-                (error.kind(), error.maybe_written()),
-                (Kind::Unconfirmed, true)
-            );
-            assert_says(&error, "created again");
-        }
+        let error = results(doubtful).await.remove(0).unwrap_err();
+        assert_eq!(
+            (error.kind(), error.maybe_written()),
+            (Kind::Unconfirmed, true)
+        );
+        assert_says(&error, "created again");
+        fault.remove();
         rig.deliver_all(1..3).await;
         rig.assert_stored(0..3);
     }

@@ -14,23 +14,19 @@ pub struct Other {
 impl Other {
     /// franz-go's kfake, with three brokers.
     pub async fn kfake() -> Self {
+        let program = path("KFAKE");
         let ports = Vec::from([(); 3].map(|()| Port::reserve()));
         let numbers = ports.iter().map(|port| port.address().port().to_string());
-        Self::start(Program::new(path("KFAKE")).args(numbers), ports).await
+        Self::start(Program::new(program).args(numbers), ports).await
     }
 
     /// Tansu, which shows itself as one broker.
     pub async fn tansu() -> Self {
-        let port = Port::reserve();
+        let (tansu, port) = (path("TANSU"), Port::reserve());
         let url = format!("tcp://{}", port.address());
         // A variable, or a `.env` file in or above its folder, could have it export metrics.
         let program = Program::new("env")
-            .args([
-                "--ignore-environment",
-                "--chdir=/",
-                &path("TANSU"),
-                "broker",
-            ])
+            .args(["--ignore-environment", "--chdir=/", &tansu, "broker"])
             .args(["--storage-engine", "memory://tansu/"])
             .args(["--listener-url", &url, "--advertised-listener-url", &url]);
         Self::start(program, vec![port]).await
