@@ -89,6 +89,7 @@ mod since_4 {
     use redial::protocol::ResponseError;
 
     use super::script::Change;
+    use super::script::requests::text;
     use super::*;
     use crate::support::{java, kcat};
 
