@@ -48,8 +48,7 @@ pub(super) async fn run(shared: Arc<Shared>) {
 async fn look_up(shared: &Shared, asks: &[Ask]) -> Result<Vec<Answer>, ConsumeError> {
     let partitions: Vec<_> = asks.iter().map(|ask| ask.partition.clone()).collect();
     let Ok(mut coordinator) = Coordinator::new(shared) else {
-        let none = |partition| (partition, (0, None));
-        return Ok(partitions.into_iter().map(none).collect());
+        return Ok(none_stored(&partitions));
     };
     // A stamp can be read only once the cluster's id is known.
     if shared.client.cached_metadata().cluster_id.is_none() {
@@ -129,8 +128,21 @@ async fn fetch(
         let before_2_5 = request.with_require_stable(false);
         reply = coordinator.call(&before_2_5, code).await;
     }
+    // Kafka answers for an unknown group with no offsets, but kfake with this error.
+    if let Err(ConsumeError::Group {
+        code: ResponseError::GroupIdNotFound,
+        ..
+    }) = reply
+    {
+        return Ok(none_stored(partitions));
+    }
     let stamps = Stamps::new(&coordinator.shared.client.cached_metadata());
     Ok(answers(&reply?, &stamps))
+}
+
+fn none_stored(partitions: &[TopicPartition]) -> Vec<Answer> {
+    let none = |partition| (partition, (0, None));
+    partitions.iter().cloned().map(none).collect()
 }
 
 fn answers(reply: &OffsetFetchResponse, stamps: &Stamps) -> Vec<Answer> {

@@ -152,3 +152,14 @@ async fn a_stored_epoch_that_never_comes_is_told_and_waited_for_only_so_long() {
     assert_eq!(offsets(&mut consumer, 2).await, [3, 4]);
     assert_eq!(began.elapsed().as_secs(), 30);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_group_that_the_broker_does_not_know_has_no_offsets() {
+    let world = World::new(1);
+    world.fill(0, 0..2);
+    let unknown = |_: &_| Action::Error(ResponseError::GroupIdNotFound);
+    world.cluster.intercept::<OffsetFetchRequest>(unknown);
+    let mut consumer = world.reader(&[GROUP, EARLIEST], Start::Stored);
+    assert_eq!(offsets(&mut consumer, 2).await, [0, 1]);
+    assert_eq!(consumer.committed(&t(0)).await.unwrap(), None);
+}
