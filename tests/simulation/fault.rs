@@ -4,16 +4,17 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use fastrand::Rng;
-use redial::config::Endpoint;
+use redial::config::{Endpoint, GroupProtocol};
 use redial::protocol::ResponseError::{self, *};
 use redial::protocol::messages::*;
 use redial::protocol::protocol::Request;
 use redial::testkit::Behavior::{self, *};
-use redial::testkit::{Action, Broker, DnsFault};
+use redial::testkit::{Action, Address, Broker, DnsFault};
 use tracing::info;
 
 use crate::dice::{Dice, ms};
 use crate::scenario::{GROUP, TOPIC};
+use crate::topic;
 use crate::world::{BOOTSTRAP, THROTTLED, World};
 
 /// The longest that a reply, a lookup or a quota is delayed, in milliseconds.
@@ -22,7 +23,7 @@ const DELAY: u64 = 2000;
 /// Does one thing to the world.
 pub fn strike(world: &mut World, rng: &mut Rng) {
     let broker = rng.pick(&world.cluster.brokers());
-    match rng.u8(..20) {
+    match rng.u8(..23) {
         0..6 => strike_address(world, rng),
         6 => strike_connections(world, rng),
         7 => strike_host(world, &broker, rng),
@@ -30,6 +31,8 @@ pub fn strike(world: &mut World, rng: &mut Rng) {
         10..13 => strike_dns(world, &broker, rng),
         13..15 => strike_broker(world, &broker, rng),
         15..17 => move_role(world, &broker, rng),
+        17 | 18 if world.scenario.loses_records => strike_topic(world, rng),
+        19 if rng.bool() => limit_bytes(world, rng),
         _ => strike_request(world, rng),
     }
 }
@@ -190,8 +193,32 @@ fn strike_broker(world: &mut World, broker: &Broker, rng: &mut Rng) {
     info!("{broker:?} {what}");
 }
 
+/// The rates are low, because a storm has few records.
+fn limit_bytes(world: &mut World, rng: &mut Rng) {
+    let (what, ()) = match rng.u8(..3) {
+        0 => ("produce", world.cluster.set_produce_quota(Some(100))),
+        _ => ("fetch", world.cluster.set_fetch_quota(Some(50))),
+    };
+    world.had_byte_quota = true;
+    info!("there is a quota on the bytes that clients {what}");
+}
+
+fn strike_topic(world: &World, rng: &mut Rng) {
+    match world.partitions() {
+        0 => topic::create(world, rng),
+        _ if world.scenario.deletes_topic() && rng.bool() => {
+            topic::delete(world);
+            if !rng.one_in(3) {
+                topic::create(world, rng);
+            }
+        }
+        partitions => topic::expire(world, rng.i32(0..partitions), rng),
+    }
+}
+
 fn move_role(world: &World, broker: &Broker, rng: &mut Rng) {
-    let partition = rng.i32(0..world.scenario.partitions);
+    topic::create(world, rng);
+    let partition = rng.i32(0..world.partitions());
     if world.fenced.contains(&broker.id()) || rng.one_in(8) {
         info!("partition {partition} has no leader");
         world.cluster.remove_leader(TOPIC, partition);
@@ -207,21 +234,51 @@ fn move_role(world: &World, broker: &Broker, rng: &mut Rng) {
 fn strike_request(world: &mut World, rng: &mut Rng) {
     let moved = [NotLeaderOrFollower];
     let group = [NotCoordinator, CoordinatorNotAvailable];
-    match rng.u8(..16) {
+    let is_incremental = world.scenario.protocol == GroupProtocol::Consumer;
+    match rng.u8(..18) {
         0 => spoil::<MetadataRequest>(world, rng, &[], &[]),
         1 => spoil::<InitProducerIdRequest>(world, rng, &[CoordinatorLoadInProgress], &[]),
         2 | 3 => spoil::<FetchRequest>(world, rng, &moved, &[]),
         4 => spoil::<FindCoordinatorRequest>(world, rng, &[CoordinatorNotAvailable], &[]),
+        5..8 if is_incremental => {
+            spoil::<ConsumerGroupHeartbeatRequest>(world, rng, &group, &group)
+        }
         5 => spoil::<JoinGroupRequest>(world, rng, &group, &[]),
         6 => spoil::<SyncGroupRequest>(world, rng, &group, &group),
         7 => spoil::<HeartbeatRequest>(world, rng, &group, &[]),
         8 => spoil::<OffsetCommitRequest>(world, rng, &group, &group),
+        9 if world.scenario.login.is_some() => {
+            spoil::<SaslAuthenticateRequest>(world, rng, &[], &[])
+        }
+        10 => spoil::<ListOffsetsRequest>(world, rng, &moved, &[]),
         _ => {
             let before = [NotLeaderOrFollower, NotEnoughReplicas];
             let after = [NotLeaderOrFollower, RequestTimedOut];
             spoil::<ProduceRequest>(world, rng, &before, &after);
         }
     }
+}
+
+/// A member's first join is carried out after it has given that up and sent another, as when a hung
+/// proxy thaws.
+pub fn delay_first_join(world: &mut World, rng: &mut Rng) {
+    match world.scenario.protocol {
+        GroupProtocol::Consumer => overtake::<ConsumerGroupHeartbeatRequest>(world, rng),
+        _ => overtake::<JoinGroupRequest>(world, rng),
+    }
+}
+
+fn overtake<R: Request + 'static>(world: &mut World, rng: &mut Rng) {
+    let (mut delay, addresses) = (Some(ms(1) + rng.span(DELAY)), world.addresses());
+    let interceptor = world.cluster.intercept::<R>(move |_| {
+        let Some(delay) = delay.take() else {
+            return Action::Pass;
+        };
+        info!("a join is held for {delay:?}, and all connections are reset");
+        addresses.iter().for_each(Address::reset_flows);
+        Action::Delay(delay)
+    });
+    world.interceptors.push(interceptor);
 }
 
 /// Spoils the next `R`. Kafka gives some errors `before` it acts, and some `after`.

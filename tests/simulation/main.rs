@@ -7,12 +7,16 @@
 mod calls;
 mod dice;
 mod fault;
+mod history;
 mod journal;
+mod login;
 mod meter;
 mod reader;
 mod run;
 mod sandbox;
 mod scenario;
+mod sequel;
+mod topic;
 mod totals;
 mod world;
 mod writer;

@@ -1,11 +1,14 @@
-//! The consuming applications, which check each record as it comes.
+//! The consuming applications, which check each record and each event as it comes.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::time::Duration;
 
 use fastrand::Rng;
-use parking_lot::Mutex;
 use redial::consumer::{ConsumeError, Consumer, Event, Record, Start, TopicPartition};
+use redial::protocol::ResponseError::{
+    FencedInstanceId, UnknownTopicOrPartition, UnreleasedInstanceId,
+};
+use redial::testkit::Cluster;
 use redial::{Client, ErrorKind};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -13,38 +16,40 @@ use tokio::time::sleep;
 use tracing::info;
 
 use crate::dice::{Dice, Patience, ms};
+use crate::history::SharedHistory;
 use crate::scenario::{Scenario, TOPIC};
-use crate::writer::{Number, number_in};
-
-/// What any consumer has received, by partition and offset.
-type Received = Arc<Mutex<Vec<Vec<Number>>>>;
+use crate::world::World;
+use crate::writer::number_in;
 
 #[derive(Clone, Copy, Debug)]
 enum Whim {
     Commit(Patience),
     Rewind,
     PauseBriefly,
+    /// And commits before it resumes.
+    PauseAll(Duration),
     Restart(Patience),
     Crash,
 }
 
 pub struct Readers {
-    received: Received,
+    history: SharedHistory,
     whims: Vec<mpsc::Sender<Whim>>,
     tasks: JoinSet<()>,
 }
 
 impl Readers {
-    pub fn start(client: &Client, scenario: Scenario, rng: &mut Rng) -> Self {
-        let received = Arc::new(Mutex::new(vec![Vec::new(); scenario.partitions as usize]));
+    pub fn start(client: &Client, world: &World, rng: &mut Rng) -> Self {
         let (mut whims, mut tasks) = (Vec::new(), JoinSet::new());
-        for name in 0..scenario.members.max(1) {
+        for name in 0..world.scenario.members.max(1) {
             let reader = Reader {
                 name,
                 client: client.clone(),
-                is_member: scenario.members > 0,
-                received: Arc::clone(&received),
-                next: BTreeMap::new(),
+                scenario: world.scenario,
+                cluster: world.cluster.clone(),
+                history: world.history.clone(),
+                places: BTreeMap::new(),
+                consumers_opened: 0,
                 rng: rng.fork(),
             };
             let (sender, receiver) = mpsc::channel(1);
@@ -52,7 +57,7 @@ impl Readers {
             tasks.spawn(reader.run(receiver));
         }
         Self {
-            received,
+            history: world.history.clone(),
             whims,
             tasks,
         }
@@ -60,38 +65,64 @@ impl Readers {
 
     /// Has one of them do something besides reading, unless it is busy.
     pub fn disturb(&self, rng: &mut Rng) {
-        let whim = match rng.u8(..8) {
+        let whim = match rng.u8(..9) {
             0 => Whim::Rewind,
             1 => Whim::PauseBriefly,
-            2 => Whim::Restart(rng.patience()),
-            3 => Whim::Crash,
+            2 => Whim::PauseAll(rng.span(2000)),
+            3 => Whim::Restart(rng.patience()),
+            4 => Whim::Crash,
             _ => Whim::Commit(rng.patience()),
         };
         let _ = rng.pick(&self.whims).try_send(whim);
     }
 
-    pub async fn reach(&self, ends: &[usize]) {
-        let is_behind = |(log, end): (&Vec<_>, &usize)| log.len() < *end;
-        while self.received.lock().iter().zip(ends).any(is_behind) {
+    pub async fn pause_all(&self, time: Duration) {
+        for whims in &self.whims {
+            whims.send(Whim::PauseAll(time)).await.unwrap();
+        }
+    }
+
+    /// Waits until the first partitions are read up to these offsets.
+    pub async fn reach(&self, ends: &[i64]) {
+        let is_behind = |(index, end): (_, &i64)| self.history.lock().log(index).read < *end;
+        while (0..).zip(ends).any(is_behind) {
             sleep(ms(20)).await;
         }
     }
 
-    /// Ends the consumers, and gives what they received.
-    pub async fn finish(mut self) -> Vec<Vec<Number>> {
+    pub async fn finish(mut self) {
         self.whims.clear();
         self.tasks.join_all().await;
-        std::mem::take(&mut self.received.lock())
+    }
+}
+
+/// Where a consumer is in a partition, as far as its application knows.
+#[derive(Default)]
+struct Place {
+    /// The offset due. `None` leaves it to the group, or to `auto.offset.reset`.
+    next: Option<i64>,
+    /// The lives of the topic that its records may have come from. None yet, if it has had none.
+    lives: Vec<usize>,
+}
+
+impl Place {
+    fn at(offset: i64) -> Self {
+        Self {
+            next: Some(offset),
+            lives: Vec::new(),
+        }
     }
 }
 
 struct Reader {
     name: usize,
     client: Client,
-    is_member: bool,
-    received: Received,
-    /// The partitions held, and the offset due. Where a group's member starts is up to the group.
-    next: BTreeMap<i32, Option<i64>>,
+    scenario: Scenario,
+    cluster: Cluster,
+    history: SharedHistory,
+    /// Of the partitions held.
+    places: BTreeMap<i32, Place>,
+    consumers_opened: usize,
     rng: Rng,
 }
 
@@ -111,39 +142,58 @@ impl Reader {
         self.rng.patience().with(consumer.close()).await;
     }
 
+    /// Whether it needs every event, to know what it holds and where it is.
+    fn follows_events(&self) -> bool {
+        self.scenario.members > 0 || self.scenario.loses_records
+    }
+
     fn open(&mut self) -> Consumer {
-        let consumer = Consumer::new(&self.client);
-        self.next.clear();
-        if self.is_member {
+        let mut config = self.client.config().consumer.clone();
+        let instance = format!("instance-{}", self.name);
+        config.group_instance_id = self.scenario.is_static.then_some(instance);
+        let consumer = Consumer::with_config(&self.client, config).unwrap();
+        self.consumers_opened += 1;
+        self.places.clear();
+        if self.scenario.members > 0 {
             consumer.subscribe([TOPIC], Start::Stored).unwrap();
-            return consumer;
-        }
-        for (index, log) in (0..).zip(&*self.received.lock()) {
-            let (partition, offset) = (TopicPartition::new(TOPIC, index), log.len() as i64);
-            let start = match offset {
-                0 => Start::Beginning,
-                _ => Start::Offset(offset),
-            };
-            consumer.assign([partition], start).unwrap();
-            self.next.insert(index, Some(offset));
+        } else if self.scenario.loses_records {
+            consumer.assign_topic(TOPIC, Start::Beginning).unwrap();
+        } else {
+            for index in 0..self.scenario.partitions {
+                let offset = self.history.lock().log(index).read;
+                let start = match offset {
+                    0 => Start::Beginning,
+                    _ => Start::Offset(offset),
+                };
+                consumer
+                    .assign([TopicPartition::new(TOPIC, index)], start)
+                    .unwrap();
+                self.places.insert(index, Place::at(offset));
+            }
         }
         consumer
     }
 
     async fn receive(&mut self, consumer: &mut Consumer) {
         let patience = self.rng.patience();
-        // A member has to see every event, to know what it holds.
-        let outcome = if self.is_member || self.rng.bool() {
+        let outcome = if self.follows_events() || self.rng.bool() {
             let event = patience.with(consumer.recv_event()).await;
             event.map(|event| event.map(|event| self.take_event(event)))
         } else {
             let record = patience.with(consumer.recv()).await;
             record.map(|record| record.map(|record| self.take_record(&record)))
         };
-        match outcome {
-            Some(Ok(())) | None => {}
-            Some(Err(ConsumeError::Client(error))) if error.kind() == ErrorKind::WrongCluster => {}
-            Some(Err(error)) => panic!("a consumer fails needlessly: {error}"),
+        let Some(Err(error)) = outcome else {
+            return;
+        };
+        info!("consumer {}: {error}", self.name);
+        // To a static member, the one that it follows is another consumer with its instance id.
+        let has_predecessor = self.consumers_opened > 1;
+        match (&error, error.code()) {
+            (ConsumeError::Client(error), _) if error.kind() == ErrorKind::WrongCluster => {}
+            (_, Some(UnreleasedInstanceId)) if has_predecessor => {}
+            (_, Some(FencedInstanceId)) if has_predecessor => *consumer = self.open(),
+            _ => panic!("a consumer fails needlessly: {error}"),
         }
     }
 
@@ -151,39 +201,79 @@ impl Reader {
         info!("consumer {}: {event:?}", self.name);
         match event {
             Event::Records(batch) => batch.into_iter().for_each(|it| self.take_record(&it)),
-            Event::Assigned(partitions) if self.is_member => {
-                let unknown = partitions.iter().map(|it| (it.partition(), None));
-                self.next.extend(unknown);
+            Event::Assigned(partitions) if self.follows_events() => {
+                let unknown = partitions
+                    .iter()
+                    .map(|it| (it.partition(), Place::default()));
+                self.places.extend(unknown);
             }
             Event::Revoked(partitions) | Event::Lost(partitions) => {
                 for partition in partitions {
-                    self.next.remove(&partition.partition());
+                    self.places.remove(&partition.partition());
                 }
             }
-            Event::Reset(error) => panic!("a consumer loses its place: {error}"),
+            Event::Reset(error) => self.take_reset(&error),
+            Event::Delayed(error) if error.code() == Some(UnknownTopicOrPartition) => {
+                let is_true = self.history.lock().was_deleted();
+                assert!(is_true, "a consumer misses a topic that exists: {error}");
+            }
             _ => {}
         }
     }
 
+    fn take_reset(&mut self, error: &ConsumeError) {
+        let mut history = self.history.lock();
+        let partition = error.partition().unwrap().partition();
+        let mut is_true = false;
+        match *error {
+            ConsumeError::Replaced { .. } => is_true = history.was_deleted(),
+            ConsumeError::OutOfRange { offset, .. } => {
+                let logs = history.lives.iter_mut();
+                let logs = logs.map(|life| &mut life.logs[partition as usize]);
+                for log in logs.filter(|log| offset < log.start) {
+                    (is_true, log.read) = (true, log.read.max(log.start));
+                }
+            }
+            _ => {}
+        }
+        assert!(is_true, "a consumer loses its place: {error}");
+        if let Some(place) = self.places.get_mut(&partition) {
+            *place = Place::default();
+        }
+    }
+
     fn take_record(&mut self, record: &Record) {
-        let (offset, number) = (record.offset(), number_in(record.value().unwrap()));
-        let Some(next) = self.next.get_mut(&record.partition()) else {
+        let (partition, offset) = (record.partition(), record.offset());
+        let Some(place) = self.places.get_mut(&partition) else {
             panic!("a consumer gets {record:?} from a partition that it doesn't hold");
         };
-        let due = next.replace(offset + 1).unwrap_or(offset);
+        let due = place.next.replace(offset + 1).unwrap_or(offset);
         assert!(
             offset == due,
             "a consumer gets {record:?} in place of {due}"
         );
 
-        let log = &mut self.received.lock()[record.partition() as usize];
-        if offset as usize == log.len() {
-            log.push(number);
+        let (mut history, number) = (self.history.lock(), number_in(record.value().unwrap()));
+        if history.log(partition).records.len() as i64 <= offset {
+            history.update(&self.cluster);
         }
-        match log.get(offset as usize) {
-            Some(&first) => assert_eq!(first, number, "{record:?} has changed"),
-            None => panic!("the group skips from offset {} to {record:?}", log.len()),
-        }
+        let mut lives = history.lives_with(partition, offset, number);
+        assert!(!lives.is_empty(), "{record:?} is in no log");
+        lives.retain(|life| place.lives.is_empty() || place.lives.contains(life));
+        assert!(
+            !lives.is_empty(),
+            "{record:?} is of another topic, and no event said so"
+        );
+        lives.retain(|life| {
+            let read = &mut history.lives[*life].logs[partition as usize].read;
+            *read += i64::from(offset == *read);
+            offset < *read
+        });
+        assert!(
+            !lives.is_empty(),
+            "records before {record:?} are skipped, and no event said so"
+        );
+        place.lives = lives;
     }
 
     async fn indulge(&mut self, whim: Whim, consumer: Consumer) -> Consumer {
@@ -191,9 +281,10 @@ impl Reader {
         let held = self.rng.choice(consumer.assignment());
         match (whim, held) {
             (Whim::Commit(patience), _) => _ = patience.with(consumer.commit()).await,
-            (Whim::Rewind, Some(partition)) if !self.is_member => {
-                let next = self.next.get_mut(&partition.partition()).unwrap();
-                let offset = *next.insert(self.rng.i64(0..=next.unwrap()));
+            (Whim::Rewind, Some(partition)) if !self.follows_events() => {
+                let place = self.places.get_mut(&partition.partition()).unwrap();
+                let offset = self.rng.i64(0..=place.next.unwrap());
+                *place = Place::at(offset);
                 consumer.seek(&partition, Start::Offset(offset)).unwrap();
             }
             (Whim::PauseBriefly, Some(partition)) => {
@@ -201,6 +292,13 @@ impl Reader {
                 sleep(self.rng.span(200)).await;
                 // The group may have taken it meanwhile.
                 let _ = consumer.resume(&partition);
+            }
+            (Whim::PauseAll(time), _) => {
+                let held = consumer.assignment();
+                held.iter().for_each(|it| consumer.pause(it).unwrap());
+                sleep(time).await;
+                let _ = consumer.commit().await;
+                held.iter().for_each(|it| _ = consumer.resume(it));
             }
             (Whim::Restart(patience), _) => {
                 patience.with(consumer.close()).await;

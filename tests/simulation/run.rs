@@ -11,17 +11,15 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::info;
 
 use crate::dice::{Dice, ms};
+use crate::login::Login;
 use crate::meter::Meter;
 use crate::reader::Readers;
-use crate::scenario::{GROUP, HEARTBEAT, SESSION, Scenario, TOPIC};
+use crate::scenario::Scenario;
+use crate::sequel::Sequel;
 use crate::totals::Totals;
 use crate::world::World;
-use crate::writer::{Number, Results, Writer, number_in};
+use crate::writer::{Results, Writer};
 use crate::{calls, fault};
-
-/// How soon traffic resumes once a path works: `dns.timeout.ms` for a lookup that went unanswered,
-/// and as long again for pauses between rounds and for delayed replies.
-const RECOVERY: Duration = ms(10_000);
 
 /// A connection that keeps failing is dialled after 0, 50, 150, 350 and 750 ms, and then at least
 /// 800 ms apart: 5 times in a second, and 16 in ten. This many may want the same address.
@@ -53,25 +51,31 @@ pub async fn simulate(seed: u64) -> Totals {
 async fn live_in(mut world: World, mut rng: Rng) -> Totals {
     let meter = Meter::new(&world.network);
     let client = connect(&world, &meter).await;
-    let mut application = Application::start(&client, world.scenario, &mut rng);
+    let mut application = Application::start(&client, &world, &mut rng);
 
     let faults = application.weather_storm(&mut world, &mut rng).await;
     world.mend(&mut rng);
     let recovery = application.recover(&world).await;
+    let sequel = Sequel::draw(&world, &mut rng);
+    if let Some(sequel) = sequel {
+        sequel.play(&mut application, &mut world, &mut rng).await;
+    }
 
     let ending = timeout(LONGEST_CALL, application.finish(&mut rng)).await;
-    let (results, received) = ending.expect("a call never ends");
+    let results = ending.expect("a call never ends");
     shut_down(client, &world, &meter, &mut rng).await;
 
+    world.history.lock().commits_are_fresh_from = None;
     world.release_held_requests();
     sleep(LONG_SILENCE).await;
-    let logs = logs(&world);
-    results.check(&logs);
-    check_consumption(&world, &logs, &received);
+    let mut history = world.history.lock();
+    history.update(&world.cluster);
+    results.check(&history.lives, world.scenario);
     world.check_stranger();
     check_budgets(&meter);
 
-    let recovery = Some(recovery).filter(|_| !world.has_hung_request);
+    let recovery =
+        Some(recovery).filter(|_| !world.may_wait_out_request() && !world.had_byte_quota);
     let met_stranger = world.stranger.requests(ApiKey::ApiVersions) > 0;
     Totals {
         seeds: 1,
@@ -80,6 +84,9 @@ async fn live_in(mut world: World, mut rng: Rng) -> Totals {
         records_acknowledged: results.acknowledged(),
         records_failed: results.failed(),
         seeds_that_met_the_stranger: met_stranger.into(),
+        topics_deleted: history.lives.len() - 1,
+        reads_under_a_quota: (sequel == Some(Sequel::FetchQuota)).into(),
+        logins: world.cluster.requests(ApiKey::SaslAuthenticate),
         slowest_recovery: recovery.unwrap_or_default(),
         seeds_slower_than_3_s: (recovery > Some(ms(3000))).into(),
         most_dials_in_1_s: meter.most_dials(ms(1000)),
@@ -91,7 +98,10 @@ async fn connect(world: &World, meter: &Meter) -> Client {
     let (scenario, cluster) = (world.scenario, &world.cluster);
     let config = scenario.configure(cluster.config(), cluster.id());
     let builder = world.network.client(config);
-    let builder = builder.resolver(meter.clone()).connector(meter.clone());
+    let mut builder = builder.resolver(meter.clone()).connector(meter.clone());
+    if let Some(tokens) = scenario.login.and_then(Login::tokens) {
+        builder = builder.token_provider(tokens);
+    }
     if scenario.knows_cluster_id {
         builder.build().unwrap()
     } else {
@@ -99,19 +109,19 @@ async fn connect(world: &World, meter: &Meter) -> Client {
     }
 }
 
-struct Application {
+pub struct Application {
     client: Client,
-    writer: Writer,
-    readers: Readers,
+    pub writer: Writer,
+    pub readers: Readers,
     calls: JoinSet<()>,
 }
 
 impl Application {
-    fn start(client: &Client, scenario: Scenario, rng: &mut Rng) -> Self {
+    fn start(client: &Client, world: &World, rng: &mut Rng) -> Self {
         Self {
             client: client.clone(),
-            writer: Writer::new(client, scenario),
-            readers: Readers::start(client, scenario, rng),
+            writer: Writer::new(client, world),
+            readers: Readers::start(client, world, rng),
             calls: JoinSet::new(),
         }
     }
@@ -119,6 +129,10 @@ impl Application {
     /// Mixes work with faults, often within a round trip of each other. Gives the number of faults.
     async fn weather_storm(&mut self, world: &mut World, rng: &mut Rng) -> usize {
         let mut faults = 0;
+        if world.scenario.is_static && rng.bool() {
+            fault::delay_first_join(world, rng);
+            faults += 1;
+        }
         for _ in 0..rng.u8(10..=40) {
             match rng.u8(..20) {
                 0..9 => self.writer.send_burst(rng).await,
@@ -145,34 +159,24 @@ impl Application {
     }
 
     /// Gives the time that the producer took.
-    async fn recover(&mut self, world: &World) -> Duration {
+    pub async fn recover(&mut self, world: &World) -> Duration {
         let mended = Instant::now();
-        let writing = timeout(allowance(world), self.writer.reach_every_partition());
+        let writing = timeout(
+            world.allowance(),
+            self.writer.reach_every(world.partitions()),
+        );
         let ends = writing.await.expect("producing doesn't resume");
         let took = mended.elapsed();
-
-        // A group waits out a member that has vanished, and the rest hear of that in a heartbeat.
-        let rebalancing = (SESSION + HEARTBEAT) * world.scenario.members.min(1) as u32;
-        let joining =
-            self.client.config().consumer.max_poll_interval * u32::from(world.has_hung_join);
-        let deadline = mended + allowance(world) + rebalancing + joining;
-        let reading = timeout_at(deadline, self.readers.reach(&ends));
+        let reading = timeout_at(mended + world.group_allowance(), self.readers.reach(&ends));
         reading.await.expect("consuming doesn't resume");
         took
     }
 
-    async fn finish(self, rng: &mut Rng) -> (Results, Vec<Vec<Number>>) {
+    async fn finish(self, rng: &mut Rng) -> Results {
         self.calls.join_all().await;
         let results = self.writer.finish(rng.patience()).await;
-        (results, self.readers.finish().await)
-    }
-}
-
-fn allowance(world: &World) -> Duration {
-    if world.has_hung_request {
-        RECOVERY + world.scenario.request_timeout + ms(5000)
-    } else {
-        RECOVERY
+        self.readers.finish().await;
+        results
     }
 }
 
@@ -193,26 +197,9 @@ async fn shut_down(client: Client, world: &World, meter: &Meter, rng: &mut Rng) 
     info!("the client is dropped");
     drop(client);
     // A producer that was dropped first sends what it has.
-    sleep(allowance(world)).await;
+    sleep(world.allowance()).await;
     assert!(world.client_sockets() == 0, "sockets outlive the client");
     assert!(!meter.is_in_use(), "a part of the client outlives it");
-}
-
-fn logs(world: &World) -> Vec<Vec<Number>> {
-    let log = |partition| {
-        let values = world.cluster.values(TOPIC, partition);
-        values.iter().map(|value| number_in(value)).collect()
-    };
-    (0..world.scenario.partitions).map(log).collect()
-}
-
-fn check_consumption(world: &World, logs: &[Vec<Number>], received: &[Vec<Number>]) {
-    for ((partition, log), received) in (0..).zip(logs).zip(received) {
-        assert!(log.starts_with(received), "read {received:?} from {log:?}");
-        let committed = world.cluster.committed(GROUP, TOPIC, partition);
-        let is_earned = committed <= Some(received.len() as i64);
-        assert!(is_earned, "{committed:?} is committed before it is read");
-    }
 }
 
 fn check_budgets(meter: &Meter) {

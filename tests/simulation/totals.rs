@@ -10,7 +10,11 @@ pub struct Totals {
     pub records_acknowledged: usize,
     pub records_failed: usize,
     pub seeds_that_met_the_stranger: usize,
-    /// From a working path to a record in every partition, if no broker ignores a request.
+    pub topics_deleted: usize,
+    pub reads_under_a_quota: usize,
+    pub logins: usize,
+    /// From a working path to a record in every partition, unless a request may time out or a
+    /// byte quota has muted a connection.
     pub slowest_recovery: Duration,
     pub seeds_slower_than_3_s: usize,
     /// At one address.
@@ -26,6 +30,9 @@ impl Totals {
         self.records_acknowledged += other.records_acknowledged;
         self.records_failed += other.records_failed;
         self.seeds_that_met_the_stranger += other.seeds_that_met_the_stranger;
+        self.topics_deleted += other.topics_deleted;
+        self.reads_under_a_quota += other.reads_under_a_quota;
+        self.logins += other.logins;
         self.slowest_recovery = self.slowest_recovery.max(other.slowest_recovery);
         self.seeds_slower_than_3_s += other.seeds_slower_than_3_s;
         self.most_dials_in_1_s = self.most_dials_in_1_s.max(other.most_dials_in_1_s);
@@ -37,6 +44,9 @@ impl Totals {
         assert!(self.records_acknowledged > 20 * self.seeds);
         assert!(self.records_failed > self.seeds / 10);
         assert!(self.seeds_that_met_the_stranger > self.seeds / 10);
+        assert!(self.topics_deleted > self.seeds / 10);
+        assert!(self.reads_under_a_quota > self.seeds / 10);
+        assert!(self.logins > 3 * self.seeds);
         assert!(self.dials > 30 * self.seeds);
     }
 }

@@ -4,15 +4,24 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use fastrand::Rng;
+use redial::config::{Config, GroupProtocol};
 use redial::protocol::messages::ApiKey;
 use redial::testkit::{Address, Behavior, Broker, Cluster, Interceptor, Network};
 use tracing::info;
 
-use crate::dice::Dice;
-use crate::scenario::{Scenario, TOPIC};
+use crate::dice::{Dice, ms};
+use crate::history::{History, SharedHistory};
+use crate::scenario::{HEARTBEAT, SESSION, Scenario, TOPIC};
+use crate::topic;
 
 pub const BOOTSTRAP: &str = "kafka.test";
 pub const THROTTLED: [ApiKey; 3] = [ApiKey::Produce, ApiKey::Fetch, ApiKey::Metadata];
+
+/// How soon traffic resumes once a path works: `dns.timeout.ms` for a lookup that went unanswered,
+/// and as long again for pauses between rounds and for delayed replies.
+const RECOVERY: Duration = ms(10_000);
+/// The longest that a byte quota of the storm mutes a connection.
+const LONGEST_MUTE: Duration = ms(30_000);
 
 /// An address that was made for one broker, and what has been done to it.
 pub struct Site {
@@ -37,6 +46,7 @@ pub struct World {
     pub cluster: Cluster,
     /// It has the same node ids and the same topic.
     pub stranger: Cluster,
+    pub history: SharedHistory,
     pub sites: Vec<Site>,
     pub fenced: Vec<i32>,
     pub interceptors: Vec<Interceptor>,
@@ -44,6 +54,8 @@ pub struct World {
     pub has_hung_request: bool,
     /// Whether that is a JoinGroup, whose timeout is `max.poll.interval.ms`.
     pub has_hung_join: bool,
+    /// Whether a connection may be muted for longer than other faults last.
+    pub had_byte_quota: bool,
 }
 
 impl World {
@@ -53,11 +65,16 @@ impl World {
             let cluster = network.cluster_named(name, scenario.brokers);
             cluster.imitate(scenario.release);
             cluster.create_topic(TOPIC, scenario.partitions as usize);
+            cluster.set_consumer_group_timing(HEARTBEAT, SESSION);
+            if let Some(login) = scenario.login {
+                login.require(&cluster);
+            }
             cluster
         });
         let mut world = Self {
             scenario,
             network,
+            history: History::keep(&cluster, scenario.partitions),
             cluster,
             stranger,
             sites: Vec::new(),
@@ -65,6 +82,7 @@ impl World {
             interceptors: Vec::new(),
             has_hung_request: false,
             has_hung_join: false,
+            had_byte_quota: false,
         };
         for broker in world.cluster.brokers() {
             (0..scenario.addresses).for_each(|_| _ = world.add_site(&broker));
@@ -73,6 +91,36 @@ impl World {
         let seeds = world.sites.iter().step_by(scenario.addresses);
         world.set_records(BOOTSTRAP, seeds.map(|site| site.address.ip()).collect());
         world
+    }
+
+    /// Zero while the topic is deleted.
+    pub fn partitions(&self) -> i32 {
+        self.history.lock().present().partitions
+    }
+
+    /// A connection that hangs as it is renewed holds up its successor until its requests time out.
+    pub fn may_wait_out_request(&self) -> bool {
+        self.has_hung_request || self.scenario.session_lifetime().is_some()
+    }
+
+    /// How long traffic may take to resume once a path works.
+    pub fn allowance(&self) -> Duration {
+        let hanging = self.scenario.request_timeout + ms(5000);
+        RECOVERY
+            + hanging * self.may_wait_out_request().into()
+            + LONGEST_MUTE * self.had_byte_quota.into()
+    }
+
+    /// A group waits out a member that has vanished, and the rest hear of that in a heartbeat.
+    /// Under `group.protocol=consumer`, a partition then takes two more to change hands.
+    pub fn group_allowance(&self) -> Duration {
+        let rebalancing = match self.scenario.protocol {
+            _ if self.scenario.members == 0 => Duration::ZERO,
+            GroupProtocol::Consumer => SESSION + 3 * HEARTBEAT,
+            _ => SESSION + HEARTBEAT,
+        };
+        let joining = Config::default().consumer.max_poll_interval * self.has_hung_join.into();
+        self.allowance() + rebalancing + joining
     }
 
     /// Gives the index of the new site.
@@ -133,6 +181,7 @@ impl World {
             }
         }
         self.set_records(BOOTSTRAP, seeds);
+        topic::create(self, rng);
     }
 
     fn open_path(&mut self, broker: &Broker, rng: &mut Rng) -> IpAddr {
@@ -154,6 +203,8 @@ impl World {
     fn end_passing_faults(&mut self) {
         self.network.dns().heal();
         self.cluster.require_rebootstrap(false);
+        self.cluster.set_fetch_quota(None);
+        self.cluster.set_produce_quota(None);
         self.interceptors.drain(..).for_each(|it| it.remove());
         for broker in self.cluster.brokers() {
             for api in THROTTLED {
@@ -187,10 +238,14 @@ impl World {
         all.map(|address| address.client_sockets()).sum()
     }
 
-    /// A client may ask the stranger who it is, and nothing else.
+    /// A client may log in and ask the stranger who it is, and nothing else.
     pub fn check_stranger(&self) {
         for api in ApiKey::iter() {
-            let is_harmless = matches!(api, ApiKey::ApiVersions | ApiKey::Metadata);
+            use ApiKey::{ApiVersions, Metadata, SaslAuthenticate, SaslHandshake};
+            let is_harmless = matches!(
+                api,
+                ApiVersions | Metadata | SaslHandshake | SaslAuthenticate
+            );
             let reached = !is_harmless && self.stranger.requests(api) > 0;
             assert!(!reached, "a request reached the wrong cluster: {api:?}");
         }

@@ -1,0 +1,86 @@
+//! After the storm, one more fault comes alone, so that nothing else can excuse what follows.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::info;
+
+use crate::dice::{Dice, ms};
+use crate::run::Application;
+use crate::topic;
+use crate::world::World;
+
+/// Longer than `auto.commit.interval.ms`.
+const PAUSE: Duration = ms(7000);
+/// The consumer trusts a fetch to vouch for its topic for 1.5 s, and a commit takes round trips.
+const COMMIT_UNDER_WAY: Duration = ms(2000);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sequel {
+    NewTopic,
+    FetchQuota,
+    Renewals,
+}
+
+impl Sequel {
+    pub fn draw(world: &World, rng: &mut Rng) -> Option<Self> {
+        let scenario = world.scenario;
+        match rng.u8(..4) {
+            0 => Some(Self::FetchQuota),
+            1 => scenario.session_lifetime().map(|_| Self::Renewals),
+            _ => scenario.deletes_topic().then_some(Self::NewTopic),
+        }
+    }
+
+    pub async fn play(self, application: &mut Application, world: &mut World, rng: &mut Rng) {
+        // What the storm held up arrives or is given up, and the group comes to rest.
+        sleep(world.group_allowance()).await;
+        info!("the sequel: {self:?}");
+        match self {
+            Self::NewTopic => replace_topic(application, world, rng).await,
+            Self::FetchQuota => read_under_quota(application, world).await,
+            Self::Renewals => outlast_sessions(application, world).await,
+        }
+    }
+}
+
+/// A paused consumer fetches nothing, so no broker tells it that the topic has another id.
+async fn replace_topic(application: &mut Application, world: &mut World, rng: &mut Rng) {
+    if !rng.one_in(4) {
+        application.readers.pause_all(PAUSE).await;
+        sleep(ms(rng.u64(..1500))).await;
+    }
+    topic::delete(world);
+    topic::create(world, rng);
+    world.history.lock().commits_are_fresh_from = Some(Instant::now() + COMMIT_UNDER_WAY);
+    let writing = application.writer.send_anywhere(8, rng);
+    let writing = timeout(world.allowance(), writing).await;
+    writing.expect("records don't reach the new topic");
+    sleep(PAUSE).await;
+    application.recover(world).await;
+}
+
+/// Writes more than two windows of the quota, so many fetches in a row get an empty reply.
+async fn read_under_quota(application: &mut Application, world: &World) {
+    world.cluster.set_fetch_quota(Some(100));
+    let reading = timeout(Duration::from_secs(120), async {
+        let mut end = 0;
+        for _ in 0..30 {
+            end = application.writer.reach(0).await;
+        }
+        application.readers.reach(&[end]).await;
+    });
+    reading.await.expect("a read under a quota never ends");
+    world.cluster.set_fetch_quota(None);
+}
+
+async fn outlast_sessions(application: &mut Application, world: &World) {
+    let before = world.cluster.requests_outside_sessions();
+    for _ in 0..4 {
+        sleep(world.scenario.session_lifetime().unwrap() * 3 / 5).await;
+        application.recover(world).await;
+    }
+    let late = world.cluster.requests_outside_sessions() - before;
+    assert!(late == 0, "{late} requests come after their session");
+}
