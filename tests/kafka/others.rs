@@ -253,6 +253,7 @@ async fn a_topic_is_created_again(broker: &Other) {
     while log.len() < written.len() {
         match consumer.recv_event().await {
             Ok(Event::Reset(_)) => is_announced = true,
+            Ok(Event::Lost(gone)) => assert!(gone.iter().all(|it| it.partition() >= 2)),
             event => note(&mut log, event),
         }
     }
