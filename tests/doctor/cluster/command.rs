@@ -67,7 +67,10 @@ fn bad_usage_exits_2() {
 
 #[test]
 fn the_manual_lists_every_code() {
-    let manual = include_str!("../../../docs/doctor.md");
+    let manual = concat!(
+        include_str!("../../../docs/doctor.md"),
+        include_str!("../../../docs/connect.md"),
+    );
     let sources = [
         include_str!("../../../src/doctor/finding.rs"),
         include_str!("../../../src/bin/redial/doctor/connect/checks/mod.rs"),
