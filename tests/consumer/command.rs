@@ -4,8 +4,9 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use redial::config::Compression;
-use redial::protocol::messages::ApiKey;
-use redial::testkit::Network;
+use redial::protocol::ResponseError;
+use redial::protocol::messages::{ApiKey, JoinGroupRequest};
+use redial::testkit::{Action, Network};
 use redial::wire::records::BatchBuilder;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -151,6 +152,32 @@ async fn reading_to_the_end_gives_up_on_a_leader_that_cannot_be_reached() {
     for mention in ["t-1", "default.api.timeout.ms", "refused"] {
         assert!(last.contains(mention), "{stderr}");
     }
+}
+
+#[tokio::test]
+async fn reading_to_the_end_outwaits_a_long_rebalance_though_an_earlier_join_failed() {
+    let world = world(1);
+    world.fill(0, 0..1);
+    // The fifth failure in a row is the first to be told.
+    for _ in 0..5 {
+        let loading = Action::Error(ResponseError::CoordinatorLoadInProgress);
+        world.cluster.intercept_next::<JoinGroupRequest>(loading);
+    }
+    (world.cluster).intercept_next::<JoinGroupRequest>(Action::Delay(seconds(6)));
+    let limits = "-X default.api.timeout.ms=5000 -X retry.backoff.ms=1";
+    let args = format!("-t t -G g -o beginning -e {limits}");
+    assert_eq!(printed(&world, &args).await, "0\n");
+}
+
+#[tokio::test]
+async fn reading_to_the_end_gives_up_on_a_group_that_cannot_be_joined() {
+    let world = world(1);
+    let loading = |_: &_| Action::Error(ResponseError::CoordinatorLoadInProgress);
+    world.cluster.intercept::<JoinGroupRequest>(loading);
+    let limits = "-X default.api.timeout.ms=1000 -X retry.backoff.ms=1 -X retry.backoff.max.ms=50";
+    let (status, _, stderr) = finish(spawn(&world, &format!("-t t -G g -e {limits}"))).await;
+    assert_eq!(status, 1, "{stderr}");
+    assert!(stderr.contains("nothing came from the group"), "{stderr}");
 }
 
 #[tokio::test]

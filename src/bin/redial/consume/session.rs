@@ -29,7 +29,7 @@ pub struct Session {
     progress: Progress,
     /// When the end last came nearer, and what has been in the way since.
     advanced_at: Instant,
-    obstacle: Option<ConsumeError>,
+    obstacle: Option<(ConsumeError, Instant)>,
     has_failed: bool,
     last_warning: String,
 }
@@ -122,9 +122,13 @@ impl Session {
 
     /// Fails, unless this is a member of a group that only waits to be given a partition.
     fn give_up(&mut self) -> Result<(), Failure> {
-        let unreachable = || self.client.last_error().map(ConsumeError::from);
-        let cause = self.obstacle.clone().or_else(unreachable);
-        let what = match (self.progress.unfinished(), &cause) {
+        let limit = self.client.config().consumer.default_api_timeout;
+        let unfinished = self.progress.unfinished();
+        // What still keeps a member out of its group is told again and again.
+        let stands = |(_, told): &(_, Instant)| unfinished.is_some() || told.elapsed() < limit / 2;
+        let obstacle = self.obstacle.clone().filter(stands).map(|(error, _)| error);
+        let cause = obstacle.or_else(|| self.client.last_error().map(ConsumeError::from));
+        let what = match (unfinished, &cause) {
             (Some(partitions), _) => partitions,
             (None, Some(_)) => "the group".to_owned(),
             (None, None) => {
@@ -132,12 +136,7 @@ impl Session {
                 return Ok(());
             }
         };
-        let limit = self
-            .client
-            .config()
-            .consumer
-            .default_api_timeout
-            .as_millis();
+        let limit = limit.as_millis();
         let cause = cause.map(|error| format!(": {error}")).unwrap_or_default();
         Err(Failure::failed(format_args!(
             "nothing came from {what} in {limit} ms (default.api.timeout.ms){cause}"
@@ -218,7 +217,11 @@ impl Session {
             }
             Event::Delayed(error) => {
                 self.warn(format!("{error}; still trying"));
-                self.obstacle = Some(error);
+                // A member's wait for a partition is not held against the group.
+                if self.obstacle.is_none() && self.progress.unfinished().is_none() {
+                    self.advance();
+                }
+                self.obstacle = Some((error, Instant::now()));
             }
             Event::Reset(error) => self.explain_reset(&error).await,
             _ => {}
