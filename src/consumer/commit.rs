@@ -23,6 +23,8 @@ const MIN_INTERVAL: Duration = Duration::from_millis(1);
 const CONFIRMED_FOR: Duration = Duration::from_secs(1);
 /// The longest that a commit waits for metadata. Its stamp guards it in any case.
 const METADATA_WAIT: Duration = Duration::from_secs(2);
+/// The metadata may lag as the coordinator does, so a topic that it lacks gets this many more tries.
+const TRIES_IF_DELETED: u32 = 5;
 
 /// What a commit covers. It is worked out afresh for each try.
 #[derive(Clone, Copy)]
@@ -90,6 +92,11 @@ async fn keep_trying(
             Err(error) => error,
         };
         is_in_doubt = error.partition().is_some();
+        if retries.failures() >= TRIES_IF_DELETED
+            && error.partition().is_some_and(|it| is_deleted(shared, it))
+        {
+            return Err(error);
+        }
         let may_rejoin = |state: &State| {
             state.member.id != member_id || state.stray_joins.may_arrive(Instant::now())
         };
@@ -107,6 +114,13 @@ async fn keep_trying(
             _ => coordinator.recover(error, &mut retries).await?,
         }
     }
+}
+
+/// Whether a partition that was being read is no longer in the metadata.
+fn is_deleted(shared: &Shared, partition: &TopicPartition) -> bool {
+    let was_known = |slot: &Slot| slot.topic_id.is_some() || slot.end.is_some();
+    is_missing(&shared.client.cached_metadata(), partition)
+        && shared.lock().slots.get(partition).is_some_and(was_known)
 }
 
 /// A commit names its topic, so it would land on one that was created again. Fetches notice that.

@@ -81,7 +81,7 @@ fn start(shared: &Shared, mut entry: Entry<'_>, answer: Option<(i16, Option<Plac
     });
     match (stored.or(earlier), start) {
         (Some(place), _) => slot.resume_at(place, now.checked_add(config.request_timeout)),
-        (None, Some(start)) => slot.seek(start),
+        (None, Some(start)) => slot.start_unstored(entry.partition, start),
         (None, None) => entry.halt(ConsumeError::NoOffset(entry.partition.clone())),
     }
 }

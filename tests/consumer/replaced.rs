@@ -3,6 +3,7 @@
 use redial::consumer::{ConsumeError, Consumer, Event, Start};
 use redial::protocol::messages::{ApiKey, OffsetCommitRequest};
 use redial::testkit::Action;
+use redial::testkit::Behavior::Live;
 use tokio::time::{sleep, timeout};
 
 use crate::support::*;
@@ -206,4 +207,70 @@ async fn commits_ask_for_no_metadata_while_fetches_show_that_the_topic_is_the_sa
     drain(&mut member, seconds(60)).await;
     member.commit().await.unwrap();
     assert_eq!(world.cluster.requests(ApiKey::Metadata), before);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_hears_of_the_new_topic_for_a_partition_that_it_never_held() {
+    for protocol in PROTOCOLS {
+        let world = World::new(1);
+        let mut member = world.member(&[protocol, ("auto.offset.reset", "latest")]);
+        drain(&mut member, seconds(10)).await;
+        create_again(&world, 2);
+        world.fill(1, 0..3);
+        let mut replaced = Vec::new();
+        for _ in 0..2 {
+            match next!(&mut member, Reset).await {
+                ConsumeError::Replaced { partition, .. } => replaced.push(partition),
+                other => panic!("{other}"),
+            }
+        }
+        assert_eq!(sorted(replaced), [t(0), t(1)], "{protocol:?}");
+        assert_eq!(story(&mut member).await, "", "{protocol:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_that_had_lost_its_partitions_hears_that_the_cluster_is_another() {
+    let world = World::new(1);
+    let mut member = world.member(&[
+        ("auto.offset.reset", "latest"),
+        ("cluster.change", "follow"),
+        ("max.poll.interval.ms", "10000"),
+    ]);
+    drain(&mut member, seconds(10)).await;
+    sleep(seconds(15)).await;
+    let other = world.net.cluster_named("other.test", 1);
+    other.create_topic("t", 1);
+    other.append("t", 0, ["a", "b"]);
+    world.cluster.brokers().iter().for_each(|it| it.kill());
+    world.net.host("kafka.test", &other.broker(1), [Live]);
+    assert_eq!(story(&mut member).await, "replaced");
+}
+
+#[tokio::test(start_paused = true)]
+async fn closing_does_not_wait_for_a_topic_that_has_been_deleted() {
+    let world = World::new(1);
+    world.cluster.create_topic("gone", 1);
+    world.fill(0, 0..3);
+    let mut member = world.consumer(&[GROUP, EARLIEST]);
+    member.subscribe(["gone", "t"], Start::Stored).unwrap();
+    offsets(&mut member, 3).await;
+    sleep(seconds(1)).await;
+    world.cluster.delete_topic("gone");
+    let closed = timeout(seconds(20), member.close()).await.unwrap();
+    assert_eq!(closed.unwrap_err().partition().unwrap().topic(), "gone");
+    assert_eq!(world.committed(0), Some(3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_paused_partition_does_not_make_every_commit_wait_for_metadata() {
+    let world = World::new(2);
+    let mut member = world.member(&[MANUAL]);
+    drain(&mut member, seconds(10)).await;
+    member.pause(&t(1)).unwrap();
+    let before = world.cluster.requests(ApiKey::Metadata);
+    for _ in 0..20 {
+        member.commit().await.unwrap();
+    }
+    assert_eq!(world.cluster.requests(ApiKey::Metadata), before + 1);
 }

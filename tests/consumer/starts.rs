@@ -163,3 +163,20 @@ async fn a_group_that_the_broker_does_not_know_has_no_offsets() {
     assert_eq!(offsets(&mut consumer, 2).await, [0, 1]);
     assert_eq!(consumer.committed(&t(0)).await.unwrap(), None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_partition_that_a_groups_topic_gains_loses_none_of_its_first_records() {
+    for protocol in PROTOCOLS {
+        for start in [Start::End, Start::Stored] {
+            let world = World::new(1);
+            world.fill(0, 0..2);
+            let mut consumer = world.consumer(&[GROUP, protocol, ("metadata.max.age.ms", "5000")]);
+            consumer.subscribe(["t"], start).unwrap();
+            assert_eq!(drain(&mut consumer, seconds(10)).await, []);
+            world.cluster.grow_topic("t", 2);
+            world.fill(1, 0..2);
+            let read = drain(&mut consumer, seconds(30)).await;
+            assert_eq!(read, grid(1..2, 0..2), "{protocol:?} {start:?}");
+        }
+    }
+}

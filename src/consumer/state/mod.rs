@@ -22,7 +22,7 @@ pub(super) use replaced::{differ, topic_id};
 pub(super) use routes::is_missing;
 pub(super) use shared::Shared;
 pub(super) use slot::{Need, Next, Place, Route, Serial, Slot};
-use subscription::Subscription;
+use subscription::{FirstSeen, Subscription};
 
 use super::partition::Position;
 use super::{ConsumeError, Event, Start, TopicPartition};
@@ -195,7 +195,9 @@ impl State {
                 return Slot::new(assignment, outset.start);
             }
             let earlier = subscription.given_up.remove(partition);
-            Slot::resuming(assignment, outset.start, earlier)
+            let mut slot = Slot::resuming(assignment, outset.start, earlier);
+            slot.first_seen = outset.first_seen.filter(|_| earlier.is_none());
+            slot
         });
         self.subscription = Some(subscription);
     }

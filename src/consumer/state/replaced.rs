@@ -22,10 +22,12 @@ impl State {
         self.shrink_whole_topics(metadata);
         for (partition, slot) in &mut self.slots {
             let id = topic_id(metadata, &partition.topic);
-            if !other_cluster && !differ(slot.topic_id, id) {
+            // The member that held the partition may have had to give it up before it heard.
+            let is_news = (slot.start_meant_for()).is_some_and(|it| it.is_replaced(metadata, id));
+            if !other_cluster && !differ(slot.topic_id, id) && !is_news {
                 continue;
             }
-            if slot.position().is_some() {
+            if slot.position().is_some() || is_news {
                 self.in_hand.take_if(|held| held.partition == *partition);
                 let item = start_over(partition, slot, other_cluster, policy);
                 self.inbox.push(partition, slot, item);
@@ -65,10 +67,10 @@ impl State {
             .any(|slot| slot.topic_id.is_some() && slot.position().is_some() && !is_confirmed(slot))
     }
 
-    /// Notes the topics that have kept their ids in `metadata`, which is fresh.
+    /// Notes the topics that have no other id in `metadata`, which is fresh.
     pub fn confirm_topics(&mut self, metadata: &Metadata, now: Instant) {
         for (partition, slot) in &mut self.slots {
-            if slot.topic_id == topic_id(metadata, &partition.topic) && !slot.is_paused() {
+            if !differ(slot.topic_id, topic_id(metadata, &partition.topic)) {
                 slot.id_confirmed = Some(now);
             }
         }

@@ -13,6 +13,10 @@ impl State {
     /// Points each partition at its leader.
     pub fn route(&mut self, metadata: &Metadata, policy: OffsetReset, now: Instant) {
         self.note_missing_topics(metadata);
+        self.note_whether_reading_began();
+        if let Some(subscription) = &mut self.subscription {
+            subscription.note_topics(metadata);
+        }
         self.drop_replaced(metadata, policy);
         self.assign_new_partitions(metadata);
         self.leaders.clear();

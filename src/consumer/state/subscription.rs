@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::messages::TopicName;
+use uuid::Uuid;
 
-use super::Place;
+use super::{Place, differ, topic_id};
+use crate::cluster::Metadata;
 use crate::consumer::{Start, TopicPartition};
 
 #[derive(Debug, Default)]
@@ -23,8 +25,27 @@ pub(super) struct Outset {
     pub start: Start,
     /// From then on stored offsets come first, or each rebalance would repeat or skip records.
     pub has_begun: bool,
+    pub first_seen: Option<FirstSeen>,
     /// The call that added the topic.
     revision: u64,
+}
+
+/// A topic as it was when the member began to read it. `start` was asked for that one only.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FirstSeen {
+    cluster: u64,
+    id: Option<Uuid>,
+    partitions: usize,
+}
+
+impl FirstSeen {
+    pub fn lacks(&self, partition: &TopicPartition) -> bool {
+        partition.index as usize >= self.partitions
+    }
+
+    pub fn is_replaced(&self, metadata: &Metadata, id: Option<Uuid>) -> bool {
+        self.cluster != metadata.generation || differ(self.id, id)
+    }
 }
 
 impl Subscription {
@@ -37,6 +58,7 @@ impl Subscription {
             self.outsets.entry(topic.clone()).or_insert(Outset {
                 start,
                 has_begun: false,
+                first_seen: None,
                 revision: self.revision,
             });
         }
@@ -49,6 +71,21 @@ impl Subscription {
 
     pub(super) fn starts(&mut self) -> impl Iterator<Item = (&TopicName, &mut Start)> {
         (self.outsets.iter_mut()).map(|(topic, outset)| (topic, &mut outset.start))
+    }
+
+    /// Follows each topic in `metadata` until reading has begun.
+    pub(super) fn note_topics(&mut self, metadata: &Metadata) {
+        for (name, outset) in &mut self.outsets {
+            if let Some(topic) = metadata.topic(name).filter(|topic| topic.error.is_none())
+                && (!outset.has_begun || outset.first_seen.is_none())
+            {
+                outset.first_seen = Some(FirstSeen {
+                    cluster: metadata.generation,
+                    id: topic_id(metadata, name),
+                    partitions: topic.partitions.len(),
+                });
+            }
+        }
     }
 
     /// Topics that were added together begin together, since other members read the rest.

@@ -25,9 +25,7 @@ async fn read_it_whole_after_a_pause(name: &str, protocol: &str) {
     kafka.delete_topic(name).await;
     kafka.create_topic(name, 2).await;
     write(kafka, name, 0, &"new\n".repeat(10)).await;
-    // Whether or not the group still takes it, this has the consumer look at the topic.
-    let _ = member.commit().await;
-    member.resume(&partition).unwrap();
+    // Nothing is fetched, so it is the automatic commits that have the consumer look at the topic.
     loop {
         match soon(member.recv_event()).await.unwrap() {
             Event::Reset(ConsumeError::Replaced { .. }) => break,
@@ -35,6 +33,7 @@ async fn read_it_whole_after_a_pause(name: &str, protocol: &str) {
             _ => {}
         }
     }
+    member.resume(&partition).unwrap();
     assert_eq!(offsets(&mut member, 10).await, Vec::from_iter(0..10));
 }
 

@@ -5,10 +5,11 @@ use std::time::Duration;
 use tokio::time::Instant;
 use uuid::Uuid;
 
+use super::FirstSeen;
 use crate::config::OffsetReset;
-use crate::consumer::Start;
 use crate::consumer::partition::Position;
 use crate::consumer::retries::Retries;
+use crate::consumer::{Start, TopicPartition};
 
 const LATEST_TIMESTAMP: i64 = -1;
 const EARLIEST_TIMESTAMP: i64 = -2;
@@ -93,6 +94,8 @@ pub(crate) struct Slot {
     lowest: Option<Position>,
     /// Where reading began when this consumer last held the partition.
     pub earlier: Option<Place>,
+    /// In place of that, for a partition that is new to a member which was reading already.
+    pub first_seen: Option<FirstSeen>,
     /// What the application has stored for the next commit.
     pub stored: Option<Position>,
     /// The last id seen for the topic. Unlike the route, it outlasts a time without a leader.
@@ -131,6 +134,7 @@ impl Slot {
             is_resuming: false,
             lowest: None,
             earlier: None,
+            first_seen: None,
             stored: None,
             topic_id: None,
             id_confirmed: None,
@@ -252,11 +256,27 @@ impl Slot {
     }
 
     pub fn seek(&mut self, to: Start) {
-        (self.earlier, self.stored, self.awaits_leader_until) = (None, None, None);
+        (self.earlier, self.first_seen) = (None, None);
+        (self.stored, self.awaits_leader_until) = (None, None);
         match to {
             Start::Offset(offset) => self.move_to(Position::at(offset)),
             _ => self.restart(Progress::Seeking(to)),
         }
+    }
+
+    /// Goes to `start` for want of a stored offset. A partition that its topic has gained since
+    /// reading began has had its end at its beginning.
+    pub fn start_unstored(&mut self, partition: &TopicPartition, start: Start) {
+        let first_seen = self.first_seen.filter(|_| start != Start::Beginning);
+        let is_gained = start == Start::End && first_seen.is_some_and(|it| it.lacks(partition));
+        self.seek(if is_gained { Start::Beginning } else { start });
+        self.first_seen = first_seen;
+    }
+
+    /// The topic for which the start was meant, once it is known that no stored offset overrules it.
+    pub fn start_meant_for(&self) -> Option<FirstSeen> {
+        let awaits_stored = matches!(self.progress, Progress::Seeking(Start::Stored));
+        self.first_seen.filter(|_| !awaits_stored)
     }
 
     /// The end of a partition that doesn't exist yet is its beginning.
@@ -284,7 +304,7 @@ impl Slot {
     /// the metadata. That leader is awaited only `until` then, since an epoch can also go back.
     pub fn resume_at(&mut self, place: Place, until: Option<Instant>) {
         self.topic_id = place.topic_id.or(self.topic_id);
-        self.awaits_leader_until = until;
+        (self.awaits_leader_until, self.first_seen) = (until, None);
         self.move_to(place.position);
     }
 
@@ -343,10 +363,6 @@ impl Slot {
         if self.halted && may_retry {
             self.rewind();
         }
-    }
-
-    pub fn is_paused(&self) -> bool {
-        self.paused
     }
 
     pub fn revoke(&mut self) {
