@@ -212,7 +212,7 @@ fn strike_topic(world: &World, rng: &mut Rng) {
                 topic::create(world, rng);
             }
         }
-        partitions => topic::expire(world, rng.i32(0..partitions), rng),
+        partitions => topic::expire(world, rng.i32(0..partitions), rng.usize(..3)),
     }
 }
 

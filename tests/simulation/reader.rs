@@ -22,7 +22,7 @@ use crate::world::World;
 use crate::writer::number_in;
 
 #[derive(Clone, Copy, Debug)]
-enum Whim {
+pub enum Whim {
     Commit(Patience),
     Rewind,
     PauseBriefly,
@@ -30,6 +30,7 @@ enum Whim {
     PauseAll(Duration),
     Restart(Patience),
     Crash,
+    CommitAndCrash,
 }
 
 pub struct Readers {
@@ -76,9 +77,9 @@ impl Readers {
         let _ = rng.pick(&self.whims).try_send(whim);
     }
 
-    pub async fn pause_all(&self, time: Duration) {
+    pub async fn tell_all(&self, whim: Whim) {
         for whims in &self.whims {
-            whims.send(Whim::PauseAll(time)).await.unwrap();
+            whims.send(whim).await.unwrap();
         }
     }
 
@@ -217,6 +218,9 @@ impl Reader {
                 let is_true = self.history.lock().was_deleted();
                 assert!(is_true, "a consumer misses a topic that exists: {error}");
             }
+            Event::Delayed(error @ ConsumeError::Unanswered { .. }) => {
+                panic!("a consumer takes a throttled fetch for a failure: {error}");
+            }
             _ => {}
         }
     }
@@ -302,6 +306,10 @@ impl Reader {
             }
             (Whim::Restart(patience), _) => {
                 patience.with(consumer.close()).await;
+                return self.open();
+            }
+            (Whim::CommitAndCrash, _) => {
+                let _ = consumer.commit().await;
                 return self.open();
             }
             (Whim::Crash, _) => return self.open(),

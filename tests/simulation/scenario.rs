@@ -69,7 +69,7 @@ impl Scenario {
             brokers: rng.pick(&[1, 2, 3, 3]),
             addresses: rng.usize(1..=3),
             partitions: rng.i32(1..=MOST_PARTITIONS as i32),
-            loses_records: rng.bool(),
+            loses_records: !rng.one_in(3),
             login: rng.one_in(3).then_some(login),
             round_trip: ms(rng.pick(&[2, 2, 10, 60])),
             ttl: ms(rng.pick(&[0, 5000, 3_600_000])),

@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use redial::protocol::messages::OffsetCommitRequest;
+use redial::testkit::Action;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
-use crate::dice::{Dice, ms};
+use crate::dice::ms;
+use crate::reader::Whim;
 use crate::run::Application;
 use crate::topic;
 use crate::world::World;
@@ -19,6 +22,7 @@ const COMMIT_UNDER_WAY: Duration = ms(2000);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sequel {
     NewTopic,
+    Retention,
     FetchQuota,
     Renewals,
 }
@@ -26,9 +30,10 @@ pub enum Sequel {
 impl Sequel {
     pub fn draw(world: &World, rng: &mut Rng) -> Option<Self> {
         let scenario = world.scenario;
-        match rng.u8(..4) {
+        match rng.u8(..6) {
             0 => Some(Self::FetchQuota),
             1 => scenario.session_lifetime().map(|_| Self::Renewals),
+            2 => scenario.loses_records.then_some(Self::Retention),
             _ => scenario.deletes_topic().then_some(Self::NewTopic),
         }
     }
@@ -39,6 +44,7 @@ impl Sequel {
         info!("the sequel: {self:?}");
         match self {
             Self::NewTopic => replace_topic(application, world, rng).await,
+            Self::Retention => overtake_readers(application, world, rng).await,
             Self::FetchQuota => read_under_quota(application, world).await,
             Self::Renewals => outlast_sessions(application, world).await,
         }
@@ -47,16 +53,34 @@ impl Sequel {
 
 /// A paused consumer fetches nothing, so no broker tells it that the topic has another id.
 async fn replace_topic(application: &mut Application, world: &mut World, rng: &mut Rng) {
-    if !rng.one_in(4) {
-        application.readers.pause_all(PAUSE).await;
-        sleep(ms(rng.u64(..1500))).await;
+    match rng.u8(..6) {
+        0 => {}
+        // The commit reaches the new topic, and the next consumer finds it there.
+        1 | 2 => {
+            let late = Action::<OffsetCommitRequest>::Delay(ms(1500));
+            world.cluster.intercept_next(late);
+            application.readers.tell_all(Whim::CommitAndCrash).await;
+        }
+        _ => application.readers.tell_all(Whim::PauseAll(PAUSE)).await,
     }
+    sleep(ms(rng.u64(..1500))).await;
     topic::delete(world);
     topic::create(world, rng);
     world.history.lock().commits_are_fresh_from = Some(Instant::now() + COMMIT_UNDER_WAY);
     let writing = application.writer.send_anywhere(8, rng);
     let writing = timeout(world.allowance(), writing).await;
     writing.expect("records don't reach the new topic");
+    sleep(PAUSE).await;
+    application.recover(world).await;
+}
+
+/// Records are written and deleted while nobody reads.
+async fn overtake_readers(application: &mut Application, world: &World, rng: &mut Rng) {
+    application.readers.tell_all(Whim::PauseAll(PAUSE)).await;
+    for _ in 0..5 {
+        application.writer.reach(0).await;
+    }
+    topic::expire(world, 0, rng.usize(..3));
     sleep(PAUSE).await;
     application.recover(world).await;
 }

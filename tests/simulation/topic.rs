@@ -25,8 +25,8 @@ pub fn create(world: &World, rng: &mut Rng) {
     }
 }
 
-/// Deletes the oldest records of a partition, but only once, so that each skip has one cause.
-pub fn expire(world: &World, partition: i32, rng: &mut Rng) {
+/// Deletes all but the latest records of a partition, but only once, so that each skip has one cause.
+pub fn expire(world: &World, partition: i32, kept: usize) {
     let mut history = world.history.lock();
     history.update(&world.cluster);
     // A consumer with no stored offset asks for the beginning, wherever that is.
@@ -37,7 +37,7 @@ pub fn expire(world: &World, partition: i32, rng: &mut Rng) {
     if log.start > 0 {
         return;
     }
-    log.start = rng.usize(..=log.records.len()) as i64;
+    log.start = log.records.len().saturating_sub(kept) as i64;
     world.cluster.delete_records(TOPIC, partition, log.start);
     info!("partition {partition} starts at {}", log.start);
     if starts_anywhere {

@@ -45,7 +45,7 @@ impl Totals {
         assert!(self.records_failed > self.seeds / 10);
         assert!(self.seeds_that_met_the_stranger > self.seeds / 10);
         assert!(self.topics_deleted > self.seeds / 10);
-        assert!(self.reads_under_a_quota > self.seeds / 10);
+        assert!(self.reads_under_a_quota > self.seeds / 20);
         assert!(self.logins > 3 * self.seeds);
         assert!(self.dials > 30 * self.seeds);
     }
