@@ -31,7 +31,6 @@
 //! | `testkit` | A DNS server, faulty addresses and a fake cluster, for your tests |
 //! | `cli`, the default | All of these, and the `redial` command |
 
-mod backoff;
 mod panics;
 mod shortage;
 mod tasks;
@@ -45,6 +44,8 @@ pub mod wire;
 pub mod security;
 
 pub mod diagnostics;
+
+mod retry;
 
 mod connection;
 mod dial;

@@ -17,23 +17,35 @@ fn sources(folder: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-/// Each module of the table's first column, with its row.
-fn layers() -> Vec<(&'static str, usize)> {
+/// Each name in the first column of the table whose heading starts so, with its row.
+fn table(heading: &str) -> Vec<(&'static str, usize)> {
     let page = include_str!("../docs/architecture.md");
-    let rows = page.lines().skip_while(|line| !line.starts_with("| `"));
-    rows.take_while(|line| line.starts_with('|'))
-        .enumerate()
-        .flat_map(|(row, line)| {
-            let names = line
-                .split('|')
-                .nth(1)
-                .unwrap()
-                .split('`')
-                .skip(1)
-                .step_by(2);
-            names.map(move |name| (name, row))
-        })
-        .collect()
+    let rows = page.lines().skip_while(|line| !line.starts_with(heading));
+    let rows = rows.skip(2).take_while(|line| line.starts_with('|'));
+    let names = |(row, line): (usize, &'static str)| {
+        let first_column = line.split('|').nth(1).unwrap();
+        let names = first_column.split('`').skip(1).step_by(2);
+        names.map(move |name| (name, row))
+    };
+    rows.enumerate().flat_map(names).collect()
+}
+
+fn layers() -> Vec<(&'static str, usize)> {
+    table("| Module |")
+}
+
+/// The path below `src` and the code of each file of a module, which may be one file.
+fn files(module: &str) -> Vec<(String, String)> {
+    let folder = Path::new("src").join(module);
+    let paths = match folder.with_extension("rs") {
+        file if file.exists() => vec![file],
+        _ => sources(&folder),
+    };
+    let read = |path: PathBuf| {
+        let name = path.to_str().unwrap()["src/".len()..].replace('\\', "/");
+        (name, fs::read_to_string(&path).unwrap())
+    };
+    paths.into_iter().map(read).collect()
 }
 
 /// Words, `::` and single marks, without comment lines and the tests at the end.
@@ -102,22 +114,28 @@ fn reexports() -> BTreeMap<&'static str, &'static str> {
         .collect()
 }
 
-/// What `code`, as the file `src/{file}`, takes from modules that are not above its own.
-fn offences(file: &str, code: &str) -> Vec<String> {
-    let (layers, reexports) = (layers(), reexports());
-    let (module, row) = *layers.iter().find(|it| file.starts_with(it.0)).unwrap();
+/// Every path into the crate that `code` has, as the file `src/{file}`.
+fn imports<'a>(file: &'a str, code: &'a str) -> Vec<Vec<&'a str>> {
     let parts = file.trim_end_matches(".rs").split('/');
     let here: Vec<_> = parts.filter(|part| *part != "mod").collect();
     let tokens = tokens(code);
     let (mut rest, mut paths) = (&tokens[..], Vec::new());
     while let Some(after) = rest.get(1..) {
         match rest {
+            ["pub", "(", "in", ..] => rest = &rest[4..],
             ["crate" | "super" | "self", "::", ..] | ["crate" | "super", "as", ..] => {
                 paths.extend(expand(&mut rest, here.clone()));
             }
             _ => rest = after,
         }
     }
+    paths
+}
+
+/// What `code` takes from modules that are not above its own.
+fn offences(file: &str, code: &str) -> Vec<String> {
+    let (layers, reexports) = (layers(), reexports());
+    let (module, row) = *layers.iter().find(|it| file.starts_with(it.0)).unwrap();
     let is_below = |path: &Vec<&str>| match path.first() {
         // The root itself has every module in it.
         None | Some(&"*") => true,
@@ -126,7 +144,7 @@ fn offences(file: &str, code: &str) -> Vec<String> {
             *source != module && layers.iter().any(|it| it.0 == *source && it.1 >= row)
         }
     };
-    let below = paths.into_iter().filter(is_below);
+    let below = imports(file, code).into_iter().filter(is_below);
     below.map(|path| path.join("::")).collect()
 }
 
@@ -136,10 +154,65 @@ fn a_module_imports_only_from_those_above_it() {
     assert!(layers.len() > 10);
     // The command is a crate of its own, and comes last.
     for (module, _) in &layers[..layers.len() - 1] {
-        for path in sources(&Path::new("src").join(module)) {
-            let file = path.to_str().unwrap()["src/".len()..].replace('\\', "/");
-            let offences = offences(&file, &fs::read_to_string(&path).unwrap());
-            assert!(offences.is_empty(), "{file} imports {offences:?}");
+        for (file, code) in files(module) {
+            assert_eq!(offences(&file, &code), [""; 0], "{file}");
+        }
+    }
+}
+
+#[test]
+fn a_part_of_the_cluster_imports_only_from_those_above_it() {
+    let parts = table("| Part of `cluster` |");
+    let mut covered = 1;
+    for (part, row) in &parts {
+        for (file, code) in files(&format!("cluster/{part}")) {
+            covered += 1;
+            // Going through what `cluster` exports again would hide where a name comes from.
+            let is_above = |name| parts.iter().any(|it| it.0 == name && it.1 <= *row);
+            for path in imports(&file, &code).iter().filter(|it| it[0] == "cluster") {
+                assert!(
+                    path.len() > 1 && is_above(path[1]),
+                    "{file} imports {path:?}"
+                );
+            }
+        }
+    }
+    assert_eq!(covered, files("cluster").len(), "the table lacks a part");
+}
+
+#[test]
+fn the_failover_machine_has_no_socket_task_or_clock() {
+    for (file, code) in files("cluster/failover") {
+        for word in [
+            "async", "await", "spawn", "elapsed", "Dialer", "Driver", "Mutex",
+        ] {
+            assert!(!tokens(&code).contains(&word), "{file} has {word}");
+        }
+        let asks_the_time = tokens(&code)
+            .windows(3)
+            .any(|it| it == ["Instant", "::", "now"]);
+        assert!(!asks_the_time || file.ends_with("tests.rs"), "{file}");
+    }
+}
+
+#[test]
+fn the_producer_consumer_and_doctor_use_only_the_public_api_of_the_client() {
+    // The compiler then keeps them from everything in `cluster` that a user can't reach.
+    for (file, code) in files("cluster") {
+        assert!(!code.contains("pub(crate)"), "{file}");
+    }
+    for (file, code) in ["producer", "consumer", "doctor"]
+        .into_iter()
+        .flat_map(files)
+    {
+        for path in imports(&file, &code) {
+            let is_private = matches!(
+                path[..],
+                ["connection" | "dial", ..]
+                    | ["diagnostics", "Problem" | "Observer", ..]
+                    | ["wire", "api" | "handshake" | "Outgoing", ..]
+            );
+            assert!(!is_private, "{file} imports {path:?}");
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The task that fetches metadata, for everyone who wants it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -8,20 +9,23 @@ use kafka_protocol::messages::{MetadataRequest, TopicName};
 use kafka_protocol::protocol::StrBytes;
 use tokio::time::Instant;
 
-use super::cache::{Refresh, Scope};
-use super::shared::Shared;
-use super::{Purpose, Topic};
-use crate::backoff::Backoff;
+use super::pool::{Pool, Registry};
+use super::request::ask_anyone;
+use super::topology::{Refresh, Scope, Topic};
 use crate::config::RecoveryStrategy;
 use crate::connection::Connection;
 use crate::diagnostics::{Cause, Error, Problem, RebootstrapReason, Result};
+use crate::dial::cluster_id;
+use crate::retry::Backoff;
 use crate::tasks::sleep_until_some;
+use crate::wire::api::Purpose;
 
 /// Before this version a request can't forbid the creation of topics.
 const FIRST_WITH_CREATION_FLAG: i16 = 4;
 
 pub(super) struct Refresher {
-    shared: Arc<Shared>,
+    pool: Arc<Pool>,
+    registry: Arc<Registry>,
     /// Grows while refreshes follow each other and bring nothing new.
     pace: Backoff,
     not_before: Instant,
@@ -30,11 +34,12 @@ pub(super) struct Refresher {
 }
 
 impl Refresher {
-    pub fn new(shared: Arc<Shared>) -> Self {
-        let pace = Backoff::retry(&shared.config, shared.dialer.random());
+    pub fn new(pool: Arc<Pool>) -> Self {
+        let registry = Arc::clone(&pool.registry);
         Self {
-            shared,
-            pace,
+            pace: Backoff::retry(&registry.config, registry.dialer.random()),
+            pool,
+            registry,
             not_before: Instant::now(),
             failing_since: None,
             age_check: None,
@@ -45,14 +50,14 @@ impl Refresher {
         loop {
             self.wait_until_due().await;
             let began = Instant::now();
-            if began >= self.not_before + self.shared.config.retry_backoff_max {
+            if began >= self.not_before + self.registry.config.retry_backoff_max {
                 self.pace.reset();
                 self.failing_since = None;
             }
             // Callers who come while this dials share the refresh, since it has not begun.
-            let connected = self.shared.any_connection(Purpose::General).await;
+            let connected = self.pool.any_connection(Purpose::General).await;
             let pause_over = Instant::now() >= self.not_before;
-            let refresh = self.shared.cache.begin(if pause_over {
+            let refresh = self.registry.topology.cache.begin(if pause_over {
                 Scope::Everything
             } else {
                 Scope::NewTopics
@@ -61,19 +66,22 @@ impl Refresher {
                 Ok(_) => self.perform(&refresh).await,
                 Err(error) => Err(error),
             };
-            self.shared.cache.finish(&refresh, result.clone().map(drop));
+            self.registry
+                .topology
+                .cache
+                .finish(&refresh, result.clone().map(drop));
             self.account(&refresh, &result, began);
         }
     }
 
     async fn wait_until_due(&mut self) {
-        let Shared { cache, config, .. } = &*self.shared;
+        let (cache, config) = (&self.registry.topology.cache, &self.registry.config);
         loop {
             let now = Instant::now();
             if self.age_check.is_some_and(|at| at <= now) {
                 self.age_check = now.checked_add(config.metadata_max_age.max(config.retry_backoff));
                 // A client with nothing open stays asleep. Its next call finds the cache too old.
-                if self.shared.connections().next().is_some() {
+                if !self.registry.connections().is_empty() {
                     cache.want(Scope::Everything);
                 }
             }
@@ -92,7 +100,7 @@ impl Refresher {
     }
 
     fn account(&mut self, refresh: &Refresh, result: &Result<bool>, began: Instant) {
-        let (now, config) = (Instant::now(), &self.shared.config);
+        let (now, config) = (Instant::now(), &self.registry.config);
         if matches!(result, Ok(true)) {
             self.pace.reset();
         }
@@ -102,23 +110,24 @@ impl Refresher {
         if result.is_ok() {
             self.failing_since = None;
             self.age_check = self
-                .shared
+                .registry
+                .topology
                 .cache
                 .refreshed_at()
                 .and_then(|at| at.checked_add(config.metadata_max_age));
-            return self.shared.prefer_bootstrap(false);
+            return self.registry.topology.bootstrap_first.store(false, Relaxed);
         }
         let overdue = now - *self.failing_since.get_or_insert(began)
             >= config.metadata_recovery_rebootstrap_trigger;
         if overdue && config.metadata_recovery_strategy == RecoveryStrategy::Rebootstrap {
             self.failing_since = Some(now);
-            self.shared.rebootstrap(RebootstrapReason::NoMetadata);
+            self.registry.rebootstrap(RebootstrapReason::NoMetadata);
         }
     }
 
     /// Says whether anything changed.
     async fn perform(&self, refresh: &Refresh) -> Result<bool> {
-        let cache = &self.shared.cache;
+        let cache = &self.registry.topology.cache;
         let create_all =
             !refresh.topics.is_empty() && refresh.topics.iter().all(|name| cache.may_create(name));
         let changed = self.fetch(&refresh.topics, create_all).await?;
@@ -145,43 +154,40 @@ impl Refresher {
                 .with_topics(Some(topics.collect()))
                 .with_allow_auto_topic_creation(create || version < FIRST_WITH_CREATION_FLAG)
         };
-        let (response, connection) = self.shared.ask_anyone(request).await?;
+        let (response, connection) = ask_anyone(&self.pool, request).await?;
         if let Some(error) = ResponseError::try_from_code(response.error_code) {
             return Err(self.refused(error));
         }
-        let admitted = self
-            .shared
-            .dialer
-            .identity
-            .lock()
-            .admit(crate::dial::cluster_id(&response), connection.peer.origin);
-        if let Err(cause) = admitted {
+        let registry = &self.registry;
+        let mut identity = registry.dialer.identity.lock();
+        let admitted = identity.admit(cluster_id(&response), connection.peer.origin);
+        // With no brokers it is starting up or shutting down, and another will know better.
+        let is_blind = response.brokers.is_empty();
+        let blind = is_blind.then_some(Cause::Broker(ResponseError::BrokerNotAvailable));
+        if let Some(cause) = admitted.err().or(blind) {
+            drop(identity);
             return Err(self.distrust(&connection, cause));
         }
-        if response.brokers.is_empty() {
-            // It is starting up or shutting down, and another broker will know better.
-            return Err(self.distrust(
-                &connection,
-                Cause::Broker(ResponseError::BrokerNotAvailable),
-            ));
-        }
-        self.shared.follow_identity();
-        let changed = self.shared.cache.merge(&response, topics);
-        self.shared.review_connections();
+        let changed = registry.with_cluster(identity, |_| {
+            registry.topology.cache.merge(&response, topics)
+        });
+        self.registry.review_connections();
         Ok(changed)
     }
 
     fn refused(&self, error: ResponseError) -> Error {
         let recovers =
-            self.shared.config.metadata_recovery_strategy == RecoveryStrategy::Rebootstrap;
+            self.registry.config.metadata_recovery_strategy == RecoveryStrategy::Rebootstrap;
         if error == ResponseError::RebootstrapRequired && recovers {
-            return self.shared.rebootstrap(RebootstrapReason::Requested);
+            return self.registry.rebootstrap(RebootstrapReason::Requested);
         }
         Problem::Broker("metadata".to_owned(), error).into()
     }
 
     fn distrust(&self, connection: &Connection, cause: Cause) -> Error {
-        self.shared.demote(&connection.peer, cause.outcome());
+        self.registry
+            .dialer
+            .demote(&connection.peer, cause.outcome());
         let error = Error::from(Problem::Lost(connection.peer.clone(), cause));
         connection.abort(&error);
         error

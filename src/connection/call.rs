@@ -12,9 +12,9 @@ use kafka_protocol::messages::ProduceResponse;
 use kafka_protocol::protocol::Request;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::profile::{Profile, throttle};
 use crate::config::Limits;
 use crate::diagnostics::{Error, Problem, Result};
+use crate::wire::api::{Profile, throttle};
 use crate::wire::{self, DecodeError, Outgoing};
 
 /// Any request in [`protocol::messages`](crate::protocol::messages).

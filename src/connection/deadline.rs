@@ -14,7 +14,7 @@ const LONGEST_TRANSFER: Duration = Duration::from_secs(6 * 3600);
 
 /// A broker serves one request at a time, so a request's clock starts when its turn comes.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Turn {
+pub(super) struct RequestClock {
     pub began: Instant,
     /// A pause of the client, after which the clock started again.
     pub pause: Option<Pause>,
@@ -22,7 +22,7 @@ pub(super) struct Turn {
     bytes_moved: u64,
 }
 
-impl Turn {
+impl RequestClock {
     pub fn new(began: Instant) -> Self {
         Self {
             began,
@@ -64,7 +64,7 @@ mod tests {
     #[test]
     fn a_steady_transfer_outlives_the_timeout_and_a_trickle_does_not() {
         let start = Instant::now();
-        let (mut steady, mut trickle) = (Turn::new(start), Turn::new(start));
+        let (mut steady, mut trickle) = (RequestClock::new(start), RequestClock::new(start));
         let later = start + Duration::from_secs(100);
         steady.moved(10_000_000);
         steady.progressed(later);

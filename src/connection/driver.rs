@@ -10,27 +10,26 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
-use super::deadline::{Turn, allowance};
+use super::deadline::{RequestClock, allowance};
 use super::handle::Message;
-use super::liveness::{Debt, Liveness};
+use super::liveness::{Liveness, Outstanding};
 use super::pipeline::{Activity, Pipeline};
-use super::{Condition, Connection, Link, Order, Versions};
+use super::{Command, Condition, Connection, Link, Versions};
 use crate::Config;
 use crate::diagnostics::{Cause, Error, Observer, Pause, Peer, Problem};
 
-const GOODBYE: Duration = Duration::from_secs(1);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 const NO_DEADLINE: Duration = Duration::from_secs(86_400);
 
 /// Something that the owner of a connection has to act on.
 #[derive(Debug)]
 pub(crate) enum Signal {
-    /// [`Driver::condition`] changed.
-    Changed,
+    Changed(Condition),
     /// Nothing has used the connection for `connections.max.idle.ms`.
     Idle,
     /// The connection accepts no requests, and has finished those that it had.
     Drained,
-    Ordered(Order),
+    Command(Command),
     /// The connection is beyond use.
     Failed(Error),
 }
@@ -43,7 +42,7 @@ pub(crate) struct Driver {
     pipeline: Pipeline,
     liveness: Option<Liveness>,
     condition: Condition,
-    turn: Turn,
+    turn: RequestClock,
     throttled_until: Instant,
     used: bool,
     timer: Pin<Box<Sleep>>,
@@ -70,7 +69,7 @@ impl Driver {
                 .liveness_suspect
                 .map(|patience| Liveness::new(patience, round_trip, now)),
             condition: Condition::Healthy,
-            turn: Turn::new(now),
+            turn: RequestClock::new(now),
             throttled_until: now,
             used: false,
             timer: Box::pin(sleep_until(now + NO_DEADLINE)),
@@ -81,10 +80,6 @@ impl Driver {
 
     pub fn connection(&self) -> &Arc<Connection> {
         &self.connection
-    }
-
-    pub fn condition(&self) -> Condition {
-        self.condition
     }
 
     pub fn was_used(&self) -> bool {
@@ -119,11 +114,11 @@ impl Driver {
         self.fail_requests(error);
     }
 
-    /// Closes the connection politely. A request that slipped in fails with `error`, unsent.
-    pub async fn close(mut self, error: &Error) {
-        self.fail_requests(error);
+    /// Closes the connection politely. A request that slipped in fails, unsent.
+    pub async fn close(mut self) {
+        self.fail_requests(&Problem::Retired(self.connection.peer.clone()).into());
         // The socket closes on drop, whatever comes of this.
-        let _ = timeout(GOODBYE, self.pipeline.socket().shutdown()).await;
+        let _ = timeout(SHUTDOWN_TIMEOUT, self.pipeline.socket().shutdown()).await;
     }
 
     fn fail_requests(&mut self, error: &Error) {
@@ -143,8 +138,8 @@ impl Driver {
             if let Some(pause) = Pause::since(self.timer.deadline(), now) {
                 self.resume(pause, now);
             }
-            if let Some(order) = self.accept(cx, now) {
-                return Poll::Ready(Signal::Ordered(order));
+            if let Some(command) = self.accept(cx, now) {
+                return Poll::Ready(Signal::Command(command));
             }
             if let Err(cause) = self.transfer(cx, now) {
                 let lost = Problem::Lost(self.connection.peer.clone(), cause);
@@ -183,10 +178,10 @@ impl Driver {
         Signal::Failed(Error::from(problem).after_pause(self.turn.pause))
     }
 
-    fn accept(&mut self, cx: &mut Context<'_>, now: Instant) -> Option<Order> {
+    fn accept(&mut self, cx: &mut Context<'_>, now: Instant) -> Option<Command> {
         while let Poll::Ready(Some(message)) = self.messages.poll_recv(cx) {
             match message {
-                Message::Order(order) => return Some(order),
+                Message::Command(command) => return Some(command),
                 Message::Call(call) => {
                     if self.pipeline.oldest().is_none() {
                         self.begin_turn(now);
@@ -235,7 +230,7 @@ impl Driver {
     }
 
     fn begin_turn(&mut self, now: Instant) {
-        self.turn = Turn::new(now.max(self.throttled_until));
+        self.turn = RequestClock::new(now.max(self.throttled_until));
     }
 
     /// Says whether to send a probe.
@@ -245,13 +240,13 @@ impl Driver {
             return false;
         };
         let hold = self.pipeline.oldest().unwrap_or_default().hold;
-        let debt = Debt {
+        let outstanding = Outstanding {
             reply: self.pipeline.has_unanswered(),
             room_to_write: self.pipeline.has_unwritten(),
             excused_until: self.turn.began + hold,
             is_long_poll: !hold.is_zero(),
         };
-        let probe = liveness.check(now, debt, self.pipeline.socket().tcp_state());
+        let probe = liveness.check(now, outstanding, self.pipeline.socket().tcp_state());
         self.turn.progressed(liveness.progressed());
         probe
     }
@@ -264,7 +259,7 @@ impl Driver {
         if condition != self.condition {
             self.condition = condition;
             self.connection.set_suspect(condition != Condition::Healthy);
-            return Some(Signal::Changed);
+            return Some(Signal::Changed(condition));
         }
         if !self.connection.is_open() && self.pipeline.is_drained() {
             return Some(Signal::Drained);

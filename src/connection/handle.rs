@@ -16,14 +16,14 @@ use crate::wire::Outgoing;
 
 /// What the rest of the client can ask of the task that owns a connection.
 #[derive(Debug)]
-pub(crate) enum Order {
+pub(crate) enum Command {
     Replace(FailoverReason),
     Abort(Error),
 }
 
 pub(super) enum Message {
     Call(Call),
-    Order(Order),
+    Command(Command),
 }
 
 #[derive(Debug)]
@@ -88,18 +88,18 @@ impl Connection {
 
     /// Asks for a move to a new connection, once one is ready.
     pub fn replace(&self, reason: FailoverReason) {
-        self.order(Order::Replace(reason));
+        self.command(Command::Replace(reason));
     }
 
     /// Ends the connection, and fails every request with `error`.
     pub fn abort(&self, error: &Error) {
-        self.order(Order::Abort(error.clone()));
+        self.command(Command::Abort(error.clone()));
         self.stop_accepting(error.clone());
     }
 
-    /// Does nothing if the connection has ended, so a late order never hits its replacement.
-    fn order(&self, order: Order) {
-        let _ = self.mailbox.send(Message::Order(order));
+    /// Does nothing if the connection has ended, so a late command never hits its replacement.
+    fn command(&self, command: Command) {
+        let _ = self.mailbox.send(Message::Command(command));
     }
 
     pub fn is_open(&self) -> bool {

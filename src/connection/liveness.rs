@@ -24,7 +24,7 @@ pub(crate) enum Condition {
 
 /// What the peer owes us, apart from TCP acknowledgements.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Debt {
+pub(super) struct Outstanding {
     pub reply: bool,
     pub room_to_write: bool,
     /// The end of a throttle or of a long poll.
@@ -98,13 +98,13 @@ impl Liveness {
     }
 
     /// Judges the connection, and says whether to send a probe.
-    pub fn check(&mut self, now: Instant, debt: Debt, tcp: Option<TcpState>) -> bool {
+    pub fn check(&mut self, now: Instant, outstanding: Outstanding, tcp: Option<TcpState>) -> bool {
         let state = tcp.unwrap_or_default();
         let in_transit = state.unacknowledged > 0 || state.unanswered_probes > 0;
         let was_uploading = self.path.uploading;
         self.path.observe(now, &state);
         let uploading = was_uploading || self.path.uploading;
-        if !(debt.reply || debt.room_to_write || in_transit) {
+        if !(outstanding.reply || outstanding.room_to_write || in_transit) {
             self.heard(now, false);
             return false;
         }
@@ -119,17 +119,17 @@ impl Liveness {
         {
             self.progressed = self.progressed.max(acknowledged);
         }
-        let due = self.progressed.max(debt.excused_until);
+        let due = self.progressed.max(outstanding.excused_until);
         let suspect_at = due + self.quiet_period();
         self.condition = self.judge(now, suspect_at, &state);
 
         // A broker ends a long poll on time, so TCP can start on its evidence before we suspect.
-        let probe_at = if debt.is_long_poll {
+        let probe_at = if outstanding.is_long_poll {
             due + self.grace()
         } else {
             suspect_at
         };
-        let can_probe = tcp.is_some() && !in_transit && !debt.room_to_write;
+        let can_probe = tcp.is_some() && !in_transit && !outstanding.room_to_write;
         let probe = can_probe && now >= probe_at && self.claim_probe(now);
         self.next_check = Some(if in_transit || probe {
             self.next_sample(now)
@@ -246,7 +246,7 @@ mod tests {
         tcp: impl Fn(u64, Option<u64>) -> Option<TcpState>,
     ) -> (Vec<(u64, Condition)>, usize) {
         let start = Instant::now();
-        let debt = Debt {
+        let outstanding = Outstanding {
             reply: true,
             room_to_write: false,
             excused_until: start + ms(hold),
@@ -254,13 +254,13 @@ mod tests {
         };
         let mut liveness = Liveness::new(ms(250), ms(0), start);
         liveness.sent(start);
-        if debt.is_long_poll {
-            liveness.long_poll_ends(debt.excused_until, start);
+        if outstanding.is_long_poll {
+            liveness.long_poll_ends(outstanding.excused_until, start);
         }
         let (mut changes, mut probes) = (Vec::new(), Vec::new());
         while let Some(now) = liveness.next_check().filter(|&at| at < start + ms(3000)) {
             let (before, time) = (liveness.condition(), (now - start).as_millis() as u64);
-            if liveness.check(now, debt, tcp(time, probes.first().copied())) {
+            if liveness.check(now, outstanding, tcp(time, probes.first().copied())) {
                 probes.push(time);
             }
             if liveness.condition() != before {

@@ -11,13 +11,12 @@ mod handle;
 mod link;
 mod liveness;
 mod pipeline;
-mod profile;
 mod versions;
 
+use crate::wire::api::Profile;
 pub use call::{ApiRequest, Reply};
 pub(crate) use driver::{Driver, Signal};
-pub(crate) use handle::{Connection, Order};
+pub(crate) use handle::{Command, Connection};
 pub(crate) use link::Link;
 pub(crate) use liveness::Condition;
-pub(crate) use profile::{Profile, is_read_only, version_ceiling};
 pub(crate) use versions::Versions;

@@ -12,11 +12,11 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::coordinator::Coordinator;
 use super::partition::{Position, by_topic};
-use super::retries::Retries;
 use super::stamp::Stamps;
 use super::state::{Shared, Slot, State, is_missing};
 use super::{ConsumeError, TopicPartition};
 use crate::cluster::{Metadata, NO_TOPICS};
+use crate::retry::Retries;
 
 const MIN_INTERVAL: Duration = Duration::from_millis(1);
 /// How long past its wait a fetch still vouches for its topic's id.
@@ -102,7 +102,7 @@ async fn keep_trying(
         };
         match error.code() {
             // The next heartbeat brings the new epoch.
-            Some(StaleMemberEpoch) => retries.wait(&shared.client).await,
+            Some(StaleMemberEpoch) => shared.back_off(&mut retries).await,
             Some(RebalanceInProgress | IllegalGeneration | UnknownMemberId | FencedMemberEpoch)
                 if shared.lock().subscription.is_some() =>
             {

@@ -7,9 +7,9 @@ use kafka_protocol::messages::GroupId;
 use kafka_protocol::protocol::StrBytes;
 
 use super::ConsumeError;
-use super::retries::Retries;
 use super::state::Shared;
 use crate::cluster::ApiRequest;
+use crate::retry::Retries;
 use crate::{ErrorKind, Target};
 
 /// A coordinator that moves or starts causes a few failures. More than this many are worth telling.
@@ -123,8 +123,10 @@ impl<'a> Coordinator<'a> {
         if was_slow || retries.failures() >= QUIET_FAILURES {
             self.shared.report(error.clone());
         }
-        self.last_failure = Some(error);
-        retries.wait(client).await;
+        match self.last_failure.insert(error) {
+            ConsumeError::Client(cause) => self.shared.back_off_after(cause, retries).await,
+            _ => self.shared.back_off(retries).await,
+        }
         Ok(())
     }
 

@@ -27,7 +27,6 @@ mod handle;
 mod partition;
 mod reader;
 mod record;
-mod retries;
 mod router;
 mod stamp;
 mod state;

@@ -1,6 +1,6 @@
 //! Follows the cluster's metadata, and keeps a task for each broker that leads a partition.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 
@@ -8,16 +8,20 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::fetch;
-use super::retries::Retries;
 use super::state::Shared;
+use crate::retry::Retries;
 
 pub(super) async fn run(shared: Arc<Shared>) {
-    let mut brokers = BTreeMap::new();
+    let (mut brokers, mut followed) = (BTreeMap::new(), BTreeSet::new());
     loop {
         let (metadata, leaders): (_, Vec<i32>) = shared.update(|state| {
             // Read under the lock, or an older topic id could follow one that a commit has seen.
             let metadata = shared.client.cached_metadata();
             state.route(&metadata, shared.config.auto_offset_reset, Instant::now());
+            let before = mem::replace(&mut followed, state.topics());
+            // Asking for a topic, even one that is cached, keeps other users from dropping it.
+            state.needs_metadata |= !followed.is_subset(&before);
+            (before.difference(&followed)).for_each(|topic| shared.client.forget_topic(topic));
             (metadata, state.leaders.keys().copied().collect())
         });
         brokers.retain(|broker, _| leaders.binary_search(broker).is_ok());
@@ -58,6 +62,6 @@ pub(super) async fn find_leaders(shared: Arc<Shared>) {
             Err(error) => shared.report(error.into()),
         }
         shared.lock().needs_metadata = true;
-        retries.wait(client).await;
+        shared.back_off(&mut retries).await;
     }
 }

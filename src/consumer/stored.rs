@@ -9,11 +9,11 @@ use tokio::time::{Instant, timeout};
 
 use super::coordinator::Coordinator;
 use super::partition::{Position, indexes_by_topic};
-use super::retries::Retries;
 use super::stamp::Stamps;
 use super::state::{Ask, Entry, Place, Shared, differ, topic_id};
 use super::{ConsumeError, Start, TopicPartition};
 use crate::cluster::NO_TOPICS;
+use crate::retry::Retries;
 
 /// A partition, the coordinator's error code for it, and its stored place if it has one.
 type Answer = (TopicPartition, (i16, Option<Place>));
@@ -39,7 +39,7 @@ pub(super) async fn run(shared: Arc<Shared>) {
             }
             Err(error) => {
                 shared.report(error);
-                retries.wait(&shared.client).await;
+                shared.back_off(&mut retries).await;
             }
         }
     }

@@ -52,8 +52,7 @@ impl Dialer {
                 earlier => self.advance(peer, earlier).await?,
             };
             findings.timings.push((next, began.elapsed()));
-            findings.certificate_expiry =
-                progress.facts().and_then(|facts| facts.certificate_expiry);
+            findings.certificate_expiry = progress.info().and_then(|info| info.certificate_expiry);
         }
         Ok(())
     }

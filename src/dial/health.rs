@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use crate::config::Endpoint;
 use crate::diagnostics::{Outcome, Peer};
 
-const FORGIVENESS: Duration = Duration::from_secs(300);
+const HEALTH_TTL: Duration = Duration::from_secs(300);
 
 /// The latest finding about one address of one name.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,7 +27,7 @@ pub struct AddressState {
 
 /// Where an address stands in line. Lower goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Standing {
+pub(crate) enum Rank {
     Good,
     /// It is untried under this name, and failed under another.
     Doubted,
@@ -43,7 +43,7 @@ struct Finding {
 
 impl Finding {
     fn is_current(&self, now: Instant) -> bool {
-        now < self.at + FORGIVENESS
+        now < self.at + HEALTH_TTL
     }
 }
 
@@ -78,16 +78,16 @@ impl Health {
         );
     }
 
-    pub fn standing(&self, peer: &Peer, now: Instant) -> Standing {
+    pub fn rank(&self, peer: &Peer, now: Instant) -> Rank {
         let current = |finding: &&Finding| finding.is_current(now);
         let own = self
             .by_name
             .get(&(peer.endpoint.clone(), peer.address))
             .filter(current);
         match (own, self.by_ip.get(&peer.address.ip()).filter(current)) {
-            (Some(own), _) if own.failure.is_some() => Standing::Failed(own.at),
-            (None, Some(other)) if other.failure.is_some() => Standing::Doubted,
-            _ => Standing::Good,
+            (Some(own), _) if own.failure.is_some() => Rank::Failed(own.at),
+            (None, Some(other)) if other.failure.is_some() => Rank::Doubted,
+            _ => Rank::Good,
         }
     }
 
@@ -139,12 +139,9 @@ mod tests {
         let (mut health, now) = (Health::default(), Instant::now());
         health.worked(&peer("tried"), Duration::ZERO, now);
         health.failed(&peer("failed"), Outcome::Refused, now);
-        assert_eq!(health.standing(&peer("failed"), now), Standing::Failed(now));
-        assert_eq!(health.standing(&peer("untried"), now), Standing::Doubted);
-        assert_eq!(health.standing(&peer("tried"), now), Standing::Good);
-        assert_eq!(
-            health.standing(&peer("failed"), now + FORGIVENESS),
-            Standing::Good
-        );
+        assert_eq!(health.rank(&peer("failed"), now), Rank::Failed(now));
+        assert_eq!(health.rank(&peer("untried"), now), Rank::Doubted);
+        assert_eq!(health.rank(&peer("tried"), now), Rank::Good);
+        assert_eq!(health.rank(&peer("failed"), now + HEALTH_TTL), Rank::Good);
     }
 }

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 
 use futures_util::future::join_all;
+use tokio::time::Instant;
 
 use super::{Destination, Dialer};
 use crate::config::{DnsLookup, Endpoint};
@@ -59,8 +60,8 @@ impl Dialer {
             mut listed,
             mut lingering,
         } = match question {
-            Question::Main => self.directory.lookup_preferred(host, freshness).await?,
-            Question::Extra => self.directory.lookup(host, Family::V6, freshness).await?,
+            Question::Main => self.dns.lookup_preferred(host, freshness).await?,
+            Question::Extra => self.dns.lookup(host, Family::V6, freshness).await?,
         };
         if self.config.client_dns_lookup == DnsLookup::FirstOnly {
             listed.truncate(1);
@@ -79,13 +80,10 @@ impl Dialer {
             .collect())
     }
 
-    /// The candidates of both families, or as many as arrive with the main answer.
-    pub async fn known_candidates(
-        &self,
-        destination: &Destination,
-        freshness: Freshness,
-    ) -> Vec<Candidate> {
-        let mut extra = Vec::new();
+    /// The other addresses of the peer's name, best first: of both families, or as many as arrive
+    /// with the main answer. In an outage even those that DNS has dropped take their turn.
+    pub async fn others(&self, peer: &Peer, is_outage: bool) -> Vec<Candidate> {
+        let (destination, mut extra) = (&Destination::of(peer), Vec::new());
         let ask_extra = async {
             if self.questions(destination).contains(&Question::Extra) {
                 extra = self
@@ -98,12 +96,18 @@ impl Dialer {
         let main = tokio::select! {
             biased;
             never = ask_extra => never,
-            main = self.candidates(destination, Question::Main, freshness) => main,
+            main = self.candidates(destination, Question::Main, Freshness::Fresh) => main,
         };
         let mut all = main.unwrap_or_default();
         if all.iter().all(|candidate| candidate.peer.address.is_ipv4()) {
             all.append(&mut extra);
         }
+        all.retain(|other| other.peer.address != peer.address);
+        let (health, now) = (self.health.lock(), Instant::now());
+        all.sort_by_cached_key(|it| {
+            let rank = health.rank(&it.peer, now);
+            (it.lingering && !is_outage, rank, it.lingering, it.position)
+        });
         all
     }
 
@@ -134,7 +138,7 @@ impl Dialer {
             return None;
         }
         let (host, family) = (&peer.endpoint.host, Family::of(peer.address.ip()));
-        Some(self.directory.lookup(host, family, freshness).await)
+        Some(self.dns.lookup(host, family, freshness).await)
     }
 
     fn takes_canonical_names(&self, destination: &Destination) -> bool {
@@ -147,12 +151,12 @@ impl Dialer {
         destination: &Destination,
     ) -> Result<Vec<Candidate>, LookupError> {
         let Endpoint { host, port } = &destination.endpoint;
-        let addresses = self.directory.lookup_all(host).await?;
+        let addresses = self.dns.lookup_all(host).await?;
         let named = addresses
             .into_iter()
             .enumerate()
             .map(|(position, ip)| async move {
-                let endpoint = Endpoint::new(self.directory.canonical_name(ip).await, *port);
+                let endpoint = Endpoint::new(self.dns.canonical_name(ip).await, *port);
                 let peer = Peer {
                     endpoint,
                     origin: Origin::Bootstrap,

@@ -2,13 +2,13 @@
 //!
 //! A [`Race`] takes candidates from a `Schedule`, and runs each through the stages of a [`Dialer`].
 
+mod attempts;
 mod examine;
 mod health;
 mod identity;
 mod login;
 mod lookup;
 mod race;
-mod runners;
 mod schedule;
 mod stages;
 
@@ -23,12 +23,12 @@ pub use health::AddressState;
 pub(crate) use health::Health;
 pub(crate) use identity::{Identity, cluster_id};
 pub(crate) use lookup::Candidate;
-pub(crate) use race::Race;
-pub(crate) use stages::{Progress, Ready};
+pub(crate) use race::{FailedRound, Race, RaceEvent, SideDial};
+pub(crate) use stages::Ready;
 
 use crate::config::{Config, Endpoint};
-use crate::diagnostics::{Attempt, Cause, Event, Observer, Origin, Peer};
-use crate::dns::Directory;
+use crate::diagnostics::{Attempt, Cause, Event, Observer, Origin, Outcome, Peer};
+use crate::dns::DnsCache;
 use crate::net::Connector;
 use crate::security::Security;
 
@@ -40,7 +40,7 @@ const LONGEST_STAGGER: Duration = Duration::from_secs(2);
 /// What every dial of a client shares.
 pub(crate) struct Dialer {
     pub config: Arc<Config>,
-    pub directory: Arc<Directory>,
+    pub dns: Arc<DnsCache>,
     /// What to suggest when a name is not found.
     pub dns_advice: Option<&'static str>,
     pub connector: Arc<dyn Connector>,
@@ -56,24 +56,30 @@ impl Dialer {
         self.random.lock().u64(..)
     }
 
+    /// Sends an address to the back of the line.
+    pub fn demote(&self, peer: &Peer, outcome: Outcome) {
+        self.health.lock().failed(peer, outcome, Instant::now());
+    }
+
     /// Counts a failed attempt against its address, and tells of it.
-    pub fn record_failure(&self, peer: &Peer, attempt: Attempt) {
+    fn record_failure(&self, peer: &Peer, attempt: Attempt) {
         // Moving on after a wrong password would try it on every address in turn.
         let is_blameless = |cause: &Cause| cause.is_rejection() || cause.is_local();
         if !attempt.cause.as_ref().is_some_and(is_blameless) {
-            (self.health.lock()).failed(peer, attempt.outcome, Instant::now());
+            self.demote(peer, attempt.outcome);
         }
         self.observer.emit(Event::AttemptFailed(attempt));
     }
 
     /// How long an attempt over a link with this round trip may make no progress.
-    pub fn stagger(&self, round_trip: Duration) -> Duration {
+    fn stagger(&self, round_trip: Duration) -> Duration {
         let configured = self.config.dial_stagger.unwrap_or(FALLBACK_STAGGER);
         configured.max((3 * round_trip).min(LONGEST_STAGGER))
     }
 
     /// The stagger for judging a peer, which a setting meant to dial sooner must not shorten.
-    pub fn patience(&self, round_trip: Duration) -> Duration {
+    pub fn side_stagger(&self) -> Duration {
+        let round_trip = self.health.lock().round_trip();
         self.stagger(round_trip).max(FALLBACK_STAGGER)
     }
 }
@@ -86,11 +92,13 @@ pub(crate) struct Destination {
 }
 
 impl Destination {
-    pub fn of(peer: &Peer) -> Self {
-        Self {
-            endpoint: peer.endpoint.clone(),
-            origin: peer.origin,
-        }
+    pub fn new(endpoint: &Endpoint, origin: Origin) -> Self {
+        let endpoint = endpoint.clone();
+        Self { endpoint, origin }
+    }
+
+    fn of(peer: &Peer) -> Self {
+        Self::new(&peer.endpoint, peer.origin)
     }
 
     pub fn at(&self, address: SocketAddr) -> Peer {

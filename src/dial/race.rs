@@ -9,24 +9,46 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::Instant;
 
+use super::attempts::{Attempts, StageEnd};
 use super::lookup::{Candidate, Question};
-use super::runners::{Runners, Turn};
 use super::schedule::{Next, Schedule};
-use super::{Destination, Dialer, Progress, Ready};
+use super::{Destination, Dialer, Ready};
 use crate::BoxFuture;
-use crate::backoff::Backoff;
 use crate::config::DnsLookup;
 use crate::diagnostics::{Attempt, Cause, Error, Origin, Outcome, Peer, Problem, Result};
 use crate::dns::{Freshness, LookupError};
 use crate::tasks::sleep_until_some;
 
-/// A lasting race starts its next round once everything has been silent this long. The silent
-/// attempts go on, but DNS is asked again and each address gets a fresh SYN.
-const ROUND_PATIENCE: Duration = Duration::from_secs(1);
+/// A round fails once everything has been silent this long. The silent attempts go on, but the next
+/// round asks DNS again and gives each address a fresh SYN.
+const ROUND_TIMEOUT: Duration = Duration::from_secs(1);
 /// The most sockets that one race has open.
 const MAX_RUNNING: usize = 128;
 
 type Lookup = ((Destination, Question), Result<Vec<Candidate>, LookupError>);
+
+/// A dial beside a connection that may only be slow. It stops at the first answer.
+#[derive(Debug)]
+pub(crate) struct SideDial {
+    pub others: Vec<Candidate>,
+    /// It goes past dead addresses, but not past this many that accept and say nothing, since all
+    /// of them do that while the broker pauses.
+    pub width: usize,
+    pub until: Instant,
+}
+
+pub(crate) enum RaceEvent {
+    /// A side dial has an answer, and waits for [`Race::finish`].
+    Answered,
+    Won(Ready),
+    Failed(FailedRound),
+}
+
+#[derive(Debug)]
+pub(crate) struct FailedRound {
+    pub error: Error,
+    pub last_start: Instant,
+}
 
 struct Round {
     destinations: Vec<Destination>,
@@ -35,132 +57,146 @@ struct Round {
     last_start: Instant,
 }
 
+/// Its owner begins each round. Attempts that are still silent go on between rounds.
 pub(crate) struct Race {
     dialer: Arc<Dialer>,
-    /// `None` for a race of one round, which waits for every attempt to end.
-    backoff: Option<Backoff>,
-    freshness: Freshness,
-    suspect: Option<Peer>,
+    /// Whether a round fails only when its last attempt has.
+    waits_for_all: bool,
+    /// The width and deadline of a side dial that is not to log in yet.
+    side: Option<(usize, Instant)>,
     began: Instant,
     /// The bootstrap addresses that DNS listed in the latest round.
     seeds: BTreeSet<SocketAddr>,
     round: Option<Round>,
-    next_round: Instant,
     lookups: FuturesUnordered<BoxFuture<'static, Lookup>>,
     asked: BTreeMap<(Destination, Question), Instant>,
-    runners: Runners,
+    attempts: Attempts,
     setup_timeout: Duration,
     timed_out: bool,
 }
 
 impl Race {
-    /// A race of one round, which fails only when its last attempt has.
-    pub fn once(dialer: &Arc<Dialer>, freshness: Freshness) -> Self {
+    pub fn new(dialer: &Arc<Dialer>) -> Self {
         Self {
             dialer: Arc::clone(dialer),
-            backoff: None,
-            freshness,
-            suspect: None,
+            waits_for_all: dialer.config.dial_stagger.is_none(),
+            side: None,
             began: Instant::now(),
             seeds: BTreeSet::new(),
             round: None,
-            next_round: Instant::now(),
             lookups: FuturesUnordered::new(),
             asked: BTreeMap::new(),
-            runners: Runners::new(Arc::clone(dialer)),
+            attempts: Attempts::new(Arc::clone(dialer)),
             setup_timeout: dialer.config.socket_connection_setup_timeout,
             timed_out: false,
         }
     }
 
-    /// A race that goes on, round after round, for as long as [`Race::run`] is called.
-    pub fn lasting(dialer: &Arc<Dialer>, freshness: Freshness, backoff: Backoff) -> Self {
-        Self {
-            backoff: Some(backoff),
-            ..Self::once(dialer, freshness)
-        }
-    }
-
-    /// Dials the address of a stuck connection together with the first of the others.
-    pub fn doubting(self, suspect: Peer) -> Self {
-        Self {
-            suspect: Some(suspect),
-            ..self
-        }
-    }
-
-    pub fn backoff(&self) -> Option<&Backoff> {
-        self.backoff.as_ref()
-    }
-
-    /// Runs until an attempt wins or a round fails. Cancel-safe.
-    pub async fn run(&mut self, destinations: impl Fn() -> Vec<Destination>) -> Result<Ready> {
+    /// One round, which fails only when its last attempt has.
+    pub async fn once(dialer: &Arc<Dialer>, destinations: Vec<Destination>) -> Result<Ready> {
+        let mut race = Self::new(dialer);
+        race.waits_for_all = true;
+        race.begin_round(destinations, Freshness::Fresh, None);
         loop {
-            let now = Instant::now();
-            if self.round.is_none() && now >= self.next_round {
-                self.begin_round(destinations(), now);
-            }
-            let wakes = [self.runners.promote(now), self.start_attempts(now)];
-            let round_ends = self.round_ends(now);
-            if round_ends.is_some_and(|end| end <= now) {
-                return Err(self.fail_round(now));
-            }
-            let next_round = self.round.is_none().then_some(self.next_round);
-            let wake = wakes
-                .into_iter()
-                .chain([round_ends, next_round])
-                .flatten()
-                .min();
-            tokio::select! {
-                biased;
-                turn = self.runners.next() => match turn {
-                    Turn::Won(ready) => return Ok(ready),
-                    Turn::Failed(cause) if cause.is_rejection() => {
-                        self.end_round(now);
-                        return Err(Problem::Rejected(self.runners.call_off()).into());
-                    }
-                    Turn::Failed(cause) => self.timed_out |= cause.outcome() == Outcome::Timeout,
-                    Turn::Continued => {}
-                },
-                Some(lookup) = self.lookups.next() => self.take_answer(lookup),
-                () = sleep_until_some(wake) => {}
+            match race.next().await {
+                RaceEvent::Won(ready) => return Ok(ready),
+                RaceEvent::Failed(round) => return Err(round.error),
+                RaceEvent::Answered => {}
             }
         }
     }
 
-    fn begin_round(&mut self, destinations: Vec<Destination>, now: Instant) {
+    pub fn on_side(dialer: &Arc<Dialer>, side: SideDial) -> Self {
+        let mut race = Self::new(dialer);
+        (race.waits_for_all, race.side) = (true, Some((side.width, side.until)));
+        race.open_round(Vec::new(), Schedule::of(side.others, race.began));
+        race
+    }
+
+    /// Lets a side dial that has answered log in, by `deadline` at the latest.
+    pub fn finish(&mut self, deadline: Instant) {
+        self.side = None;
+        (self.attempts).keep_answered(deadline.min(Instant::now() + self.setup_timeout));
+    }
+
+    /// The address of a `stuck` connection is dialled together with the first of the others.
+    pub fn begin_round(
+        &mut self,
+        destinations: Vec<Destination>,
+        freshness: Freshness,
+        stuck: Option<Peer>,
+    ) {
+        let now = Instant::now();
         let mut schedule = Schedule::new(destinations.len(), now);
         self.seeds.clear();
         for destination in &destinations {
             for &question in self.dialer.questions(destination) {
-                self.ask(destination.clone(), question, now);
+                self.ask((destination.clone(), question), freshness);
             }
         }
         let config = &self.dialer.config;
         let overlaps =
             config.dial_stagger.is_some() && config.client_dns_lookup != DnsLookup::FirstOnly;
         let listed = |peer: &Peer| destinations.contains(&Destination::of(peer));
-        if let Some(suspect) = self.suspect.clone().filter(|peer| overlaps && listed(peer)) {
-            schedule.claim(&suspect);
-            let start = Progress::Start { is_listed: false };
-            self.runners
-                .start(suspect, start, self.setup_timeout, false);
+        if let Some(stuck) = stuck.filter(|peer| overlaps && listed(peer)) {
+            schedule.claim(&stuck);
+            self.attempts
+                .start(stuck, false, now + self.setup_timeout, Duration::ZERO);
         }
+        self.open_round(destinations, schedule);
+    }
+
+    /// Runs until there is something to decide. Cancel-safe.
+    pub async fn next(&mut self) -> RaceEvent {
+        loop {
+            let now = Instant::now();
+            let login = self.side.is_none().then(|| self.attempts.promote(now));
+            let wakes = [
+                login.flatten(),
+                self.start_attempts(now),
+                self.round_ends(now),
+            ];
+            if wakes[2].is_some_and(|end| end <= now) {
+                return self.fail_round(now);
+            }
+            tokio::select! {
+                biased;
+                end = self.attempts.next() => match (end, self.side) {
+                    (StageEnd::Won(ready), _) => return RaceEvent::Won(ready),
+                    (StageEnd::Answered, Some((_, until))) => {
+                        self.round.iter_mut().for_each(|round| round.schedule.clear());
+                        self.attempts.keep_answered(until);
+                        return RaceEvent::Answered;
+                    }
+                    (StageEnd::Failed(cause), _) if cause.is_rejection() => {
+                        let error = Problem::Rejected(self.attempts.call_off()).into();
+                        return self.end_round(error, now);
+                    }
+                    (StageEnd::Failed(cause), _) => self.timed_out |= cause.outcome() == Outcome::Timeout,
+                    _ => {}
+                },
+                Some(lookup) = self.lookups.next() => self.take_answer(lookup),
+                () = sleep_until_some(wakes.into_iter().flatten().min()) => {}
+            }
+        }
+    }
+
+    fn open_round(&mut self, destinations: Vec<Destination>, schedule: Schedule) {
+        let (began, last_start) = (Instant::now(), Instant::now());
         self.round = Some(Round {
             destinations,
             schedule,
-            began: now,
-            last_start: now,
+            began,
+            last_start,
         });
     }
 
-    fn ask(&mut self, destination: Destination, question: Question, now: Instant) {
-        let key = (destination, question);
+    fn ask(&mut self, key: (Destination, Question), freshness: Freshness) {
         if self.asked.contains_key(&key) {
             return;
         }
-        self.asked.insert(key.clone(), now);
-        let (dialer, freshness) = (Arc::clone(&self.dialer), self.freshness);
+        self.asked.insert(key.clone(), Instant::now());
+        let dialer = Arc::clone(&self.dialer);
         self.lookups.push(Box::pin(async move {
             let found = dialer.candidates(&key.0, key.1, freshness).await;
             (key, found)
@@ -190,12 +226,12 @@ impl Race {
                             continue;
                         }
                     }
-                    let standing = health.standing(&candidate.peer, now);
-                    round.schedule.add(name, candidate, standing);
+                    let rank = health.rank(&candidate.peer, now);
+                    round.schedule.add(name, candidate, rank);
                 }
             }
             Err(error) if question == Question::Main => {
-                self.runners.unresolved(&destination, error, asked)
+                self.attempts.unresolved(&destination, error, asked)
             }
             Err(_) => {}
         }
@@ -203,22 +239,27 @@ impl Race {
 
     /// Starts whatever is due, and gives the time when more will be.
     fn start_attempts(&mut self, now: Instant) -> Option<Instant> {
-        let round = self.round.as_mut()?;
-        let most = if self.dialer.config.dial_stagger.is_some() {
-            MAX_RUNNING
-        } else {
-            1
+        let (round, dialer) = (self.round.as_mut()?, &self.dialer);
+        let round_trip = dialer.health.lock().round_trip();
+        let (deadline, stagger) = match self.side {
+            Some((_, until)) => (until, dialer.side_stagger()),
+            None => (now + self.setup_timeout, dialer.stagger(round_trip)),
         };
-        while self.runners.len() < most && !round.schedule.is_empty() {
-            if let Some(stall) = self.runners.all_stall_at().filter(|&at| at > now) {
+        if deadline <= now && self.side.is_some() {
+            round.schedule.clear();
+        }
+        let has_room = |attempts: &Attempts| match (self.side, dialer.config.dial_stagger) {
+            (Some((width, _)), _) => attempts.accepted() < width,
+            (None, Some(_)) => attempts.len() < MAX_RUNNING,
+            (None, None) => attempts.len() == 0,
+        };
+        while has_room(&self.attempts) && !round.schedule.is_empty() {
+            if let Some(stall) = self.attempts.all_stall_at().filter(|&at| at > now) {
                 return Some(stall);
             }
             match round.schedule.next(now) {
                 Next::Dial { peer, lingering } => {
-                    let start = Progress::Start {
-                        is_listed: !lingering,
-                    };
-                    self.runners.start(peer, start, self.setup_timeout, true);
+                    self.attempts.start(peer, !lingering, deadline, stagger)
                 }
                 Next::WaitUntil(until) => return Some(until),
                 Next::Nothing => break,
@@ -238,42 +279,38 @@ impl Race {
             .asked
             .keys()
             .any(|(_, question)| *question == Question::Main);
-        let waits_for_all = self.backoff.is_none() || self.dialer.config.dial_stagger.is_none();
-        if waits_for_all && (awaits_name || self.runners.len() > 0) {
+        if self.waits_for_all && (awaits_name || self.attempts.len() > 0) {
             return None;
         }
-        let lookups = (!self.asked.is_empty()).then_some(round.began + ROUND_PATIENCE);
-        let silence = self.runners.last_progress().map(|at| at + ROUND_PATIENCE);
-        [lookups, silence, self.runners.all_stall_at(), Some(now)]
+        let lookups = (!self.asked.is_empty()).then_some(round.began + ROUND_TIMEOUT);
+        let silence = self.attempts.last_progress().map(|at| at + ROUND_TIMEOUT);
+        [lookups, silence, self.attempts.all_stall_at(), Some(now)]
             .into_iter()
             .flatten()
             .max()
     }
 
-    fn fail_round(&mut self, now: Instant) -> Error {
+    fn fail_round(&mut self, now: Instant) -> RaceEvent {
         for ((destination, question), &asked) in &self.asked {
             if *question == Question::Main {
-                self.runners
+                self.attempts
                     .unresolved(destination, LookupError::Timeout, asked);
             }
         }
-        self.end_round(now);
-        let attempts = self.runners.give_up();
-        self.explain(attempts)
+        let attempts = self.attempts.give_up();
+        self.end_round(self.explain(attempts), now)
     }
 
-    fn end_round(&mut self, now: Instant) {
+    fn end_round(&mut self, error: Error, now: Instant) -> RaceEvent {
         let config = &self.dialer.config;
         let last_start = self.round.take().map_or(now, |round| round.last_start);
-        let pause = self.backoff.as_mut().map(Backoff::pause);
-        self.next_round = last_start + pause.unwrap_or_default();
-        self.freshness = Freshness::Fresh;
         if std::mem::take(&mut self.timed_out) {
             let longest = config
                 .socket_connection_setup_timeout_max
                 .max(self.setup_timeout);
             self.setup_timeout = (2 * self.setup_timeout).min(longest);
         }
+        RaceEvent::Failed(FailedRound { error, last_start })
     }
 
     /// Another cluster is the explanation only if DNS points to it, and ours is not merely slow.

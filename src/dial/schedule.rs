@@ -6,19 +6,19 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::health::Standing;
+use super::health::Rank;
 use super::lookup::Candidate;
 use crate::config::Endpoint;
 use crate::diagnostics::Peer;
 
 /// How long an address waits for a lookup that could put another ahead of it.
-const LOOKUP_PATIENCE: Duration = Duration::from_millis(100);
+const LOOKUP_WAIT: Duration = Duration::from_millis(100);
 
 /// Fields compare in this order, and lower goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Place {
     lingering: bool,
-    standing: Standing,
+    rank: Rank,
     name: usize,
     position: usize,
 }
@@ -35,7 +35,7 @@ pub(super) struct Schedule {
     began: Instant,
     /// The names whose main lookup is still out, by their place in the list.
     unanswered: BTreeSet<usize>,
-    queue: BTreeMap<Place, Peer>,
+    queue: BTreeMap<Place, Candidate>,
     seen: BTreeSet<(Endpoint, SocketAddr)>,
 }
 
@@ -58,16 +58,12 @@ impl Schedule {
         self.seen.insert((peer.endpoint.clone(), peer.address))
     }
 
-    pub fn add(&mut self, name: usize, candidate: Candidate, standing: Standing) {
-        let Candidate {
-            peer,
-            position,
-            lingering,
-        } = candidate;
-        if self.claim(&peer) {
+    pub fn add(&mut self, name: usize, candidate: Candidate, rank: Rank) {
+        if self.claim(&candidate.peer) {
+            let (lingering, position) = (candidate.lingering, candidate.position);
             let mut place = Place {
                 lingering,
-                standing,
+                rank,
                 name,
                 position,
             };
@@ -75,8 +71,27 @@ impl Schedule {
             while self.queue.contains_key(&place) {
                 place.position += 1;
             }
-            self.queue.insert(place, peer);
+            self.queue.insert(place, candidate);
         }
+    }
+
+    /// Addresses that are in order already.
+    pub fn of(candidates: Vec<Candidate>, now: Instant) -> Self {
+        let mut schedule = Self::new(0, now);
+        for (place, candidate) in candidates.into_iter().enumerate() {
+            let key = Place {
+                lingering: false,
+                rank: Rank::Good,
+                name: place,
+                position: 0,
+            };
+            schedule.queue.insert(key, candidate);
+        }
+        schedule
+    }
+
+    pub fn clear(&mut self) {
+        self.queue.clear();
     }
 
     pub fn is_empty(&self) -> bool {
@@ -89,17 +104,18 @@ impl Schedule {
         };
         let Place {
             lingering,
-            standing,
+            rank,
             name,
             ..
         } = *best.key();
-        let beatable =
-            |&pending: &usize| pending <= name || lingering || standing != Standing::Good;
-        let patience = self.began + LOOKUP_PATIENCE;
-        if now < patience && self.unanswered.iter().any(beatable) {
-            return Next::WaitUntil(patience);
+        let beatable = |&pending: &usize| pending <= name || lingering || rank != Rank::Good;
+        let until = self.began + LOOKUP_WAIT;
+        if now < until && self.unanswered.iter().any(beatable) {
+            return Next::WaitUntil(until);
         }
-        let peer = best.remove();
+        let Candidate {
+            peer, lingering, ..
+        } = best.remove();
         Next::Dial { peer, lingering }
     }
 }
@@ -127,12 +143,12 @@ mod tests {
     fn failed_addresses_go_behind_every_name_and_lingering_ones_last() {
         let now = Instant::now();
         let mut schedule = Schedule::new(0, now);
-        schedule.add(0, candidate(5, 6, true), Standing::Good);
-        schedule.add(0, candidate(4, 0, false), Standing::Failed(now));
-        schedule.add(0, candidate(3, 2, false), Standing::Doubted);
-        schedule.add(1, candidate(2, 0, false), Standing::Good);
-        schedule.add(0, candidate(1, 4, false), Standing::Good);
-        schedule.add(1, candidate(1, 2, false), Standing::Good);
+        schedule.add(0, candidate(5, 6, true), Rank::Good);
+        schedule.add(0, candidate(4, 0, false), Rank::Failed(now));
+        schedule.add(0, candidate(3, 2, false), Rank::Doubted);
+        schedule.add(1, candidate(2, 0, false), Rank::Good);
+        schedule.add(0, candidate(1, 4, false), Rank::Good);
+        schedule.add(1, candidate(1, 2, false), Rank::Good);
         for octet in 1..=5 {
             assert_eq!(
                 schedule.next(now),
@@ -150,10 +166,10 @@ mod tests {
         let now = Instant::now();
         let mut schedule = Schedule::new(2, now);
         schedule.answered(1);
-        schedule.add(1, candidate(1, 0, false), Standing::Good);
-        assert_eq!(schedule.next(now), Next::WaitUntil(now + LOOKUP_PATIENCE));
+        schedule.add(1, candidate(1, 0, false), Rank::Good);
+        assert_eq!(schedule.next(now), Next::WaitUntil(now + LOOKUP_WAIT));
         assert!(matches!(
-            schedule.next(now + LOOKUP_PATIENCE),
+            schedule.next(now + LOOKUP_WAIT),
             Next::Dial { .. }
         ));
     }

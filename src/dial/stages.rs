@@ -23,9 +23,9 @@ const IDENTITY_VERSION: i16 = 5;
 const LONGEST_SESSION: Duration = Duration::from_secs(30 * 86_400);
 
 /// An attempt between two stages.
-pub(crate) enum Progress {
+pub(super) enum Progress {
     Start { is_listed: bool },
-    Connected(Box<dyn Socket>, Facts),
+    Connected(Box<dyn Socket>, SessionInfo),
     Secured(Box<Session>),
     Greeted(Box<Session>),
     LoggedIn(Box<Session>),
@@ -36,12 +36,14 @@ pub(crate) enum Progress {
 pub(crate) struct Session {
     link: Link,
     versions: Versions,
-    pub facts: Facts,
+    pub info: SessionInfo,
+    /// The cluster that it was checked against, if it was.
+    pub cluster: Option<String>,
 }
 
 /// What the stages have learned.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Facts {
+pub(crate) struct SessionInfo {
     /// Whether DNS was known to list the address when the attempt began.
     pub is_listed: bool,
     pub round_trip: Duration,
@@ -59,20 +61,16 @@ pub(crate) struct Ready {
     pub session: Box<Session>,
 }
 
-impl Ready {
-    pub fn into_driver(self, dialer: &Dialer) -> Driver {
-        let Session {
-            link,
-            versions,
-            facts,
-        } = *self.session;
+impl Session {
+    pub fn into_driver(self, peer: Peer, dialer: &Dialer) -> Driver {
+        let (config, observer) = (Arc::clone(&dialer.config), Arc::clone(&dialer.observer));
         Driver::new(
-            link,
-            self.peer,
-            versions,
-            facts.round_trip,
-            Arc::clone(&dialer.config),
-            Arc::clone(&dialer.observer),
+            self.link,
+            peer,
+            self.versions,
+            self.info.round_trip,
+            config,
+            observer,
         )
     }
 }
@@ -90,12 +88,12 @@ impl Progress {
         }
     }
 
-    pub fn facts(&self) -> Option<&Facts> {
+    pub fn info(&self) -> Option<&SessionInfo> {
         match self {
             Self::Start { .. } => None,
-            Self::Connected(_, facts) => Some(facts),
+            Self::Connected(_, info) => Some(info),
             Self::Secured(it) | Self::Greeted(it) | Self::LoggedIn(it) | Self::Verified(it) => {
-                Some(&it.facts)
+                Some(&it.info)
             }
         }
     }
@@ -109,10 +107,10 @@ impl Progress {
 
 impl Dialer {
     /// Runs the next stage, and passes over those that the settings leave out.
-    pub async fn advance(&self, peer: &Peer, progress: Progress) -> Result<Progress, Cause> {
+    pub(super) async fn advance(&self, peer: &Peer, progress: Progress) -> Result<Progress, Cause> {
         match progress {
             Progress::Start { is_listed } => self.connect(peer, is_listed).await,
-            Progress::Connected(socket, facts) => self.secure(peer, socket, facts).await,
+            Progress::Connected(socket, info) => self.secure(peer, socket, info).await,
             Progress::Secured(session) => self.greet(session).await,
             Progress::Greeted(session) => self.log_in(peer, session).await,
             Progress::LoggedIn(session) => self.verify(peer, session).await,
@@ -120,30 +118,16 @@ impl Dialer {
         }
     }
 
-    /// Runs the stages up to the first answer. It has no deadline of its own.
-    pub async fn reach(&self, peer: &Peer, mut progress: Progress) -> Result<Progress, Cause> {
+    /// Whether the peer shows by `deadline` that it is a broker. It leaves no trace.
+    pub async fn answers(&self, peer: &Peer, deadline: Instant) -> bool {
+        let mut progress = Progress::Start { is_listed: false };
         while !progress.has_answered() {
-            progress = self.advance(peer, progress).await?;
-        }
-        Ok(progress)
-    }
-
-    /// Runs the remaining stages. A failure comes with the stage that it ended.
-    pub async fn finish(
-        &self,
-        peer: &Peer,
-        mut progress: Progress,
-        deadline: Instant,
-    ) -> Result<Box<Session>, (Stage, Cause)> {
-        loop {
-            let stage = progress.next_stage().unwrap_or(Stage::Metadata);
-            let advanced = timeout_at(deadline, self.advance(peer, progress)).await;
-            match advanced.unwrap_or_else(|_| Err(Cause::silence_at(deadline))) {
-                Ok(Progress::Verified(session)) => return Ok(session),
-                Ok(further) => progress = further,
-                Err(cause) => return Err((stage, cause)),
+            match timeout_at(deadline, self.advance(peer, progress)).await {
+                Ok(Ok(further)) => progress = further,
+                _ => return false,
             }
         }
+        true
     }
 
     async fn connect(&self, peer: &Peer, is_listed: bool) -> Result<Progress, Cause> {
@@ -160,15 +144,15 @@ impl Dialer {
         let round_trip = socket
             .tcp_state()
             .map_or(began.elapsed(), |tcp| tcp.round_trip);
-        let facts = Facts {
+        let info = SessionInfo {
             is_listed,
             round_trip,
-            ..Facts::default()
+            ..SessionInfo::default()
         };
         Ok(if self.security.uses_tls() {
-            Progress::Connected(socket, facts)
+            Progress::Connected(socket, info)
         } else {
-            self.begin_session(socket, facts)
+            self.begin_session(socket, info)
         })
     }
 
@@ -176,7 +160,7 @@ impl Dialer {
         &self,
         peer: &Peer,
         socket: Box<dyn Socket>,
-        facts: Facts,
+        info: SessionInfo,
     ) -> Result<Progress, Cause> {
         let secured = self
             .security
@@ -185,19 +169,20 @@ impl Dialer {
             .map_err(Cause::Security)?;
         Ok(self.begin_session(
             secured.socket,
-            Facts {
+            SessionInfo {
                 certificate_expiry: secured.certificate_expiry,
-                ..facts
+                ..info
             },
         ))
     }
 
-    fn begin_session(&self, socket: Box<dyn Socket>, facts: Facts) -> Progress {
+    fn begin_session(&self, socket: Box<dyn Socket>, info: SessionInfo) -> Progress {
         let link = Link::new(socket, &self.config);
         Progress::Secured(Box::new(Session {
             link,
             versions: Versions::default(),
-            facts,
+            cluster: None,
+            info,
         }))
     }
 
@@ -223,7 +208,7 @@ impl Dialer {
     /// The cluster is checked only after the login, and an address that DNS dropped may be anyone's.
     async fn log_in(&self, peer: &Peer, mut session: Box<Session>) -> Result<Progress, Cause> {
         if let Some(sasl) = self.security.sasl() {
-            let is_unlisted = !session.facts.is_listed && self.is_unlisted(peer).await;
+            let is_unlisted = !session.info.is_listed && self.is_unlisted(peer).await;
             if is_unlisted && sasl.reveals_secret() && !self.security.checks_names() {
                 return Err(Cause::Unlisted { refusal: None });
             }
@@ -235,7 +220,7 @@ impl Dialer {
                 }
                 outcome => outcome?,
             };
-            session.facts.login = lifetime.map(|lifetime| (began, lifetime.min(LONGEST_SESSION)));
+            session.info.login = lifetime.map(|lifetime| (began, lifetime.min(LONGEST_SESSION)));
         }
         Ok(Progress::LoggedIn(session))
     }
@@ -251,7 +236,7 @@ impl Dialer {
             .confirm_node(peer, cluster.as_deref(), &mut session)
             .await
         {
-            Ok(true) => session.facts.node_confirmed = true,
+            Ok(true) => (session.info.node_confirmed, session.cluster) = (true, cluster),
             Ok(false) => self.check_cluster(peer, &mut session).await?,
             Err(denial @ Cause::WrongBroker { .. }) => {
                 // The denial doesn't say which id is wrong, and Metadata does.
@@ -295,6 +280,7 @@ impl Dialer {
         let answer = self.describe_cluster(session).await?;
         let (found, mut identity) = (cluster_id(&answer), self.identity.lock());
         let Some(error) = ResponseError::try_from_code(answer.error_code) else {
+            session.cluster = found.map(str::to_owned);
             return identity.admit(found, peer.origin);
         };
         let ours = found.is_none() || found == identity.cluster();

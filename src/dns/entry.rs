@@ -10,7 +10,7 @@ use super::{Answer, LookupError};
 /// The shortest time between two queries for one name.
 const QUERY_FLOOR: Duration = Duration::from_millis(100);
 /// How long a dial waits for a refresh when an older answer could serve.
-const REFRESH_PATIENCE: Duration = Duration::from_millis(100);
+const SERVE_STALE_AFTER: Duration = Duration::from_millis(100);
 /// Some services answer with a different few addresses each time, so one absence means little.
 const WITHDRAWAL: Duration = Duration::from_secs(300);
 const MAX_TTL: Duration = Duration::from_secs(3600);
@@ -88,7 +88,7 @@ impl Entry {
         let asked = self
             .asked
             .filter(|_| self.usable(now) && !self.listed.is_empty())?;
-        Some(asked + REFRESH_PATIENCE)
+        Some(asked + SERVE_STALE_AFTER)
     }
 
     /// Takes in the result of a query, and says whether it differs from the one before.

@@ -4,7 +4,7 @@
 //! their TTL. Supply your own to take names from a service registry or a test.
 
 mod builtin;
-mod directory;
+mod cache;
 mod entry;
 mod resolver;
 mod search;
@@ -15,7 +15,7 @@ mod watched;
 
 use std::sync::Arc;
 
-pub(crate) use directory::{Directory, Listener};
+pub(crate) use cache::{DnsCache, Listener};
 pub(crate) use entry::{Addresses, Freshness};
 pub use resolver::{Answer, Family, LookupError, Resolver};
 

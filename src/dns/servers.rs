@@ -27,7 +27,7 @@ const STAGGER: Duration = Duration::from_millis(100);
 const PATIENCE: Duration = Duration::from_millis(800);
 /// A server that kept a reply waiting in vain is asked last for this long, or a search list would
 /// wait for it at every domain.
-const DISGRACE: Duration = Duration::from_secs(5);
+const SERVER_PENALTY: Duration = Duration::from_secs(5);
 /// Hickory sends three packets within this time, and then only waits.
 const RESEND_AFTER: Duration = Duration::from_secs(1);
 
@@ -101,7 +101,7 @@ impl Servers {
             }
         }
         for &late in silent.range(..place) {
-            *order[late].disgraced_until.lock() = Some(Instant::now() + DISGRACE);
+            *order[late].disgraced_until.lock() = Some(Instant::now() + SERVER_PENALTY);
         }
         let is_fallback = !order[place].is_first;
         match reply {

@@ -12,10 +12,10 @@ use super::delivery::{Outcome, Receipt};
 use super::error::{Cause, ProduceError};
 use super::sequencer::{Abandoned, Counted, Identity, Next, RequestId, Sequencer};
 use super::verdict::{Reason, Verdict};
-use crate::backoff::Backoff;
 use crate::config::Compression;
 use crate::protocol::ResponseError;
 use crate::protocol::messages::produce_response::PartitionProduceResponse;
+use crate::retry::{Backoff, Retry};
 use crate::text::excerpt;
 use crate::{Config, Error, cluster};
 
@@ -192,14 +192,11 @@ impl Partition {
     /// The request got no reply.
     pub fn on_error(&mut self, request: RequestId, error: &Error, now: Instant) {
         let (cause, maybe_sent) = (Cause::Client(error.clone()), error.maybe_sent());
-        if !error.is_retriable() {
-            return fail(self.sequencer.give_up(request, maybe_sent), cause);
-        }
-        // The client paces its own dialling.
-        let resend = if error.failed_over() {
-            Resend::AtOnce
-        } else {
-            Resend::Eagerly
+        // Without idempotence a resend may duplicate the batch, which `retries` allows.
+        let resend = match Retry::of(error, true) {
+            Retry::Fail => return fail(self.sequencer.give_up(request, maybe_sent), cause),
+            Retry::Now => Resend::AtOnce,
+            Retry::AfterPause => Resend::Eagerly,
         };
         self.pause(request, resend, &cause, now);
         if maybe_sent {

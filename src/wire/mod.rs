@@ -5,6 +5,7 @@
 //! more memory than the [`Limits`](crate::config::Limits) allow, apart from a codec's own buffers.
 
 mod any;
+pub(crate) mod api;
 mod error;
 mod frame;
 pub mod group;

@@ -2,8 +2,9 @@
 
 use redial::diagnostics::Outcome::{Connected, WrongCluster};
 use redial::diagnostics::{Event, FailoverReason};
+use redial::protocol::ResponseError;
 use redial::protocol::messages::{ApiKey, MetadataRequest, MetadataResponse, ProduceRequest};
-use redial::testkit::Behavior::Live;
+use redial::testkit::Behavior::{Live, Slow};
 use redial::testkit::{Action, Cluster, Release};
 use redial::{ErrorKind, NO_TOPICS, Target};
 use tokio::time::sleep;
@@ -265,4 +266,25 @@ async fn a_configured_cluster_id_refuses_a_peer_that_reports_none_until_it_does(
         hiding.remove();
         client.bootstrap().await.unwrap();
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_that_was_checked_just_before_the_cluster_changed_is_not_used() {
+    let world = World::new(1);
+    let [path] = world.paths([Slow(ms(400))]);
+    let client = world.lazy(&[]);
+    client.metadata(NO_TOPICS).await.unwrap();
+    // The greeting is answered at 400 ms, and the check at 800 ms.
+    let change = async {
+        sleep(ms(450)).await;
+        world.cluster.set_id("made-again");
+        let hand_on = Action::Error(ResponseError::RebootstrapRequired);
+        world.cluster.intercept_next::<MetadataRequest>(hand_on);
+        let metadata = client.refresh_metadata(NO_TOPICS).await.unwrap();
+        assert_eq!((metadata.generation, path.accepted()), (1, 1));
+    };
+    let (early, ()) = tokio::join!(client.send(BROKER, produce(-1, 10)), change);
+    assert!(early.is_err());
+    client.send(BROKER, produce(-1, 10)).await.unwrap();
+    assert_eq!(path.accepted(), 2);
 }

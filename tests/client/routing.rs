@@ -243,3 +243,25 @@ async fn one_reply_takes_no_leader_epoch_back_unless_the_topic_is_new() {
         world.cluster.leader(TOPIC, 0).map(|broker| broker.id())
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_read_that_gets_a_bad_reply_is_repeated_after_a_pause_and_a_fetch_in_a_session_never() {
+    let world = World::new(1);
+    let client = world.warm(&[("retry.backoff.ms", "700")]).await;
+    let garbage = Action::Raw(vec![0, 0, 0, 4, 9, 9, 9, 9].into());
+    world.cluster.intercept_next::<FetchRequest>(garbage);
+    let (reply, took) = timed(client.send(BROKER, fetch(ms(0)))).await;
+    assert!(reply.is_ok() && took >= ms(560), "{took:?}");
+
+    world
+        .cluster
+        .intercept_next::<FetchRequest>(Action::DropReply);
+    let in_session = fetch(ms(0)).with_session_id(7).with_session_epoch(3);
+    assert!(
+        client
+            .send(BROKER, in_session)
+            .await
+            .unwrap_err()
+            .maybe_sent()
+    );
+}

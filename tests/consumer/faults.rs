@@ -243,3 +243,19 @@ async fn a_sync_that_hangs_costs_one_request_timeout() {
     assert_eq!(offsets(&mut member, 1).await, [0]);
     assert_eq!(began.elapsed().as_secs(), 30);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_fetch_whose_connection_is_lost_is_sent_again_without_a_pause() {
+    let world = World::new(1);
+    let mut consumer = world.reader(&[("retry.backoff.ms", "1000")], Start::Beginning);
+    drain(&mut consumer, seconds(5)).await;
+    world.cluster.broker(1).address().reset_flows();
+    let start = Instant::now();
+    world.fill(0, 0..1);
+    assert_eq!(offsets(&mut consumer, 1).await, [0]);
+    assert!(
+        start.elapsed() < Duration::from_millis(100),
+        "{:?}",
+        start.elapsed()
+    );
+}

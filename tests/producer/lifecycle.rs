@@ -144,6 +144,33 @@ async fn a_topic_that_was_forgotten_starts_again_under_a_new_id() {
     );
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_topic_is_followed_until_the_last_of_its_users_is_done_with_it() {
+    use redial::consumer::{Consumer, Start};
+
+    let rig = Rig::new(1, &[]);
+    rig.deliver_all(0..1).await;
+    let [first, second] = [(); 2].map(|()| Consumer::new(&rig.client));
+    for consumer in [&first, &second] {
+        consumer.assign_topic(TOPIC, Start::End).unwrap();
+    }
+    let mut metadata = rig.client.cached_metadata();
+    let idle = async {
+        while metadata.topic(TOPIC).is_some() {
+            metadata = rig.client.metadata_changed(&metadata).await;
+        }
+    };
+    tokio::time::timeout(ms(660_000), idle).await.unwrap_err();
+    let is_followed = async || {
+        sleep(ms(1000)).await;
+        rig.client.cached_metadata().topic(TOPIC).is_some()
+    };
+    drop(first);
+    assert!(is_followed().await);
+    second.unassign(second.assignment()).unwrap();
+    assert!(!is_followed().await);
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn many_threads_share_a_producer_and_each_keeps_its_order() {
     let rig = std::sync::Arc::new(Rig::new(

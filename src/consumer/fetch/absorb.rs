@@ -8,9 +8,9 @@ use tokio::time::Instant;
 use crate::config::IsolationLevel;
 use crate::consumer::chunk::{Chunk, Extent};
 use crate::consumer::partition::Position;
-use crate::consumer::retries::Retries;
 use crate::consumer::state::{Ask, Entry, Item, Need, Shared, State};
 use crate::consumer::{ConsumeError, TopicPartition};
+use crate::retry::Retries;
 use crate::wire::records::BatchError;
 
 pub(super) struct Absorber<'a> {

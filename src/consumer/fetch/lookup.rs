@@ -10,9 +10,9 @@ use tokio::time::Instant;
 
 use super::{NO_REPLICA, heed, isolation_level, pace};
 use crate::consumer::partition::{Position, by_topic};
-use crate::consumer::retries::Retries;
 use crate::consumer::state::{Ask, Entry, Need, Shared};
 use crate::consumer::{ConsumeError, Start, TopicPartition};
+use crate::retry::Retries;
 use crate::{ErrorKind, Target};
 
 /// A partition, the broker's error code for it, and the place found.

@@ -10,10 +10,10 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 
-use super::retries::Retries;
 use super::state::Shared;
 use crate::Client;
 use crate::config::{ConsumerConfig, IsolationLevel};
+use crate::retry::Retries;
 
 /// Marks a request as a consumer's, and not another broker's.
 const NO_REPLICA: i32 = -1;
@@ -33,7 +33,7 @@ async fn pace(shared: &Shared, retries: &mut Retries, outcome: crate::Result<()>
         shared.client.request_refresh();
     }
     shared.report(error.clone().into());
-    retries.wait_after(&error, &shared.client).await;
+    shared.back_off_after(&error, retries).await;
 }
 
 /// Tells the client what the error codes in a reply suggest about its metadata.

@@ -13,10 +13,10 @@ use super::plan::{LAST_VERSION_WITH_NAMES, Plan};
 use super::{heed, pace};
 use crate::cluster::LeaderHint;
 use crate::config::Endpoint;
-use crate::consumer::retries::Retries;
 use crate::consumer::state::{Need, Shared};
 use crate::consumer::{ConsumeError, TopicPartition};
 use crate::diagnostics::Cause;
+use crate::retry::Retries;
 use crate::{Client, Target};
 
 /// In later versions a leader may send the consumer to a follower, in place of records (KIP-392).

@@ -18,9 +18,9 @@ use tokio::time::{Instant, sleep};
 use super::leader::{SharedOut, lead};
 use super::{afford, assignor, release, resubscribed, subscription};
 use crate::consumer::coordinator::Coordinator;
-use crate::consumer::retries::Retries;
 use crate::consumer::state::{Member, Shared};
 use crate::consumer::{ConsumeError, TopicPartition, millis};
+use crate::retry::Retries;
 use crate::wire::group::decode_assignment;
 
 const PROTOCOL_TYPE: StrBytes = StrBytes::from_static_str("consumer");
@@ -43,7 +43,7 @@ pub(super) async fn take_part(shared: &Shared) -> Result<Infallible, ConsumeErro
             shared_out,
         } = match rebalance(&mut coordinator, topics).await {
             Err(error) if matches!(error.code(), Some(RebalanceInProgress | MemberIdRequired)) => {
-                retries.wait(&shared.client).await;
+                shared.back_off(&mut retries).await;
                 continue;
             }
             generation => generation?,

@@ -15,8 +15,8 @@ use crate::config::Limits;
 use crate::consumer::ConsumeError;
 use crate::consumer::coordinator::Coordinator;
 use crate::consumer::partition::indexes_by_topic;
-use crate::consumer::retries::Retries;
 use crate::consumer::state::Shared;
+use crate::retry::Retries;
 use crate::wire::group::{decode_assignment, decode_subscription};
 
 /// About the memory that the leader takes for each topic of each member.

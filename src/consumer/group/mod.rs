@@ -15,10 +15,10 @@ use kafka_protocol::protocol::StrBytes;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::coordinator::Coordinator;
-use super::retries::Retries;
 use super::state::{Member, Shared, State};
 use super::{ConsumeError, TopicPartition, commit};
 use crate::config::GroupProtocol;
+use crate::retry::Retries;
 use crate::wire::DecodeError;
 
 /// Leaving only spares the others a wait for the session to end, so it isn't worth a long one.
@@ -89,7 +89,7 @@ async fn recover(shared: &Shared, error: ConsumeError, retries: &mut Retries) {
         }
         _ => shared.report(error),
     }
-    retries.wait(&shared.client).await;
+    shared.back_off(retries).await;
 }
 
 /// Ends when the application has made no receiving call for `max.poll.interval.ms`.

@@ -11,6 +11,8 @@ use crate::consumer::{ConsumeError, Start, TopicPartition};
 
 /// A leader change causes a few refusals in a row. More than this many are worth telling.
 const QUIET_FAILURES: u32 = 4;
+/// Partitions that failed together get the same pause, so that one request retries them all.
+const COMMON_SEED: u64 = 0;
 
 /// One partition's part in a request.
 #[derive(Clone, Debug)]
@@ -123,7 +125,7 @@ impl Entry<'_> {
 
     /// Asks again after a pause. No `code` means that the reply left the partition out.
     pub fn retry(&mut self, code: Option<ResponseError>, now: Instant, config: &Config) {
-        let pause = self.slot.retries.next(config);
+        let pause = self.slot.retries.pause(config, COMMON_SEED);
         self.slot.rest(now, pause);
         self.slot.id_confirmed = None;
         let partition = self.partition.clone();

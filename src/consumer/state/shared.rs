@@ -6,11 +6,12 @@ use std::sync::atomic::{AtomicBool, AtomicI64};
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{Next, State};
 use crate::config::ConsumerConfig;
 use crate::consumer::ConsumeError;
+use crate::retry::{Retries, Retry};
 use crate::{Client, ErrorKind};
 
 const NO_OFFSET: i64 = -1;
@@ -112,6 +113,19 @@ impl Shared {
 
     pub async fn until(&self, mut holds: impl FnMut(&mut State) -> bool) {
         self.until_some(|state| holds(state).then_some(())).await;
+    }
+
+    /// Counts a failure, and sleeps.
+    pub async fn back_off(&self, retries: &mut Retries) {
+        sleep(retries.pause(self.client.config(), self.client.random())).await;
+    }
+
+    /// Waits before a request is sent again, if the way that it failed calls for that.
+    pub async fn back_off_after(&self, error: &crate::Error, retries: &mut Retries) {
+        let pause = retries.pause(self.client.config(), self.client.random());
+        if Retry::of(error, true) != Retry::Now {
+            sleep(pause).await;
+        }
     }
 
     /// Tells the application of a background failure, as loudly as it deserves.

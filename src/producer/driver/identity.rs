@@ -6,11 +6,11 @@ use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::not_before;
-use crate::backoff::Backoff;
 use crate::producer::error::Cause;
 use crate::producer::sequencer::Identity;
 use crate::protocol::ResponseError;
 use crate::protocol::messages::InitProducerIdRequest;
+use crate::retry::Backoff;
 use crate::{BoxFuture, Client, ErrorKind, Target};
 
 pub(super) struct Registration {

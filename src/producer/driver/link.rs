@@ -9,12 +9,12 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::not_before;
-use crate::backoff::Backoff;
 use crate::cluster::{Channel, Reply};
 use crate::producer::buffer::PartitionId;
 use crate::producer::sequencer::RequestId;
 use crate::protocol::messages::produce_response::TopicProduceResponse;
 use crate::protocol::messages::{ProduceRequest, ProduceResponse};
+use crate::retry::Backoff;
 use crate::{BoxFuture, Client, Error, Result, Target};
 
 const LAST_WITH_NAMES: i16 = 12;

@@ -9,10 +9,10 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::time::Instant;
 
 use super::not_before;
-use crate::backoff::Backoff;
 use crate::cluster::Metadata;
 use crate::producer::error::Cause;
 use crate::protocol::ResponseError;
+use crate::retry::Backoff;
 use crate::{BoxFuture, Client, Result};
 
 /// A topic that is being created shows within this many answers, as a rule.

@@ -31,8 +31,8 @@ use super::partition::Partition;
 use super::sequencer::RequestId;
 use super::shared::Shared;
 use crate::Client;
-use crate::backoff::Backoff;
 use crate::cluster::Metadata;
+use crate::retry::Backoff;
 
 /// A topic that gets no record for a whole such period is forgotten.
 const IDLE_PERIOD: Duration = Duration::from_secs(300);
@@ -169,7 +169,7 @@ impl Driver {
         }
         self.partitions.retain(|id, _| !idle.contains(&id.topic));
         idle.iter()
-            .for_each(|topic| self.client.forget_topic(topic));
+            .for_each(|topic| self.dedicated.forget_topic(topic));
         // Numbering from 0 again under the same id would make new batches look like repeats.
         self.registration.forget();
         self.agenda.touch_all();

@@ -69,7 +69,7 @@ impl Driver {
         let expiry = queue.oldest().map(|batch| batch.ticket.origin.at + timeout);
         self.unplaced.set(topic, expiry);
         if expiry.is_some() || self.agenda.needs_leader(topic) {
-            self.lookups.pursue(&self.client, topic, count == 0, now)
+            self.lookups.pursue(&self.dedicated, topic, count == 0, now)
         } else {
             self.lookups.end(topic)
         }

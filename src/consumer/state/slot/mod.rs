@@ -8,8 +8,8 @@ use uuid::Uuid;
 use super::FirstSeen;
 use crate::config::OffsetReset;
 use crate::consumer::partition::Position;
-use crate::consumer::retries::Retries;
 use crate::consumer::{Start, TopicPartition};
+use crate::retry::Retries;
 
 const LATEST_TIMESTAMP: i64 = -1;
 const EARLIEST_TIMESTAMP: i64 = -2;

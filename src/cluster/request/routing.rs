@@ -7,31 +7,29 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::cache::Scope;
-use super::pool::Pool;
-use super::repeat::Repeats;
-use super::shared::Shared;
-use super::slot::Key;
-use super::{Metadata, Purpose, Target};
-use crate::backoff::Backoff;
+use super::{Target, coordinator};
+use crate::cluster::pool::{Key, Pool};
+use crate::cluster::topology::{Metadata, MetadataCache, Scope};
 use crate::connection::Connection;
 use crate::diagnostics::{Error, ErrorKind, Pause, Problem, Result};
+use crate::retry::{Retries, Retry};
+use crate::wire::api::Purpose;
 
 /// Finds the way for one call on a client, and repeats its steps until a deadline.
-pub(super) struct Router<'a> {
-    shared: &'a Arc<Shared>,
+pub struct Router<'a> {
     pool: &'a Pool,
-    pub deadline: Instant,
+    cache: &'a MetadataCache,
+    pub(super) deadline: Instant,
     /// The best explanation so far, should time run out.
     obstacle: Option<Error>,
 }
 
 impl<'a> Router<'a> {
-    pub fn new(shared: &'a Arc<Shared>, pool: &'a Pool) -> Self {
+    pub fn new(pool: &'a Pool) -> Self {
         Self {
-            shared,
             pool,
-            deadline: Instant::now() + shared.config.request_timeout,
+            cache: &pool.registry.topology.cache,
+            deadline: Instant::now() + pool.registry.config.request_timeout,
             obstacle: None,
         }
     }
@@ -42,45 +40,56 @@ impl<'a> Router<'a> {
         topics: &[String],
         scope: Option<Scope>,
     ) -> Result<Arc<Metadata>> {
-        let Shared { cache, config, .. } = &**self.shared;
+        let (cache, config) = (self.cache, &self.pool.registry.config);
         self.check_open()?;
-        cache.follow(topics)?;
+        cache.follow(self.pool.id, topics, false)?;
         let Some(scope) = scope.max(cache.lack(topics, config.metadata_max_age)) else {
             return Ok(cache.current());
         };
-        let mut repeats = Repeats::new(true);
+        let mut retries = Retries::default();
         loop {
-            let number = self.shared.want_metadata(scope);
-            match self
-                .in_time("no metadata", cache.outcome(number, scope))
-                .await?
-            {
-                Err(error) if repeats.allow(&error) => self.obstacle = Some(error),
+            let refresh = cache.outcome(cache.want(scope), scope);
+            match self.in_time("no metadata", refresh).await? {
+                // Refreshes have a pace of their own.
+                Err(error) if retries.decide(&error, true) != Retry::Fail => {
+                    self.obstacle = Some(error)
+                }
                 outcome => return outcome,
             }
         }
     }
 
     pub async fn coordinator(&mut self, group: &str) -> Result<i32> {
-        let mut repeats = Repeats::new(true);
-        let mut backoff = Backoff::retry(&self.shared.config, self.shared.dialer.random());
+        let mut retries = Retries::default();
         self.check_open()?;
         loop {
             match self
-                .in_time("no coordinator", self.shared.coordinator(group))
+                .in_time("no coordinator", coordinator::find(self.pool, group))
                 .await?
             {
-                Err(error) if repeats.allow(&error) => {
-                    let lost = error.kind() == ErrorKind::ConnectionLost;
-                    self.obstacle = Some(error);
-                    if !lost {
-                        self.in_time("no coordinator", sleep(backoff.pause()))
-                            .await?;
-                    }
-                }
-                outcome => return outcome,
+                Ok(id) => return Ok(id),
+                Err(error) => self.retry(error, true, &mut retries).await?,
             }
         }
+    }
+
+    /// Waits for the time to try again, or returns `error`. It stays the explanation until a better one comes.
+    pub(super) async fn retry(
+        &mut self,
+        error: Error,
+        is_repeatable: bool,
+        retries: &mut Retries,
+    ) -> Result<()> {
+        let (registry, retry) = (&self.pool.registry, retries.decide(&error, is_repeatable));
+        if retry == Retry::Fail {
+            return Err(error);
+        }
+        self.obstacle = Some(error);
+        if retry == Retry::AfterPause {
+            let pause = retries.pause(&registry.config, registry.dialer.random());
+            self.in_time("no answer", sleep(pause)).await?;
+        }
+        Ok(())
     }
 
     /// A ready connection to the broker that is `target` now.
@@ -95,11 +104,13 @@ impl<'a> Router<'a> {
     }
 
     async fn find(&mut self, target: &Target, purpose: Purpose) -> Result<Arc<Connection>> {
-        let generation = self.shared.cache.current().generation;
+        let generation = self.cache.current().generation;
         loop {
             self.check_open()?;
             let broker = self.locate(target).await?;
-            let waiter = self.pool.wait_for(self.shared, Key { broker, purpose });
+            let waiter = self
+                .pool
+                .with_slot(Key { broker, purpose }, |slot| slot.join());
             let found = async {
                 tokio::select! {
                     biased;
@@ -108,7 +119,7 @@ impl<'a> Router<'a> {
                 }
             };
             let found = self.in_time("no connection", found).await;
-            if self.shared.cache.current().generation != generation {
+            if self.cache.current().generation != generation {
                 // The request was made for the old cluster.
                 return Err(Problem::Interrupted("the client moved to another cluster").into());
             }
@@ -122,11 +133,6 @@ impl<'a> Router<'a> {
         }
     }
 
-    /// Keeps `error` as the explanation, unless a better one comes.
-    pub fn note(&mut self, error: Error) {
-        self.obstacle = Some(error);
-    }
-
     async fn locate(&mut self, target: &Target) -> Result<Option<i32>> {
         Ok(Some(match target {
             Target::Any => return Ok(None),
@@ -137,7 +143,7 @@ impl<'a> Router<'a> {
     }
 
     async fn known_broker(&mut self, id: i32) -> Result<i32> {
-        let known = self.shared.cache.current().broker(id).is_some()
+        let known = self.cache.current().broker(id).is_some()
             || self
                 .metadata(&[], Some(Scope::Everything))
                 .await?
@@ -151,7 +157,7 @@ impl<'a> Router<'a> {
     async fn leader(&mut self, topic: &str, partition: i32) -> Result<i32> {
         let (topics, mut scope) = ([topic.to_owned()], None);
         // An old cache is no reason to wait: a wrong leader says so.
-        let mut metadata = self.shared.cache.current();
+        let mut metadata = self.cache.current();
         loop {
             let error = match leader_in(&metadata, topic, partition) {
                 Ok(leader) => return Ok(leader),
@@ -180,18 +186,21 @@ impl<'a> Router<'a> {
         let Some(id) = broker else {
             return pending().await;
         };
-        let mut seen = self.shared.cache.current();
+        let mut seen = self.cache.current();
         let generation = seen.generation;
         loop {
-            seen = self.shared.cache.newer_than(&seen).await;
+            seen = self.cache.newer_than(&seen).await;
             let moved = match target {
                 Target::Leader(topic, partition) => leader_in(&seen, topic, *partition) != Ok(id),
                 Target::Coordinator(group) => {
-                    self.shared.forget_coordinator(group);
-                    self.shared
-                        .coordinator(group)
-                        .await
-                        .is_ok_and(|found| found != id)
+                    self.pool
+                        .registry
+                        .topology
+                        .coordinators
+                        .lock()
+                        .remove(group);
+                    let found = coordinator::find(self.pool, group).await;
+                    found.is_ok_and(|found| found != id)
                 }
                 Target::Any | Target::Broker(_) => false,
             };
@@ -224,8 +233,8 @@ impl<'a> Router<'a> {
                 // A broker's own answer is more to the point than a dial that failed elsewhere.
                 let answer = self.obstacle.clone().filter(|error| error.code().is_some());
                 // A refused login reaches its own callers at once, so this one is another broker's.
-                let dial = self.shared.last_error.lock().clone().filter(|error| error.kind() != ErrorKind::Auth);
-                let error = answer.or(dial).or(self.obstacle.clone()).unwrap_or_else(|| self.shared.timed_out(what));
+                let dial = self.pool.registry.last_error.lock().clone().filter(|error| error.kind() != ErrorKind::Auth);
+                let error = answer.or(dial).or(self.obstacle.clone()).unwrap_or_else(|| Problem::Timeout(what, self.pool.registry.config.request_timeout).into());
                 Err(error.after_pause(self.pause()))
             }
         }

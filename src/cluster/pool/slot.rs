@@ -6,13 +6,13 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::Purpose;
 use crate::connection::Connection;
 use crate::diagnostics::{Error, Problem, Result};
 use crate::dial::Ready;
+use crate::wire::api::Purpose;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Key {
+pub struct Key {
     /// `None` for any broker.
     pub broker: Option<i32>,
     pub purpose: Purpose,
@@ -33,7 +33,7 @@ struct State {
     /// Whether the peer confirmed which broker it is.
     confirmed: bool,
     /// A connection that was dialled elsewhere, for the supervisor to take over.
-    gift: Option<Ready>,
+    offered: Option<Ready>,
     waiters: usize,
     /// Whether anyone has waited since the supervisor last looked.
     asked: bool,
@@ -41,18 +41,18 @@ struct State {
     failure: Option<Error>,
 }
 
-pub(super) struct Slot {
+pub struct Slot {
     pub key: Key,
     /// Tells the supervisor to finish what is in flight, and end.
     pub closing: CancellationToken,
     state: Mutex<State>,
     demand: Notify,
-    gifted: Notify,
+    offers: Notify,
     news: Notify,
 }
 
 /// A caller's claim on a slot, which keeps its supervisor dialling.
-pub(super) struct Waiter {
+pub struct Waiter {
     slot: Arc<Slot>,
     failures_seen: u64,
 }
@@ -64,7 +64,7 @@ impl Slot {
             closing,
             state: Mutex::default(),
             demand: Notify::new(),
-            gifted: Notify::new(),
+            offers: Notify::new(),
             news: Notify::new(),
         }
     }
@@ -93,11 +93,11 @@ impl Slot {
     }
 
     /// Hands over a connection, unless there is one already.
-    pub fn give(&self, ready: Ready) {
+    pub fn offer(&self, ready: Ready) {
         let mut state = self.state.lock();
         if state.connection.is_none() {
-            state.gift = Some(ready);
-            self.gifted.notify_one();
+            state.offered = Some(ready);
+            self.offers.notify_one();
         }
     }
 
@@ -108,12 +108,12 @@ impl Slot {
         }
     }
 
-    pub async fn gift(&self) -> Ready {
+    pub async fn offered(&self) -> Ready {
         loop {
-            if let Some(ready) = self.state.lock().gift.take() {
+            if let Some(ready) = self.state.lock().offered.take() {
                 return ready;
             }
-            self.gifted.notified().await;
+            self.offers.notified().await;
         }
     }
 
@@ -126,7 +126,7 @@ impl Slot {
     pub fn publish(&self, connection: Arc<Connection>, confirmed: bool) {
         let mut state = self.state.lock();
         (state.connection, state.confirmed) = (Some(connection), confirmed);
-        (state.failure, state.gift) = (None, None);
+        (state.failure, state.offered) = (None, None);
         self.news.notify_waiters();
     }
 

@@ -19,7 +19,7 @@ pub struct Channel<R> {
 }
 
 impl<R: ApiRequest> Channel<R> {
-    pub(super) fn new(connection: Arc<Connection>) -> Result<Self> {
+    pub(in crate::cluster) fn new(connection: Arc<Connection>) -> Result<Self> {
         Ok(Self {
             versions: connection.versions_of::<R>()?,
             connection,

@@ -17,9 +17,12 @@ const MAX_TOPICS: usize = 1_000_000;
 /// Kafka's own limit is 249. A longer name is passed on, so that the broker can say so.
 const MAX_TOPIC_BYTES: usize = i16::MAX as usize;
 
+/// Tells a client and its clones from each dedicated client.
+pub type ClientId = u64;
+
 /// How much a refresh asks about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Scope {
+pub enum Scope {
     /// The brokers, and the topics that the cache lacks.
     NewTopics,
     Everything,
@@ -27,7 +30,7 @@ pub(super) enum Scope {
 
 /// One refresh. Refreshes are numbered as they begin.
 #[derive(Debug)]
-pub(super) struct Refresh {
+pub struct Refresh {
     pub number: u64,
     pub scope: Scope,
     pub topics: Vec<String>,
@@ -35,6 +38,8 @@ pub(super) struct Refresh {
 
 #[derive(Debug, Default)]
 struct Followed {
+    /// Those who have asked for it. It is dropped when the last of them is done with it.
+    users: Vec<ClientId>,
     /// Whether asking about the topic may create it.
     may_create: bool,
     history: History,
@@ -56,7 +61,7 @@ struct State {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct MetadataCache {
+pub struct MetadataCache {
     state: Mutex<State>,
     demand: Notify,
     news: Notify,
@@ -67,7 +72,7 @@ impl MetadataCache {
         Arc::clone(&self.state.lock().metadata)
     }
 
-    pub fn follow(&self, topics: &[String]) -> Result<()> {
+    pub fn follow(&self, user: ClientId, topics: &[String], may_create: bool) -> Result<()> {
         let mut state = self.state.lock();
         for topic in topics {
             if topic.len() > MAX_TOPIC_BYTES {
@@ -78,23 +83,16 @@ impl MetadataCache {
                 )
                 .into());
             }
-            if !state.followed.contains_key(topic) {
-                if state.followed.len() >= MAX_TOPICS {
-                    return Err(Problem::TooManyTopics(MAX_TOPICS).into());
-                }
-                state.followed.insert(topic.clone(), Followed::default());
+            if state.followed.len() >= MAX_TOPICS && !state.followed.contains_key(topic) {
+                return Err(Problem::TooManyTopics(MAX_TOPICS).into());
+            }
+            let followed = state.followed.entry(topic.clone()).or_default();
+            followed.may_create |= may_create;
+            if !followed.users.contains(&user) {
+                followed.users.push(user);
             }
         }
         Ok(())
-    }
-
-    pub fn allow_creation(&self, topic: &str) {
-        // A topic that can't be followed fails the call that asks about it.
-        if self.follow(&[topic.to_owned()]).is_ok()
-            && let Some(followed) = self.state.lock().followed.get_mut(topic)
-        {
-            followed.may_create = true;
-        }
     }
 
     pub fn may_create(&self, topic: &str) -> bool {
@@ -105,9 +103,22 @@ impl MetadataCache {
             .is_some_and(|it| it.may_create)
     }
 
-    pub fn forget(&self, topic: &str) {
-        if self.state.lock().followed.remove(topic).is_some() {
-            self.update(|metadata| metadata.forget_topic(topic));
+    /// Ends the use of one topic or of all, by one user or by all.
+    pub fn forget(&self, user: Option<ClientId>, topic: Option<&str>) {
+        let state = &mut *self.state.lock();
+        let names: Vec<String> = match topic {
+            Some(name) => vec![name.to_owned()],
+            None => state.followed.keys().cloned().collect(),
+        };
+        for name in &names {
+            let Some(Followed { users, .. }) = state.followed.get_mut(name) else {
+                continue;
+            };
+            users.retain(|other| user.is_some_and(|user| user != *other));
+            if users.is_empty() {
+                state.followed.remove(name);
+                self.revise(&mut state.metadata).forget_topic(name);
+            }
         }
     }
 
@@ -154,11 +165,13 @@ impl MetadataCache {
         .await
     }
 
+    /// Waits for metadata of which `holds` is true.
+    pub async fn until(&self, holds: impl Fn(&Metadata) -> bool) -> Arc<Metadata> {
+        (self.wait_for(|state| holds(&state.metadata).then(|| Arc::clone(&state.metadata)))).await
+    }
+
     pub async fn newer_than(&self, seen: &Metadata) -> Arc<Metadata> {
-        self.wait_for(|state| {
-            (state.metadata.revision > seen.revision).then(|| Arc::clone(&state.metadata))
-        })
-        .await
+        self.until(|latest| latest.revision > seen.revision).await
     }
 
     /// Why the latest refresh failed, unless one has succeeded since.
@@ -180,18 +193,14 @@ impl MetadataCache {
     }
 
     pub fn update<T>(&self, change: impl FnOnce(&mut Metadata) -> T) -> T {
-        let mut state = self.state.lock();
-        let metadata = Arc::make_mut(&mut state.metadata);
-        metadata.revision += 1;
-        self.news.notify_waiters();
-        change(metadata)
+        change(self.revise(&mut self.state.lock().metadata))
     }
 
     pub fn wanted(&self) -> Option<Scope> {
         self.state.lock().wanted
     }
 
-    /// Waits for a call of [`Routes::want`]. It may also return without one.
+    /// Waits for a call of [`Self::want`]. It may also return without one.
     pub async fn demand(&self) {
         self.demand.notified().await;
     }
@@ -214,9 +223,7 @@ impl MetadataCache {
     /// Takes in one reply, and says whether anything changed.
     pub fn merge(&self, response: &MetadataResponse, asked: &[String]) -> bool {
         let (state, now) = (&mut *self.state.lock(), Instant::now());
-        let metadata = Arc::make_mut(&mut state.metadata);
-        metadata.revision += 1;
-        self.news.notify_waiters();
+        let metadata = self.revise(&mut state.metadata);
         metadata.merge(response, asked, |cached, reply| {
             let followed = state.followed.get_mut(&reply.name)?;
             // A topic is out of the cache only at first, and after a move to another cluster.
@@ -240,6 +247,13 @@ impl MetadataCache {
             }
         }
         self.news.notify_waiters();
+    }
+
+    fn revise<'a>(&self, metadata: &'a mut Arc<Metadata>) -> &'a mut Metadata {
+        let metadata = Arc::make_mut(metadata);
+        metadata.revision += 1;
+        self.news.notify_waiters();
+        metadata
     }
 
     async fn wait_for<T>(&self, ready: impl Fn(&State) -> Option<T>) -> T {

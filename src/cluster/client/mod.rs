@@ -1,23 +1,26 @@
 //! The handle that programs hold.
 
+mod builder;
+mod inspect;
+
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
-use futures_util::future::join_all;
-use tokio::time::{Instant, timeout};
+use tokio::runtime::Handle;
+use tokio::time::timeout;
 
-use super::cache::Scope;
-use super::pool::Pool;
-use super::repeat::Repeats;
-use super::routing::Router;
-use super::shared::Shared;
-use super::slot::Key;
-use super::{Channel, ClientBuilder, LeaderHint, Metadata, Purpose, Target};
+pub use builder::ClientBuilder;
+pub use inspect::{ConnectionState, Examination, Snapshot};
+
+use super::pool::{Key, Pool, Registry};
+use super::refresh::Refresher;
+use super::request::{self, Channel, Router, Target};
+use super::topology::{LeaderHint, Metadata, MetadataCache, Scope};
 use crate::config::Config;
-use crate::connection::{ApiRequest, Connection, Profile, is_read_only, version_ceiling};
-use crate::diagnostics::{ErrorKind, Problem, Result};
+use crate::connection::ApiRequest;
+use crate::diagnostics::{Problem, Result};
 use crate::dial::Race;
-use crate::dns::Freshness;
+use crate::wire::api::Purpose;
 
 /// An empty list of topics, for when only the brokers are wanted.
 pub const NO_TOPICS: [&str; 0] = [];
@@ -34,8 +37,8 @@ pub const NO_TOPICS: [&str; 0] = [];
 pub struct Client(Arc<Owner>);
 
 struct Owner {
-    shared: Arc<Shared>,
     pool: Arc<Pool>,
+    refresher: Once,
     /// The client that a dedicated one came from, which it keeps alive.
     parent: Option<Client>,
 }
@@ -43,6 +46,13 @@ struct Owner {
 impl Drop for Owner {
     fn drop(&mut self) {
         self.pool.end();
+        if self.parent.is_some() {
+            self.pool
+                .registry
+                .topology
+                .cache
+                .forget(Some(self.pool.id), None);
+        }
     }
 }
 
@@ -55,8 +65,8 @@ impl Client {
 
     /// Connects now. It tries every address once, and fails only after the last.
     ///
-    /// The error is then [`Unreachable`](ErrorKind::Unreachable), [`Auth`](ErrorKind::Auth) or
-    /// [`WrongCluster`](ErrorKind::WrongCluster), with [each attempt](crate::Error::attempts).
+    /// The error is then [`Unreachable`](crate::ErrorKind::Unreachable), [`Auth`](crate::ErrorKind::Auth) or
+    /// [`WrongCluster`](crate::ErrorKind::WrongCluster), with [each attempt](crate::Error::attempts).
     pub async fn connect(config: Config) -> Result<Self> {
         Self::builder(config).connect().await
     }
@@ -66,28 +76,29 @@ impl Client {
         ClientBuilder::new(config)
     }
 
-    pub(super) fn from_shared(shared: Shared) -> Self {
+    fn own(pool: Pool, parent: Option<Self>) -> Self {
+        let (pool, refresher) = (Arc::new(pool), Once::new());
         Self(Arc::new(Owner {
-            pool: Arc::clone(&shared.pool),
-            shared: Arc::new(shared),
-            parent: None,
+            pool,
+            refresher,
+            parent,
         }))
     }
 
     /// Does for a lazy client what [`connect`](Self::connect) does: one round over all addresses.
     pub async fn bootstrap(&self) -> Result<()> {
-        let (shared, key) = (self.shared(), Key::any(Purpose::General));
-        if shared.pool.connection(key).is_none() {
-            let mut race = Race::once(&shared.dialer, Freshness::Fresh);
-            let dial = race.run(|| shared.any_destinations(shared.dialer.random()));
-            let ready = self
-                .0
-                .pool
-                .closing
-                .run_until_cancelled(dial)
-                .await
-                .ok_or(Problem::Closed)??;
-            shared.pool.give(shared, key, ready);
+        let (pool, key) = (self.pool(), Key::any(Purpose::General));
+        if pool.root().connection(key).is_none() {
+            let Registry {
+                dialer,
+                topology,
+                config,
+                ..
+            } = self.registry();
+            let dial = Race::once(dialer, topology.any_destinations(config, dialer.random()));
+            let ready = pool.closing.run_until_cancelled(dial).await;
+            let ready = ready.ok_or(Problem::Closed)??;
+            pool.root().with_slot(key, |slot| slot.offer(ready));
         }
         self.metadata(NO_TOPICS).await.map(drop)
     }
@@ -96,13 +107,7 @@ impl Client {
     ///
     /// Use one for requests that hold a connection for long, so that they hold up nobody else.
     pub fn dedicated(&self) -> Self {
-        let root = self.0.parent.as_ref().unwrap_or(self);
-        let (shared, pool) = (Arc::clone(self.shared()), self.shared().dedicated_pool());
-        Self(Arc::new(Owner {
-            shared,
-            pool,
-            parent: Some(root.clone()),
-        }))
+        Self::own(self.root().0.pool.child(), Some(self.root().clone()))
     }
 
     /// Turns new requests away, lets those in flight finish, and closes the connections.
@@ -110,36 +115,47 @@ impl Client {
     /// It closes every clone, and every dedicated client made from one. Closing a dedicated client
     /// closes only that.
     pub async fn close(&self) {
-        let pools = if self.0.parent.is_some() {
-            vec![Arc::clone(&self.0.pool)]
-        } else {
-            self.shared().pools()
-        };
         // Whatever is still in flight after this fails as closed.
-        let _ = timeout(
-            self.config().request_timeout,
-            join_all(pools.iter().map(|pool| pool.drain())),
-        )
-        .await;
+        let _ = timeout(self.config().request_timeout, self.0.pool.drain()).await;
         self.0.pool.end();
     }
 
     /// The settings in force.
     pub fn config(&self) -> &Config {
-        &self.shared().config
+        &self.registry().config
     }
 
     /// A number from the generator that [`ClientBuilder::seed`] fixes. Not for secrets.
     pub fn random(&self) -> u64 {
-        self.shared().dialer.random()
+        self.registry().dialer.random()
     }
 
-    pub(super) fn shared(&self) -> &Arc<Shared> {
-        &self.0.shared
+    fn root(&self) -> &Self {
+        self.0.parent.as_ref().unwrap_or(self)
+    }
+
+    fn registry(&self) -> &Registry {
+        &self.0.pool.registry
+    }
+
+    fn cache(&self) -> &MetadataCache {
+        &self.registry().topology.cache
+    }
+
+    /// The pool, with the task that fetches metadata running. Outside a runtime, a wish for
+    /// metadata is kept until a call is made inside one.
+    fn pool(&self) -> &Pool {
+        let Owner {
+            pool, refresher, ..
+        } = &*self.root().0;
+        if !refresher.is_completed() && Handle::try_current().is_ok() {
+            refresher.call_once(|| pool.tasks.spawn(Refresher::new(Arc::clone(pool)).run()));
+        }
+        &self.0.pool
     }
 
     fn router(&self) -> Router<'_> {
-        Router::new(&self.0.shared, &self.0.pool)
+        Router::new(self.pool())
     }
 }
 
@@ -147,39 +163,11 @@ impl Client {
 impl Client {
     /// Sends a request in the newest version that can carry it, and waits for the response.
     ///
-    /// A request is repeated if it was never sent, or if its API only reads. Otherwise a failure
+    /// A request is repeated if it was never sent, or if it only reads. Otherwise a failure
     /// says whether it [may have been sent](crate::Error::maybe_sent). Error codes within the
     /// response are the caller's to handle.
     pub async fn send<R: ApiRequest>(&self, target: Target, request: R) -> Result<R::Response> {
-        let (mut router, mut repeats) = (self.router(), Repeats::new(is_read_only(R::KEY)));
-        let generation = self.cached_metadata().generation;
-        let mut repeat_until = router.deadline + Profile::of(&request).hold;
-        let mut was_sent = false;
-        loop {
-            let connection = match router.connection(&target, Purpose::of(R::KEY)).await {
-                Err(error) if was_sent => return Err(error.after_sending()),
-                found => found?,
-            };
-            let error = match exchange(&connection, &request).await {
-                Ok(response) => return Ok(response),
-                Err(error) => error,
-            };
-            was_sent |= error.maybe_sent();
-            // It has only waited for room, on a connection that has made way for a ready one.
-            if !was_sent && error.failed_over() {
-                repeat_until = Instant::now() + self.config().request_timeout;
-            }
-            let same_cluster = self.cached_metadata().generation == generation;
-            if !(repeats.allow(&error) && same_cluster && Instant::now() < repeat_until) {
-                return Err(if was_sent {
-                    error.after_sending()
-                } else {
-                    error
-                });
-            }
-            router.deadline = repeat_until;
-            router.note(error);
-        }
+        request::send(self.pool(), target, request).await
     }
 
     /// One ready connection to `target`, to learn its versions or to keep requests in order.
@@ -190,27 +178,6 @@ impl Client {
                 .await?,
         )
     }
-}
-
-async fn exchange<R: ApiRequest>(connection: &Connection, request: &R) -> Result<R::Response> {
-    let versions = connection.versions_of::<R>()?;
-    let newest = version_ceiling(request).min(*versions.end());
-    let mut first_refusal = None;
-    for version in (*versions.start()..=newest).rev() {
-        match connection.submit(request, version).await {
-            Err(error) if error.kind() == ErrorKind::Unsupported => {
-                first_refusal.get_or_insert(error)
-            }
-            submitted => return submitted?.await,
-        };
-    }
-    let by_name = || {
-        Problem::NoVersion(
-            connection.peer.clone(),
-            "this request with topic names".to_owned(),
-        )
-    };
-    Err(first_refusal.unwrap_or_else(|| by_name().into()))
 }
 
 /// Knowing the cluster.
@@ -239,28 +206,33 @@ impl Client {
 
     /// The cache as it is, which at first is empty.
     pub fn cached_metadata(&self) -> Arc<Metadata> {
-        self.shared().cache.current()
+        self.cache().current()
     }
 
     /// Has the metadata fetched soon, at the pace of `retry.backoff.ms`.
     pub fn request_refresh(&self) {
-        self.shared().want_metadata(Scope::Everything);
+        self.pool().registry.topology.cache.want(Scope::Everything);
     }
 
     /// Waits, with no deadline, until the cache is newer than `seen`. Closing the client does not
     /// end the wait.
     pub async fn metadata_changed(&self, seen: &Metadata) -> Arc<Metadata> {
-        self.shared().cache.newer_than(seen).await
+        self.cache().newer_than(seen).await
     }
 
     /// Follows a topic, and lets the broker create it if it does not exist.
     pub fn allow_creation(&self, topic: &str) {
-        self.shared().cache.allow_creation(topic);
+        // A topic that can't be followed fails the call that asks about it.
+        let _ = self.cache().follow(self.0.pool.id, &names([topic]), true);
     }
 
     /// Stops following a topic, for every clone of the client. One that needs it asks again.
+    ///
+    /// A [dedicated](Self::dedicated) client ends only its own use of the topic, as dropping it
+    /// does. The topic stays while another client has asked for it.
     pub fn forget_topic(&self, topic: &str) {
-        self.shared().cache.forget(topic);
+        let user = self.0.parent.as_ref().map(|_| self.0.pool.id);
+        self.cache().forget(user, Some(topic));
     }
 
     /// Takes in a new leader that a response named (KIP-951). An older epoch is ignored.
@@ -278,10 +250,9 @@ impl Client {
             return;
         }
         if let Some(endpoint) = endpoint {
-            self.shared().learn_endpoint(leader, endpoint);
+            self.registry().learn_endpoint(leader, endpoint);
         }
-        self.shared()
-            .cache
+        self.cache()
             .update(|metadata| metadata.set_leader(topic, partition, leader, epoch));
     }
 
@@ -292,7 +263,7 @@ impl Client {
 
     /// Drops the cached coordinator. Call it on `NOT_COORDINATOR` and `COORDINATOR_NOT_AVAILABLE`.
     pub fn forget_coordinator(&self, group: &str) {
-        self.shared().forget_coordinator(group);
+        self.registry().topology.coordinators.lock().remove(group);
     }
 
     /// Reports that a broker answered `NOT_LEADER_OR_FOLLOWER` or `NOT_COORDINATOR`.
@@ -300,7 +271,7 @@ impl Client {
     /// The metadata is refreshed. If the denials go on against fresh metadata, the address leads to
     /// another broker, and the client dials again.
     pub fn report_misrouted(&self, broker: i32) {
-        self.shared().report_misrouted(broker);
+        self.pool().registry.report_misrouted(broker);
     }
 }
 

@@ -17,11 +17,11 @@ use crate::diagnostics::{Attempt, Cause, Event, Outcome, Peer, Stage};
 use crate::dns::LookupError;
 
 /// A winner gets this many staggers for each remaining stage before the race resumes.
-const WINNER_PATIENCE: u32 = 10;
+const LOGIN_STAGGERS: u32 = 10;
 
 type Step = (u64, Result<Progress, Cause>);
 
-struct Runner {
+struct RunningAttempt {
     peer: Peer,
     stage: Stage,
     began: Instant,
@@ -35,7 +35,7 @@ struct Runner {
     span: Span,
 }
 
-impl Runner {
+impl RunningAttempt {
     fn is_finishing(&self) -> bool {
         self.stage > Stage::Handshake && self.parked.is_none()
     }
@@ -43,7 +43,7 @@ impl Runner {
     fn stalls_at(&self) -> Instant {
         self.progressed
             + if self.is_finishing() {
-                WINNER_PATIENCE * self.stagger.max(super::FALLBACK_STAGGER)
+                LOGIN_STAGGERS * self.stagger.max(super::FALLBACK_STAGGER)
             } else {
                 self.stagger
             }
@@ -51,23 +51,24 @@ impl Runner {
 }
 
 /// What came of one stage of one attempt.
-pub(super) enum Turn {
+pub(super) enum StageEnd {
     Continued,
+    Answered,
     Failed(Cause),
     Won(Ready),
 }
 
-pub(super) struct Runners {
+pub(super) struct Attempts {
     dialer: Arc<Dialer>,
     began: Instant,
     /// By starting order.
-    running: BTreeMap<u64, Runner>,
+    running: BTreeMap<u64, RunningAttempt>,
     steps: FuturesUnordered<Abortable<BoxFuture<'static, Step>>>,
     ended: Vec<(u64, Attempt)>,
     started: u64,
 }
 
-impl Runners {
+impl Attempts {
     pub fn new(dialer: Arc<Dialer>) -> Self {
         Self {
             dialer,
@@ -85,15 +86,35 @@ impl Runners {
 
     /// When every attempt will have gone a stagger without progress, if any is running.
     pub fn all_stall_at(&self) -> Option<Instant> {
-        self.running.values().map(Runner::stalls_at).max()
+        self.running.values().map(RunningAttempt::stalls_at).max()
+    }
+
+    /// How many have been accepted by their peer.
+    pub fn accepted(&self) -> usize {
+        self.running
+            .values()
+            .filter(|it| it.stage > Stage::Tcp)
+            .count()
+    }
+
+    /// Drops the attempts that have not answered, and gives the others until `deadline`.
+    pub fn keep_answered(&mut self, deadline: Instant) {
+        self.steps.clear();
+        self.running.retain(|_, it| it.parked.is_some());
+        self.running
+            .values_mut()
+            .for_each(|it| it.deadline = deadline);
     }
 
     pub fn last_progress(&self) -> Option<Instant> {
-        self.running.values().map(|runner| runner.progressed).max()
+        self.running
+            .values()
+            .map(|attempt| attempt.progressed)
+            .max()
     }
 
-    /// Starts an attempt. Unless it `leads`, the next one need not wait for it.
-    pub fn start(&mut self, peer: Peer, from: Progress, timeout: Duration, leads: bool) {
+    /// Starts an attempt. It holds the next one back for `stagger`.
+    pub fn start(&mut self, peer: Peer, is_listed: bool, deadline: Instant, stagger: Duration) {
         // The oldest attempt at an address stays, for a slow link. The newest makes way.
         let twins: Vec<u64> = self
             .running
@@ -110,53 +131,51 @@ impl Runners {
             return;
         }
         for id in twins.iter().skip(1) {
-            if let Some(abort) = self.running.remove(id).and_then(|runner| runner.abort) {
+            if let Some(abort) = self.running.remove(id).and_then(|attempt| attempt.abort) {
                 abort.abort();
             }
         }
         let (id, now) = (self.next_id(), Instant::now());
-        let round_trip = self.dialer.health.lock().round_trip();
-        let runner = Runner {
+        let attempt = RunningAttempt {
             span: tracing::debug_span!("attempt", endpoint = %peer.endpoint, address = %peer.address),
             peer,
             stage: Stage::Tcp,
             began: now,
             progressed: now,
-            deadline: now + timeout,
-            stagger: if leads {
-                self.dialer.stagger(round_trip)
-            } else {
-                Duration::ZERO
-            },
+            deadline,
+            stagger,
             parked: None,
             abort: None,
         };
-        self.running.insert(id, runner);
-        self.run_stage(id, from);
+        self.running.insert(id, attempt);
+        self.run_stage(id, Progress::Start { is_listed });
     }
 
     /// Lets the first attempt in waiting go on, unless another is finishing. Gives when to ask again.
     pub fn promote(&mut self, now: Instant) -> Option<Instant> {
-        let finishing = self.running.values().filter(|runner| runner.is_finishing());
+        let finishing = self
+            .running
+            .values()
+            .filter(|attempt| attempt.is_finishing());
         let busy_until = finishing
-            .map(Runner::stalls_at)
+            .map(RunningAttempt::stalls_at)
             .max()
             .filter(|&until| until > now);
-        let (&id, runner) = self
+        let (&id, attempt) = self
             .running
             .iter_mut()
-            .find(|(_, runner)| runner.parked.is_some())?;
+            .find(|(_, attempt)| attempt.parked.is_some())?;
         if busy_until.is_some() {
             return busy_until;
         }
-        let progress = runner.parked.take()?;
-        runner.progressed = now;
+        let progress = attempt.parked.take()?;
+        attempt.progressed = now;
         self.run_stage(id, progress);
         self.promote(now)
     }
 
     /// Waits for any attempt to finish a stage. Cancel-safe.
-    pub async fn next(&mut self) -> Turn {
+    pub async fn next(&mut self) -> StageEnd {
         let Some(step) = self.steps.next().await else {
             return std::future::pending().await;
         };
@@ -164,7 +183,7 @@ impl Runners {
             Ok((id, Ok(Progress::Verified(session)))) => self.win(id, session),
             Ok((id, Ok(progress))) => self.proceed(id, progress),
             Ok((id, Err(cause))) => self.fail(id, cause),
-            Err(_aborted) => Turn::Continued,
+            Err(_aborted) => StageEnd::Continued,
         }
     }
 
@@ -188,14 +207,14 @@ impl Runners {
 
     /// Ends a round. Attempts that are still silent count as failed, and go on.
     pub fn give_up(&mut self) -> Vec<Attempt> {
-        for (&id, runner) in &self.running {
+        for (&id, attempt) in &self.running {
             self.dialer
                 .health
                 .lock()
-                .failed(&runner.peer, Outcome::Timeout, runner.began);
+                .failed(&attempt.peer, Outcome::Timeout, attempt.began);
             self.ended.push((
                 id,
-                self.describe(runner, Outcome::Timeout, Some(Cause::Silence)),
+                self.describe(attempt, Outcome::Timeout, Some(Cause::Silence)),
             ));
         }
         self.take_record()
@@ -204,9 +223,9 @@ impl Runners {
     /// Ends a race that no other address could rescue.
     pub fn call_off(&mut self) -> Vec<Attempt> {
         self.steps.clear();
-        for (id, runner) in std::mem::take(&mut self.running) {
+        for (id, attempt) in std::mem::take(&mut self.running) {
             self.ended
-                .push((id, self.describe(&runner, Outcome::Spare, None)));
+                .push((id, self.describe(&attempt, Outcome::Spare, None)));
         }
         self.take_record()
     }
@@ -217,11 +236,11 @@ impl Runners {
     }
 
     fn run_stage(&mut self, id: u64, progress: Progress) {
-        let Some(runner) = self.running.get_mut(&id) else {
+        let Some(attempt) = self.running.get_mut(&id) else {
             return;
         };
         let dialer = Arc::clone(&self.dialer);
-        let (peer, deadline) = (runner.peer.clone(), runner.deadline);
+        let (peer, deadline) = (attempt.peer.clone(), attempt.deadline);
         let stage = async move {
             let result = timeout_at(deadline, dialer.advance(&peer, progress)).await;
             (
@@ -230,79 +249,90 @@ impl Runners {
             )
         };
         let (stage, abort) =
-            abortable(Box::pin(stage.instrument(runner.span.clone())) as BoxFuture<_>);
-        runner.abort = Some(abort);
+            abortable(Box::pin(stage.instrument(attempt.span.clone())) as BoxFuture<_>);
+        attempt.abort = Some(abort);
         self.steps.push(stage);
     }
 
-    fn proceed(&mut self, id: u64, progress: Progress) -> Turn {
-        let Some(runner) = self.running.get_mut(&id) else {
-            return Turn::Continued;
+    fn proceed(&mut self, id: u64, progress: Progress) -> StageEnd {
+        let Some(attempt) = self.running.get_mut(&id) else {
+            return StageEnd::Continued;
         };
-        let just_answered = progress.has_answered() && runner.stage <= Stage::Handshake;
-        runner.progressed = Instant::now();
-        runner.stage = progress.next_stage().unwrap_or(runner.stage);
-        if let Some(facts) = progress
-            .facts()
-            .filter(|_| !runner.stagger.is_zero() || just_answered)
+        let just_answered = progress.has_answered() && attempt.stage <= Stage::Handshake;
+        attempt.progressed = Instant::now();
+        attempt.stage = progress.next_stage().unwrap_or(attempt.stage);
+        if let Some(info) = progress
+            .info()
+            .filter(|_| !attempt.stagger.is_zero() || just_answered)
         {
-            runner.stagger = self.dialer.stagger(facts.round_trip);
+            attempt.stagger = self.dialer.stagger(info.round_trip);
         }
         if just_answered {
-            runner.parked = Some(progress);
-        } else {
-            self.run_stage(id, progress);
+            attempt.parked = Some(progress);
+            return StageEnd::Answered;
         }
-        Turn::Continued
+        self.run_stage(id, progress);
+        StageEnd::Continued
     }
 
-    fn fail(&mut self, id: u64, cause: Cause) -> Turn {
-        let Some(runner) = self.running.remove(&id) else {
-            return Turn::Continued;
+    fn fail(&mut self, id: u64, cause: Cause) -> StageEnd {
+        let Some(attempt) = self.running.remove(&id) else {
+            return StageEnd::Continued;
         };
-        self.record_failure(id, &runner, cause.outcome(), cause.clone());
-        Turn::Failed(cause)
+        self.record_failure(id, &attempt, cause.outcome(), cause.clone());
+        StageEnd::Failed(cause)
     }
 
-    fn win(&mut self, id: u64, session: Box<Session>) -> Turn {
+    fn win(&mut self, id: u64, session: Box<Session>) -> StageEnd {
         let Some(winner) = self.running.remove(&id) else {
-            return Turn::Continued;
+            return StageEnd::Continued;
         };
         self.steps.clear();
         self.ended
             .insert(0, (id, self.describe(&winner, Outcome::Connected, None)));
-        for (other, runner) in std::mem::take(&mut self.running) {
-            if other < id && runner.parked.is_none() && runner.peer != winner.peer {
-                self.record_failure(other, &runner, Outcome::Outrun, Cause::Silence);
+        for (other, attempt) in std::mem::take(&mut self.running) {
+            if other < id && attempt.parked.is_none() && attempt.peer != winner.peer {
+                self.record_failure(other, &attempt, Outcome::Outrun, Cause::Silence);
             } else {
                 self.ended
-                    .push((other, self.describe(&runner, Outcome::Spare, None)));
+                    .push((other, self.describe(&attempt, Outcome::Spare, None)));
             }
         }
         self.dialer
             .health
             .lock()
-            .worked(&winner.peer, session.facts.round_trip, Instant::now());
-        Turn::Won(Ready {
+            .worked(&winner.peer, session.info.round_trip, Instant::now());
+        StageEnd::Won(Ready {
             peer: winner.peer,
             attempts: self.take_record(),
             session,
         })
     }
 
-    fn record_failure(&mut self, id: u64, runner: &Runner, outcome: Outcome, cause: Cause) {
-        let attempt = self.describe(runner, outcome, Some(cause));
-        let record = || self.dialer.record_failure(&runner.peer, attempt.clone());
-        runner.span.in_scope(record);
-        self.ended.push((id, attempt));
+    fn record_failure(
+        &mut self,
+        id: u64,
+        attempt: &RunningAttempt,
+        outcome: Outcome,
+        cause: Cause,
+    ) {
+        let ended = self.describe(attempt, outcome, Some(cause));
+        let record = || self.dialer.record_failure(&attempt.peer, ended.clone());
+        attempt.span.in_scope(record);
+        self.ended.push((id, ended));
     }
 
-    fn describe(&self, runner: &Runner, outcome: Outcome, cause: Option<Cause>) -> Attempt {
+    fn describe(
+        &self,
+        attempt: &RunningAttempt,
+        outcome: Outcome,
+        cause: Option<Cause>,
+    ) -> Attempt {
         Attempt {
             cause,
-            started: runner.began - self.began,
-            elapsed: runner.began.elapsed(),
-            ..Attempt::at(&runner.peer, runner.stage, outcome)
+            started: attempt.began - self.began,
+            elapsed: attempt.began.elapsed(),
+            ..Attempt::at(&attempt.peer, attempt.stage, outcome)
         }
     }
 

@@ -5,10 +5,13 @@ use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
 
-use super::{AddressState, Client, Metadata, Purpose};
+use super::Client;
+use crate::cluster::topology::Metadata;
 use crate::config::Endpoint;
 use crate::diagnostics::{Attempt, Error, Events, Origin, Peer, Stage};
+use crate::dial::AddressState;
 use crate::dns::LookupError;
+use crate::wire::api::Purpose;
 
 /// A client's connections and addresses at one moment.
 #[derive(Clone, Debug)]
@@ -54,14 +57,15 @@ pub struct Examination {
 impl Client {
     /// The client's events from now on.
     pub fn events(&self) -> Events {
-        self.shared().dialer.observer.subscribe()
+        self.registry().dialer.observer.subscribe()
     }
 
     /// The connections and addresses as they are now.
     pub fn snapshot(&self) -> Snapshot {
         let connections = self
-            .shared()
+            .registry()
             .connections()
+            .into_iter()
             .map(|(slot, connection)| ConnectionState {
                 peer: connection.peer.clone(),
                 purpose: slot.key.purpose,
@@ -71,18 +75,23 @@ impl Client {
             });
         Snapshot {
             connections: connections.collect(),
-            addresses: self.shared().dialer.health.lock().addresses(Instant::now()),
+            addresses: self
+                .registry()
+                .dialer
+                .health
+                .lock()
+                .addresses(Instant::now()),
         }
     }
 
     /// Why the latest round of dialling failed, unless a connection has been made since.
     pub fn last_error(&self) -> Option<Error> {
-        self.shared().last_error.lock().clone()
+        self.registry().last_error.lock().clone()
     }
 
     /// Every address of `host`, IPv4 first, whatever `client.dns.lookup` says.
     pub async fn resolve(&self, host: &str) -> Result<Vec<IpAddr>, LookupError> {
-        self.shared().dialer.directory.lookup_all(host).await
+        self.registry().dialer.dns.lookup_all(host).await
     }
 
     /// Takes one address through every stage of connecting, and hangs up.
@@ -99,7 +108,7 @@ impl Client {
             origin,
             address,
         };
-        let (attempt, findings) = self.shared().dialer.examine(&peer).await;
+        let (attempt, findings) = self.registry().dialer.examine(&peer).await;
         let metadata = findings.metadata.map(|response| {
             let mut metadata = Metadata::default();
             metadata.merge(&response, &[], |_, _| None);

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Client;
-use super::pool::Pool;
-use super::shared::Shared;
 use crate::Config;
+use crate::cluster::pool::{Pool, Registry};
 use crate::diagnostics::{Event, Observer, Problem, Result};
 use crate::dial::{Dialer, Identity};
-use crate::dns::{self, Directory, Resolver};
+use crate::dns::{self, DnsCache, Resolver};
 use crate::net::{Connector, Guarded, TcpConnector};
 use crate::security::{Overrides, Security, TokenProvider};
+use crate::tasks::Tasks;
 
 /// Makes a [`Client`] with a resolver, a connector or credentials of your own.
 #[must_use]
@@ -82,23 +82,20 @@ impl ClientBuilder {
         }
         let security =
             Security::new(&self.config.security, self.security).map_err(Problem::Security)?;
-        let (config, pool, observer) = (
-            Arc::new(self.config),
-            Arc::<Pool>::default(),
-            Arc::<Observer>::default(),
-        );
+        let (config, observer) = (Arc::new(self.config), Arc::<Observer>::default());
+        let tasks = Tasks::default();
         let (resolver, dns_advice) = match self.resolver {
             Some(own) => (own, None),
             None => dns::configured(&config),
         };
-        let directory = Directory::new(
+        let cache = DnsCache::new(
             resolver,
             Arc::clone(&config),
-            pool.tasks.clone(),
+            tasks.clone(),
             report_answers(&observer),
         );
         let dialer = Dialer {
-            directory: Arc::new(directory),
+            dns: Arc::new(cache),
             dns_advice,
             connector: self
                 .connector
@@ -113,7 +110,8 @@ impl ClientBuilder {
             ),
             config,
         };
-        Ok(Client::from_shared(Shared::new(dialer, pool)))
+        let registry = Arc::new(Registry::new(dialer));
+        Ok(Client::own(Pool::new(registry, tasks), None))
     }
 
     /// Makes a client and connects it, as [`Client::connect`] does.

@@ -6,21 +6,18 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::timing::{FIRST_GAP, LONGEST_GAP};
 use crate::diagnostics::Origin;
 
-/// The smallest inquiry is two dials, so this keeps an address under two a second.
-const FIRST_GAP: Duration = Duration::from_millis(1250);
-const LONGEST_GAP: Duration = Duration::from_secs(10);
-
-/// Paces the inquiries about each address, over all connections to it.
+/// Paces the comparisons about each address, over all connections to it.
 #[derive(Debug, Default)]
-pub(super) struct Budgets(BTreeMap<SocketAddr, Budget>);
+pub struct Limiter(BTreeMap<SocketAddr, Budget>);
 
 #[derive(Debug)]
 struct Budget {
     next: Instant,
     gap: Duration,
-    /// Which name the latest inquiry was for, and whether another has waited since.
+    /// Which name the latest comparison was for, and whether another has waited since.
     holder: Origin,
     is_contested: bool,
     was_urgent: bool,
@@ -30,7 +27,7 @@ impl Budget {
     /// Names take turns, since each has other addresses to compare with.
     fn due(&self, origin: Origin, urgent_at: Option<Instant>) -> Instant {
         let soonest = self.next - (self.gap - FIRST_GAP);
-        // Otherwise one name's urgent inquiries would put the other's off for ever.
+        // Otherwise one name's urgent comparisons would put the other's off for ever.
         if self.was_urgent && origin != self.holder {
             return soonest;
         }
@@ -43,8 +40,8 @@ impl Budget {
     }
 }
 
-impl Budgets {
-    /// Takes the right to inquire now, or says when to ask again. From `urgent_at` on, only the
+impl Limiter {
+    /// Takes the right to compare now, or says when to ask again. From `urgent_at` on, only the
     /// shortest gap is kept.
     ///
     /// Gives how many other addresses may be dialled: more after a longer gap, at the same rate.
@@ -80,7 +77,7 @@ impl Budgets {
         Ok((2 * waited.as_millis() / FIRST_GAP.as_millis()) as usize - 1)
     }
 
-    /// An inquiry that found a fault was no false alarm, so the next need not wait for it.
+    /// A comparison that found a fault was no false alarm, so the next need not wait for it.
     pub fn refund(&mut self, address: SocketAddr) {
         self.0.remove(&address);
     }
@@ -91,15 +88,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn inquiries_thin_out_and_start_afresh_after_a_calm() {
-        let (mut budgets, address) = (Budgets::default(), SocketAddr::from(([127, 0, 0, 1], 9092)));
+    fn comparisons_thin_out_and_start_afresh_after_a_calm() {
+        let (mut limiter, address) = (Limiter::default(), SocketAddr::from(([127, 0, 0, 1], 9092)));
         let mut now = Instant::now();
         let mut gap_after = |calm: Duration| {
             now += calm;
-            budgets
+            limiter
                 .spend(address, Origin::Bootstrap, now, None)
                 .unwrap();
-            let next = budgets
+            let next = limiter
                 .spend(address, Origin::Bootstrap, now, None)
                 .unwrap_err();
             (next - std::mem::replace(&mut now, next)).as_millis()
@@ -111,10 +108,10 @@ mod tests {
 
     #[test]
     fn names_take_turns_and_a_longer_gap_buys_more_dials() {
-        let (mut budgets, address) = (Budgets::default(), SocketAddr::from(([127, 0, 0, 1], 9092)));
+        let (mut limiter, address) = (Limiter::default(), SocketAddr::from(([127, 0, 0, 1], 9092)));
         let start = Instant::now();
         let at = |gaps: u32| start + gaps * FIRST_GAP;
-        let mut spend = |origin, gaps| budgets.spend(address, origin, at(gaps), Some(start));
+        let mut spend = |origin, gaps| limiter.spend(address, origin, at(gaps), Some(start));
         assert_eq!(spend(Origin::Broker(1), 0), Ok(1));
         assert_eq!(spend(Origin::Bootstrap, 0), Err(at(1)));
         assert_eq!(spend(Origin::Broker(1), 1), Err(at(2)));
@@ -124,13 +121,13 @@ mod tests {
 
     #[test]
     fn an_urgent_name_does_not_starve_a_patient_one() {
-        let (mut budgets, address) = (Budgets::default(), SocketAddr::from(([127, 0, 0, 1], 9092)));
+        let (mut limiter, address) = (Limiter::default(), SocketAddr::from(([127, 0, 0, 1], 9092)));
         let start = Instant::now();
         let at = |gaps: u32| start + gaps * FIRST_GAP;
         for gaps in 0..4 {
-            (budgets.spend(address, Origin::Broker(1), at(gaps), Some(start))).unwrap();
+            (limiter.spend(address, Origin::Broker(1), at(gaps), Some(start))).unwrap();
         }
-        let patient = budgets.spend(address, Origin::Bootstrap, at(3), None);
+        let patient = limiter.spend(address, Origin::Bootstrap, at(3), None);
         assert_eq!(patient, Err(at(4)));
     }
 }

@@ -1,9 +1,11 @@
-//! What the connection has to know about particular APIs.
+//! What the client has to know about particular APIs. One that is not named here is sent over the
+//! general connection, is never repeated, and gets `request.timeout.ms`.
 
 use std::any::Any;
 use std::time::Duration;
 
 use kafka_protocol::messages::{self, ApiKey, FetchRequest, JoinGroupRequest, ProduceRequest};
+use kafka_protocol::protocol::Request;
 
 /// A longer throttle is a mistake or an attack.
 const MAX_THROTTLE: Duration = Duration::from_secs(300);
@@ -15,6 +17,73 @@ macro_rules! read_any {
     };
 }
 
+/// What a connection carries.
+///
+/// A broker serves one request at a time on each connection, so those that wait are kept apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Purpose {
+    /// Produce.
+    Produce,
+    /// Fetch.
+    Fetch,
+    /// JoinGroup and SyncGroup, which last as long as a rebalance.
+    Rebalance,
+    /// Heartbeats and offsets.
+    Group,
+    /// Everything else.
+    General,
+    /// Metadata, while the usual connection for it is suspect.
+    Standby,
+}
+
+impl Purpose {
+    pub(crate) fn of(api_key: i16) -> Self {
+        facts(api_key).0
+    }
+}
+
+#[derive(PartialEq)]
+enum Effect {
+    Reads,
+    Writes,
+}
+
+/// The connection that each API takes, and whether it changes anything.
+fn facts(api_key: i16) -> (Purpose, Effect) {
+    use ApiKey::*;
+    use Effect::{Reads, Writes};
+    let Ok(api) = ApiKey::try_from(api_key) else {
+        return (Purpose::General, Writes);
+    };
+    match api {
+        Produce => (Purpose::Produce, Writes),
+        Fetch => (Purpose::Fetch, Reads),
+        ShareFetch => (Purpose::Fetch, Writes),
+        JoinGroup | SyncGroup => (Purpose::Rebalance, Writes),
+        Heartbeat | ConsumerGroupHeartbeat | LeaveGroup | OffsetCommit => (Purpose::Group, Writes),
+        OffsetFetch => (Purpose::Group, Reads),
+        ApiVersions
+        | Metadata
+        | ListOffsets
+        | OffsetForLeaderEpoch
+        | FindCoordinator
+        | DescribeGroups
+        | ConsumerGroupDescribe
+        | ListGroups
+        | DescribeAcls
+        | DescribeConfigs
+        | DescribeLogDirs
+        | DescribeCluster
+        | DescribeProducers
+        | DescribeTransactions
+        | ListTransactions
+        | DescribeTopicPartitions
+        | ListPartitionReassignments => (Purpose::General, Reads),
+        _ => (Purpose::General, Writes),
+    }
+}
+
 /// How a broker treats one request.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Profile {
@@ -24,11 +93,17 @@ pub(crate) struct Profile {
     pub hold: Duration,
     /// Whether the broker sends no reply.
     pub one_way: bool,
+    /// Whether it can be sent again without knowing its fate.
+    pub is_repeatable: bool,
 }
 
 impl Profile {
-    pub fn of(request: &dyn Any) -> Self {
-        let mut profile = Self::default();
+    pub fn of<R: Request + 'static>(request: &R) -> Self {
+        let (request, mut profile) = (request as &dyn Any, Self::default());
+        // A fetch in a session moves the session on.
+        let in_session = |fetch: &FetchRequest| fetch.session_epoch > 0;
+        profile.is_repeatable =
+            facts(R::KEY).1 == Effect::Reads && !request.downcast_ref().is_some_and(in_session);
         if let Some(produce) = request.downcast_ref::<ProduceRequest>() {
             profile.one_way = produce.acks == 0;
             profile.wait = millis(if profile.one_way {
@@ -66,7 +141,7 @@ impl Profile {
 /// How long the broker will ignore the connection after this response (KIP-219).
 ///
 /// After any other response a throttle looks like a slow broker, which is also waited for.
-pub(super) fn throttle(response: &dyn Any) -> Duration {
+pub(crate) fn throttle(response: &dyn Any) -> Duration {
     let throttle = read_any!(
         response,
         |it| it.throttle_time_ms,
@@ -87,33 +162,6 @@ pub(super) fn throttle(response: &dyn Any) -> Duration {
         DeleteTopicsResponse,
     );
     millis(throttle.unwrap_or(0)).min(MAX_THROTTLE)
-}
-
-/// Whether the API changes nothing, so that a request can be repeated without knowing its fate.
-pub(crate) fn is_read_only(api_key: i16) -> bool {
-    use ApiKey::*;
-    matches!(
-        ApiKey::try_from(api_key),
-        Ok(ApiVersions
-            | Metadata
-            | Fetch
-            | ListOffsets
-            | OffsetFetch
-            | OffsetForLeaderEpoch
-            | FindCoordinator
-            | DescribeGroups
-            | ConsumerGroupDescribe
-            | ListGroups
-            | DescribeAcls
-            | DescribeConfigs
-            | DescribeLogDirs
-            | DescribeCluster
-            | DescribeProducers
-            | DescribeTransactions
-            | ListTransactions
-            | DescribeTopicPartitions
-            | ListPartitionReassignments)
-    )
 }
 
 /// The newest version that keeps the request's meaning.

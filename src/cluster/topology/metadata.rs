@@ -119,7 +119,7 @@ impl Metadata {
     /// Takes in the reply to a request for the topics `asked`, and says whether anything changed.
     ///
     /// `believe` gets each as it is cached and as the reply has it, and gives what to keep, if any.
-    pub(super) fn merge(
+    pub(in crate::cluster) fn merge(
         &mut self,
         response: &MetadataResponse,
         asked: &[String],
@@ -153,7 +153,13 @@ impl Metadata {
         changed
     }
 
-    pub(super) fn set_leader(&mut self, topic: &str, index: i32, leader: i32, epoch: i32) {
+    pub(in crate::cluster) fn set_leader(
+        &mut self,
+        topic: &str,
+        index: i32,
+        leader: i32,
+        epoch: i32,
+    ) {
         let partitions = self
             .topics
             .get_mut(topic)
@@ -165,7 +171,7 @@ impl Metadata {
         }
     }
 
-    pub(super) fn set_endpoint(&mut self, id: i32, endpoint: Endpoint) {
+    pub(in crate::cluster) fn set_endpoint(&mut self, id: i32, endpoint: Endpoint) {
         match self.brokers.binary_search_by_key(&id, |broker| broker.id) {
             Ok(at) => self.brokers[at].endpoint = endpoint,
             Err(at) => self.brokers.insert(
@@ -183,12 +189,12 @@ impl Metadata {
         self.topics.remove(name);
     }
 
-    pub(super) fn forget_brokers(&mut self) {
+    pub(in crate::cluster) fn forget_brokers(&mut self) {
         self.brokers.clear();
     }
 
     /// Starts afresh, as the next generation.
-    pub(super) fn replace_cluster(&mut self, id: String) {
+    pub(in crate::cluster) fn replace_cluster(&mut self, id: String) {
         *self = Self {
             cluster_id: Some(id),
             generation: self.generation + 1,

@@ -22,7 +22,7 @@ const SECOND_FAMILY_GRACE: Duration = Duration::from_secs(1);
 /// Hears each answer or failure that differs from the one before.
 pub(crate) type Listener = Box<dyn Fn(&str, Family, Result<&[IpAddr], &LookupError>) + Send + Sync>;
 
-pub(crate) struct Directory {
+pub(crate) struct DnsCache {
     resolver: Arc<dyn Resolver>,
     config: Arc<Config>,
     tasks: Tasks,
@@ -36,7 +36,7 @@ struct Name {
     query: Option<CancellationToken>,
 }
 
-impl Directory {
+impl DnsCache {
     pub fn new(
         resolver: Arc<dyn Resolver>,
         config: Arc<Config>,
@@ -165,11 +165,11 @@ impl Directory {
 
     fn spawn_query(self: &Arc<Self>, key: (String, Family)) -> CancellationToken {
         let ended = CancellationToken::new();
-        let (directory, on_end) = (Arc::clone(self), ended.clone().drop_guard());
+        let (dns, on_end) = (Arc::clone(self), ended.clone().drop_guard());
         let span = tracing::debug_span!("lookup", host = %Printable(&key.0), family = ?key.1);
         let query = async move {
-            let result = directory.query(&key.0, key.1).await;
-            directory.record(&key, result);
+            let result = dns.query(&key.0, key.1).await;
+            dns.record(&key, result);
             drop(on_end);
         };
         self.tasks.spawn(query.instrument(span));

@@ -1,0 +1,104 @@
+//! When to dial, and when to leave one connection for another. No socket, task or clock.
+//!
+//! A [`Machine`] decides for one slot of the pool. Its owner passes each [`Input`] to `handle`,
+//! carries out every [`Action`] from `poll_action` in order, and sends [`Input::Timeout`] at
+//! `poll_timeout`.
+
+mod comparison;
+mod limiter;
+mod machine;
+#[cfg(test)]
+mod tests;
+pub(super) mod timing;
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+pub(super) use limiter::Limiter;
+pub(super) use machine::{Machine, Phase};
+
+use crate::connection::Condition;
+use crate::diagnostics::{Error, Event, FailoverReason, Outcome, Peer};
+use crate::dial::{Candidate, FailedRound, SideDial};
+use crate::dns::Freshness;
+
+#[derive(Debug)]
+pub(super) enum Input {
+    /// A caller waits for a connection.
+    Wanted,
+    /// The metadata puts the broker somewhere other than where it is being dialled.
+    Moved,
+    Close,
+    Timeout,
+
+    Condition(Condition),
+    Replace(FailoverReason),
+    Abort(Error),
+    Lost(Error),
+    /// The connection has nothing more to do.
+    Drained,
+
+    /// The result of [`Action::LookUpOthers`].
+    Others(Vec<Candidate>),
+    /// Whether the address of [`Action::Check`] answered.
+    Checked(bool),
+    /// An address of [`Action::DialOnSide`] answered.
+    Answered,
+    /// A new connection, with the start and lifetime of its login.
+    Ready(Peer, Option<(Instant, Duration)>),
+    /// With whether any caller has waited during the round.
+    DialFailed(FailedRound, bool),
+}
+
+/// What the owner measures at the time of an input.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Readings {
+    /// How long a suspect connection has shown no sign of life.
+    pub silence: Duration,
+    pub has_unacknowledged_bytes: bool,
+    pub has_requests: bool,
+    pub was_used: bool,
+    /// How long a live peer may take over one step of a dial.
+    pub stagger: Duration,
+}
+
+#[derive(Debug)]
+pub(super) enum Action {
+    /// Begins a round of the race, while silent attempts of earlier rounds go on. The peer is a
+    /// stuck one, to dial together with the first of the others.
+    Dial(Freshness, Option<Peer>),
+    DialOnSide(SideDial),
+    /// Lets the side dial that answered log in, until then.
+    Finish(Instant),
+    /// Dials the connection's own address up to its first answer, until then.
+    Check(Peer, Instant),
+    /// Lists the other addresses of the peer's name. In an outage, those that DNS has dropped too.
+    LookUpOthers {
+        peer: Peer,
+        is_outage: bool,
+    },
+    /// Gives [`Input::Replace`] if DNS has withdrawn the address.
+    CheckDns(Peer),
+    /// Drops every dial and lookup, and a ready connection that is not in use.
+    Cancel,
+
+    /// Hands the ready connection to callers.
+    Publish,
+    /// Turns new requests away with this error.
+    Drain(Error),
+    /// Closes the connection politely.
+    Retire,
+    /// Resets the connection, and fails its requests with this error.
+    Abandon(Error),
+
+    /// Records why no address works, for callers who run out of time or should not wait on.
+    Report(Error),
+    /// Lets the cluster that answers at the bootstrap names take over.
+    FollowCluster,
+    Demote(Peer, Outcome),
+    /// Asks every other connection to this peer to move.
+    ReplaceAll(Peer, FailoverReason),
+    RefreshMetadata,
+    Emit(Event),
+}
