@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::pool::{Pool, Registry};
 use super::request::ask_anyone;
-use super::topology::{Refresh, Scope, Topic};
+use super::topology::{MetadataCache, Refresh, Scope, Topic};
 use crate::config::RecoveryStrategy;
 use crate::connection::Connection;
 use crate::diagnostics::{Cause, Error, Problem, RebootstrapReason, Result};
@@ -57,21 +57,23 @@ impl Refresher {
             // Callers who come while this dials share the refresh, since it has not begun.
             let connected = self.pool.any_connection(Purpose::General).await;
             let pause_over = Instant::now() >= self.not_before;
-            let refresh = self.registry.topology.cache.begin(if pause_over {
+            let widest = if pause_over {
                 Scope::Everything
             } else {
                 Scope::NewTopics
-            });
+            };
+            let refresh = self.cache().begin(widest);
             let result = match connected {
                 Ok(_) => self.perform(&refresh).await,
                 Err(error) => Err(error),
             };
-            self.registry
-                .topology
-                .cache
-                .finish(&refresh, result.clone().map(drop));
+            self.cache().finish(&refresh, result.clone().map(drop));
             self.account(&refresh, &result, began);
         }
+    }
+
+    fn cache(&self) -> &MetadataCache {
+        &self.registry.topology.cache
     }
 
     async fn wait_until_due(&mut self) {
@@ -109,13 +111,9 @@ impl Refresher {
         }
         if result.is_ok() {
             self.failing_since = None;
-            self.age_check = self
-                .registry
-                .topology
-                .cache
-                .refreshed_at()
-                .and_then(|at| at.checked_add(config.metadata_max_age));
-            return self.registry.topology.bootstrap_first.store(false, Relaxed);
+            let refreshed = self.cache().refreshed_at();
+            self.age_check = refreshed.and_then(|at| at.checked_add(config.metadata_max_age));
+            return (self.registry.topology.bootstrap_first).store(false, Relaxed);
         }
         let overdue = now - *self.failing_since.get_or_insert(began)
             >= config.metadata_recovery_rebootstrap_trigger;
@@ -127,7 +125,7 @@ impl Refresher {
 
     /// Says whether anything changed.
     async fn perform(&self, refresh: &Refresh) -> Result<bool> {
-        let cache = &self.registry.topology.cache;
+        let cache = self.cache();
         let create_all =
             !refresh.topics.is_empty() && refresh.topics.iter().all(|name| cache.may_create(name));
         let changed = self.fetch(&refresh.topics, create_all).await?;
@@ -147,11 +145,9 @@ impl Refresher {
     async fn fetch(&self, topics: &[String], create: bool) -> Result<bool> {
         let request = |version| {
             let name = |name: &String| Some(TopicName(StrBytes::from_string(name.clone())));
-            let topics = topics
-                .iter()
-                .map(|topic| MetadataRequestTopic::default().with_name(name(topic)));
+            let topic = |topic| MetadataRequestTopic::default().with_name(name(topic));
             MetadataRequest::default()
-                .with_topics(Some(topics.collect()))
+                .with_topics(Some(topics.iter().map(topic).collect()))
                 .with_allow_auto_topic_creation(create || version < FIRST_WITH_CREATION_FLAG)
         };
         let (response, connection) = ask_anyone(&self.pool, request).await?;
@@ -168,9 +164,7 @@ impl Refresher {
             drop(identity);
             return Err(self.distrust(&connection, cause));
         }
-        let changed = registry.with_cluster(identity, |_| {
-            registry.topology.cache.merge(&response, topics)
-        });
+        let changed = registry.with_cluster(identity, |_| self.cache().merge(&response, topics));
         self.registry.review_connections();
         Ok(changed)
     }
@@ -185,9 +179,7 @@ impl Refresher {
     }
 
     fn distrust(&self, connection: &Connection, cause: Cause) -> Error {
-        self.registry
-            .dialer
-            .demote(&connection.peer, cause.outcome());
+        (self.registry.dialer).demote(&connection.peer, cause.outcome());
         let error = Error::from(Problem::Lost(connection.peer.clone(), cause));
         connection.abort(&error);
         error

@@ -52,6 +52,7 @@ impl Driver {
     pub fn new(
         link: Link,
         peer: Peer,
+        is_confirmed: bool,
         versions: Versions,
         round_trip: Duration,
         config: Arc<Config>,
@@ -59,8 +60,13 @@ impl Driver {
     ) -> Self {
         let now = Instant::now();
         let max_in_flight = config.max_in_flight_requests_per_connection;
-        let (connection, messages) =
-            Connection::new(peer, versions, link.client_id.clone(), max_in_flight);
+        let (connection, messages) = Connection::new(
+            peer,
+            is_confirmed,
+            versions,
+            link.client_id.clone(),
+            max_in_flight,
+        );
         Self {
             connection,
             messages,

@@ -31,6 +31,8 @@ pub(crate) struct Connection {
     pub peer: Peer,
     pub versions: Versions,
     pub opened: Instant,
+    /// Whether the peer confirmed that it is the broker that was wanted.
+    pub is_confirmed: bool,
     client_id: StrBytes,
     /// Unbounded, but every call in it holds a permit of `room`.
     mailbox: mpsc::UnboundedSender<Message>,
@@ -43,6 +45,7 @@ pub(crate) struct Connection {
 impl Connection {
     pub(super) fn new(
         peer: Peer,
+        is_confirmed: bool,
         versions: Versions,
         client_id: StrBytes,
         max_in_flight: usize,
@@ -53,6 +56,7 @@ impl Connection {
             peer,
             versions,
             opened: Instant::now(),
+            is_confirmed,
             client_id,
             mailbox,
             room: Arc::new(Semaphore::new(capacity)),

@@ -1,27 +1,28 @@
 //! The attempts of a race that are under way, and the record of those that ended.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::future::{AbortHandle, Abortable, abortable};
-use futures_util::stream::FuturesUnordered;
-use tokio::time::{Instant, timeout_at};
+use futures_util::FutureExt;
+use tokio::time::Instant;
 use tracing::{Instrument, Span};
 
 use super::stages::{Progress, Ready, Session};
-use super::{Destination, Dialer};
+use super::{Destination, Dialer, FALLBACK_STAGGER};
 use crate::BoxFuture;
-use crate::diagnostics::{Attempt, Cause, Event, Outcome, Peer, Stage};
+use crate::diagnostics::Outcome::{self, Connected, Outrun, Spare, Timeout, Unresolved};
+use crate::diagnostics::{Attempt, Cause, Event, Peer, Stage};
 use crate::dns::LookupError;
 
 /// A winner gets this many staggers for each remaining stage before the race resumes.
 const LOGIN_STAGGERS: u32 = 10;
 
-type Step = (u64, Result<Progress, Cause>);
-
 struct RunningAttempt {
+    /// Its place in the starting order.
+    id: u64,
     peer: Peer,
     stage: Stage,
     began: Instant,
@@ -29,9 +30,9 @@ struct RunningAttempt {
     deadline: Instant,
     /// How long it holds the next attempt back after each sign of progress.
     stagger: Duration,
+    step: BoxFuture<'static, Result<Progress, Cause>>,
     /// Set while it has answered and waits for its turn to log in.
     parked: Option<Progress>,
-    abort: Option<AbortHandle>,
     span: Span,
 }
 
@@ -41,12 +42,25 @@ impl RunningAttempt {
     }
 
     fn stalls_at(&self) -> Instant {
-        self.progressed
-            + if self.is_finishing() {
-                LOGIN_STAGGERS * self.stagger.max(super::FALLBACK_STAGGER)
-            } else {
-                self.stagger
-            }
+        if self.is_finishing() {
+            return self.progressed + LOGIN_STAGGERS * self.stagger.max(FALLBACK_STAGGER);
+        }
+        self.progressed + self.stagger
+    }
+
+    fn run_stage(&mut self, dialer: &Arc<Dialer>, progress: Progress) {
+        let (dialer, peer, deadline) = (Arc::clone(dialer), self.peer.clone(), self.deadline);
+        let step = async move { dialer.advance(&peer, progress, deadline).await };
+        (self.step, self.progressed) = (step.instrument(self.span.clone()).boxed(), Instant::now());
+    }
+
+    fn describe(&self, race_began: Instant, outcome: Outcome, cause: Option<Cause>) -> Attempt {
+        Attempt {
+            cause,
+            started: self.began - race_began,
+            elapsed: self.began.elapsed(),
+            ..Attempt::at(&self.peer, self.stage, outcome)
+        }
     }
 }
 
@@ -61,9 +75,7 @@ pub(super) enum StageEnd {
 pub(super) struct Attempts {
     dialer: Arc<Dialer>,
     began: Instant,
-    /// By starting order.
-    running: BTreeMap<u64, RunningAttempt>,
-    steps: FuturesUnordered<Abortable<BoxFuture<'static, Step>>>,
+    running: Vec<RunningAttempt>,
     ended: Vec<(u64, Attempt)>,
     started: u64,
 }
@@ -73,117 +85,94 @@ impl Attempts {
         Self {
             dialer,
             began: Instant::now(),
-            running: BTreeMap::new(),
-            steps: FuturesUnordered::new(),
+            running: Vec::new(),
             ended: Vec::new(),
             started: 0,
         }
     }
 
-    pub fn len(&self) -> usize {
-        self.running.len()
+    /// How many are under way, and have got as far as `stage`.
+    pub fn count(&self, stage: Stage) -> usize {
+        self.running.iter().filter(|it| it.stage >= stage).count()
     }
 
     /// When every attempt will have gone a stagger without progress, if any is running.
     pub fn all_stall_at(&self) -> Option<Instant> {
-        self.running.values().map(RunningAttempt::stalls_at).max()
-    }
-
-    /// How many have been accepted by their peer.
-    pub fn accepted(&self) -> usize {
-        self.running
-            .values()
-            .filter(|it| it.stage > Stage::Tcp)
-            .count()
-    }
-
-    /// Drops the attempts that have not answered, and gives the others until `deadline`.
-    pub fn keep_answered(&mut self, deadline: Instant) {
-        self.steps.clear();
-        self.running.retain(|_, it| it.parked.is_some());
-        self.running
-            .values_mut()
-            .for_each(|it| it.deadline = deadline);
+        self.running.iter().map(RunningAttempt::stalls_at).max()
     }
 
     pub fn last_progress(&self) -> Option<Instant> {
-        self.running
-            .values()
-            .map(|attempt| attempt.progressed)
-            .max()
+        self.running.iter().map(|it| it.progressed).max()
     }
 
     /// Starts an attempt. It holds the next one back for `stagger`.
     pub fn start(&mut self, peer: Peer, is_listed: bool, deadline: Instant, stagger: Duration) {
-        // The oldest attempt at an address stays, for a slow link. The newest makes way.
-        let twins: Vec<u64> = self
-            .running
-            .iter()
-            .filter(|(_, it)| it.peer == peer)
-            .map(|(&id, _)| id)
-            .collect();
-        // A handshake costs the broker CPU even once we have left, so these are renewed ever less often.
-        let twin = |id: Option<&u64>| id.and_then(|id| self.running.get(id));
-        if let Some((oldest, newest)) = twin(twins.first()).zip(twin(twins.last()))
-            && newest.stage == Stage::Tls
-            && 2 * newest.began.elapsed() < oldest.began.elapsed()
-        {
-            return;
-        }
-        for id in twins.iter().skip(1) {
-            if let Some(abort) = self.running.remove(id).and_then(|attempt| attempt.abort) {
-                abort.abort();
+        let mut twins = self.running.iter().filter(|it| it.peer == peer);
+        if let Some((oldest, newest)) = twins.next().zip(twins.next_back()) {
+            // A handshake costs the broker CPU even once we have left, so it is renewed ever less often.
+            if newest.stage == Stage::Tls && 2 * newest.began.elapsed() < oldest.began.elapsed() {
+                return;
             }
+            // The oldest attempt at an address stays, for a slow link. The newest makes way.
+            let id = newest.id;
+            self.running.retain(|it| it.id != id);
         }
-        let (id, now) = (self.next_id(), Instant::now());
-        let attempt = RunningAttempt {
+        self.started += 1;
+        let mut attempt = RunningAttempt {
+            id: self.started,
             span: tracing::debug_span!("attempt", endpoint = %peer.endpoint, address = %peer.address),
             peer,
             stage: Stage::Tcp,
-            began: now,
-            progressed: now,
+            began: Instant::now(),
+            progressed: Instant::now(),
             deadline,
             stagger,
+            step: std::future::pending().boxed(),
             parked: None,
-            abort: None,
         };
-        self.running.insert(id, attempt);
-        self.run_stage(id, Progress::Start { is_listed });
+        attempt.run_stage(&self.dialer, Progress::Start { is_listed });
+        self.running.push(attempt);
+    }
+
+    /// Drops the attempts that have not answered, and gives the others until `deadline`.
+    pub fn keep_answered(&mut self, deadline: Instant) {
+        self.running.retain(|it| it.parked.is_some());
+        (self.running.iter_mut()).for_each(|it| it.deadline = deadline);
     }
 
     /// Lets the first attempt in waiting go on, unless another is finishing. Gives when to ask again.
     pub fn promote(&mut self, now: Instant) -> Option<Instant> {
-        let finishing = self
-            .running
-            .values()
-            .filter(|attempt| attempt.is_finishing());
-        let busy_until = finishing
-            .map(RunningAttempt::stalls_at)
-            .max()
-            .filter(|&until| until > now);
-        let (&id, attempt) = self
-            .running
-            .iter_mut()
-            .find(|(_, attempt)| attempt.parked.is_some())?;
-        if busy_until.is_some() {
+        let finishing = self.running.iter().filter(|it| it.is_finishing());
+        let busy_until = finishing.map(RunningAttempt::stalls_at).max();
+        let attempt = self.running.iter_mut().find(|it| it.parked.is_some())?;
+        if busy_until > Some(now) {
             return busy_until;
         }
         let progress = attempt.parked.take()?;
-        attempt.progressed = now;
-        self.run_stage(id, progress);
+        attempt.run_stage(&self.dialer, progress);
         self.promote(now)
     }
 
     /// Waits for any attempt to finish a stage. Cancel-safe.
     pub async fn next(&mut self) -> StageEnd {
-        let Some(step) = self.steps.next().await else {
-            return std::future::pending().await;
-        };
-        match step {
-            Ok((id, Ok(Progress::Verified(session)))) => self.win(id, session),
-            Ok((id, Ok(progress))) => self.proceed(id, progress),
-            Ok((id, Err(cause))) => self.fail(id, cause),
-            Err(_aborted) => StageEnd::Continued,
+        let step = poll_fn(|cx| {
+            for (place, attempt) in self.running.iter_mut().enumerate() {
+                if attempt.parked.is_none()
+                    && let Poll::Ready(result) = attempt.step.poll_unpin(cx)
+                {
+                    return Poll::Ready((place, result));
+                }
+            }
+            Poll::Pending
+        });
+        match step.await {
+            (place, Ok(Progress::Verified(session))) => self.win(place, session),
+            (place, Ok(progress)) => self.proceed(place, progress),
+            (place, Err(cause)) => {
+                let attempt = self.running.remove(place);
+                self.fail(&attempt, cause.outcome(), cause.clone());
+                StageEnd::Failed(cause)
+            }
         }
     }
 
@@ -193,159 +182,83 @@ impl Attempts {
             origin: destination.origin,
             address: None,
             stage: Stage::Dns,
-            outcome: Outcome::Unresolved,
+            outcome: Unresolved,
             cause: Some(Cause::Lookup(error)),
             started: asked - self.began,
             elapsed: asked.elapsed(),
         };
-        self.dialer
-            .observer
-            .emit(Event::AttemptFailed(attempt.clone()));
-        let id = self.next_id();
-        self.ended.push((id, attempt));
+        self.started += 1;
+        self.ended.push((self.started, attempt.clone()));
+        self.dialer.observer.emit(Event::AttemptFailed(attempt));
     }
 
     /// Ends a round. Attempts that are still silent count as failed, and go on.
     pub fn give_up(&mut self) -> Vec<Attempt> {
-        for (&id, attempt) in &self.running {
-            self.dialer
-                .health
-                .lock()
-                .failed(&attempt.peer, Outcome::Timeout, attempt.began);
-            self.ended.push((
-                id,
-                self.describe(attempt, Outcome::Timeout, Some(Cause::Silence)),
-            ));
+        for attempt in &self.running {
+            (self.dialer.health.lock()).record(&attempt.peer, Some(Timeout), attempt.began);
+            let ended = attempt.describe(self.began, Timeout, Some(Cause::Silence));
+            self.ended.push((attempt.id, ended));
         }
         self.take_record()
     }
 
-    /// Ends a race that no other address could rescue.
+    /// Ends the race, with no blame for the attempts that are left.
     pub fn call_off(&mut self) -> Vec<Attempt> {
-        self.steps.clear();
-        for (id, attempt) in std::mem::take(&mut self.running) {
-            self.ended
-                .push((id, self.describe(&attempt, Outcome::Spare, None)));
-        }
+        let spare = |it: RunningAttempt| (it.id, it.describe(self.began, Spare, None));
+        self.ended.extend(self.running.drain(..).map(spare));
         self.take_record()
     }
 
-    fn next_id(&mut self) -> u64 {
-        self.started += 1;
-        self.started
-    }
-
-    fn run_stage(&mut self, id: u64, progress: Progress) {
-        let Some(attempt) = self.running.get_mut(&id) else {
-            return;
-        };
-        let dialer = Arc::clone(&self.dialer);
-        let (peer, deadline) = (attempt.peer.clone(), attempt.deadline);
-        let stage = async move {
-            let result = timeout_at(deadline, dialer.advance(&peer, progress)).await;
-            (
-                id,
-                result.unwrap_or_else(|_| Err(Cause::silence_at(deadline))),
-            )
-        };
-        let (stage, abort) =
-            abortable(Box::pin(stage.instrument(attempt.span.clone())) as BoxFuture<_>);
-        attempt.abort = Some(abort);
-        self.steps.push(stage);
-    }
-
-    fn proceed(&mut self, id: u64, progress: Progress) -> StageEnd {
-        let Some(attempt) = self.running.get_mut(&id) else {
-            return StageEnd::Continued;
-        };
+    fn proceed(&mut self, place: usize, progress: Progress) -> StageEnd {
+        let attempt = &mut self.running[place];
         let just_answered = progress.has_answered() && attempt.stage <= Stage::Handshake;
-        attempt.progressed = Instant::now();
         attempt.stage = progress.next_stage().unwrap_or(attempt.stage);
-        if let Some(info) = progress
-            .info()
-            .filter(|_| !attempt.stagger.is_zero() || just_answered)
-        {
+        let leads = !attempt.stagger.is_zero() || just_answered;
+        if let Some(info) = progress.info().filter(|_| leads) {
             attempt.stagger = self.dialer.stagger(info.round_trip);
         }
         if just_answered {
-            attempt.parked = Some(progress);
+            (attempt.parked, attempt.progressed) = (Some(progress), Instant::now());
             return StageEnd::Answered;
         }
-        self.run_stage(id, progress);
+        attempt.run_stage(&self.dialer, progress);
         StageEnd::Continued
     }
 
-    fn fail(&mut self, id: u64, cause: Cause) -> StageEnd {
-        let Some(attempt) = self.running.remove(&id) else {
-            return StageEnd::Continued;
-        };
-        self.record_failure(id, &attempt, cause.outcome(), cause.clone());
-        StageEnd::Failed(cause)
-    }
-
-    fn win(&mut self, id: u64, session: Box<Session>) -> StageEnd {
-        let Some(winner) = self.running.remove(&id) else {
-            return StageEnd::Continued;
-        };
-        self.steps.clear();
-        self.ended
-            .insert(0, (id, self.describe(&winner, Outcome::Connected, None)));
-        for (other, attempt) in std::mem::take(&mut self.running) {
-            if other < id && attempt.parked.is_none() && attempt.peer != winner.peer {
-                self.record_failure(other, &attempt, Outcome::Outrun, Cause::Silence);
-            } else {
-                self.ended
-                    .push((other, self.describe(&attempt, Outcome::Spare, None)));
-            }
+    fn win(&mut self, place: usize, session: Box<Session>) -> StageEnd {
+        let winner = self.running.remove(place);
+        let won = winner.describe(self.began, Connected, None);
+        self.ended.insert(0, (winner.id, won));
+        let is_outrun = |it: &mut RunningAttempt| it.parked.is_none() && it.peer != winner.peer;
+        for attempt in Vec::from_iter(self.running.extract_if(..place, is_outrun)) {
+            self.fail(&attempt, Outrun, Cause::Silence);
         }
-        self.dialer
-            .health
-            .lock()
-            .worked(&winner.peer, session.info.round_trip, Instant::now());
+        let mut health = self.dialer.health.lock();
+        health.round_trip = session.info.round_trip;
+        health.record(&winner.peer, None, Instant::now());
+        drop(health);
+        let (peer, attempts) = (winner.peer, self.call_off());
         StageEnd::Won(Ready {
-            peer: winner.peer,
-            attempts: self.take_record(),
+            peer,
+            attempts,
             session,
         })
     }
 
-    fn record_failure(
-        &mut self,
-        id: u64,
-        attempt: &RunningAttempt,
-        outcome: Outcome,
-        cause: Cause,
-    ) {
-        let ended = self.describe(attempt, outcome, Some(cause));
-        let record = || self.dialer.record_failure(&attempt.peer, ended.clone());
-        attempt.span.in_scope(record);
-        self.ended.push((id, ended));
-    }
-
-    fn describe(
-        &self,
-        attempt: &RunningAttempt,
-        outcome: Outcome,
-        cause: Option<Cause>,
-    ) -> Attempt {
-        Attempt {
-            cause,
-            started: attempt.began - self.began,
-            elapsed: attempt.began.elapsed(),
-            ..Attempt::at(&attempt.peer, attempt.stage, outcome)
+    fn fail(&mut self, attempt: &RunningAttempt, outcome: Outcome, cause: Cause) {
+        // Moving on after a wrong password would try it on every address in turn.
+        if !cause.is_rejection() && !cause.is_local() {
+            self.dialer.demote(&attempt.peer, outcome);
         }
+        let ended = attempt.describe(self.began, outcome, Some(cause));
+        self.ended.push((attempt.id, ended.clone()));
+        (attempt.span).in_scope(|| self.dialer.observer.emit(Event::AttemptFailed(ended)));
     }
 
     /// One attempt per address, in starting order. Of two, the one that says more is kept.
     fn take_record(&mut self) -> Vec<Attempt> {
-        let mut ended = std::mem::take(&mut self.ended);
-        ended.sort_by_key(|(_, it)| {
-            matches!(
-                it.outcome,
-                Outcome::Timeout | Outcome::Outrun | Outcome::Spare
-            )
-        });
-        let mut seen = std::collections::BTreeSet::new();
+        let (mut ended, mut seen) = (std::mem::take(&mut self.ended), BTreeSet::new());
+        ended.sort_by_key(|(_, it)| matches!(it.outcome, Timeout | Outrun | Spare));
         ended.retain(|(_, it)| seen.insert((it.endpoint.clone(), it.origin, it.address)));
         ended.sort_by_key(|(id, attempt)| (attempt.started, attempt.address.is_some(), *id));
         ended.into_iter().map(|(_, attempt)| attempt).collect()

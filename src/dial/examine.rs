@@ -20,69 +20,49 @@ pub(crate) struct Findings {
 impl Dialer {
     /// Leaves no trace in the client's health, identity or events.
     pub async fn examine(&self, peer: &Peer) -> (Attempt, Findings) {
-        let (began, mut stage, mut findings) = (Instant::now(), Stage::Tcp, Findings::default());
-        let stages = self.run_stages(peer, &mut stage, &mut findings);
+        let (began, mut findings) = (Instant::now(), Findings::default());
         let deadline = began + self.config.socket_connection_setup_timeout;
-        let result = timeout_at(deadline, stages).await;
-        let cause = result.map_or_else(|_| Some(Cause::silence_at(deadline)), Result::err);
-        let outcome = cause.as_ref().map_or(Outcome::Connected, Cause::outcome);
-        let attempt = Attempt {
-            cause,
-            elapsed: began.elapsed(),
-            ..Attempt::at(peer, stage, outcome)
-        };
-        (attempt, findings)
-    }
-
-    async fn run_stages(
-        &self,
-        peer: &Peer,
-        stage: &mut Stage,
-        findings: &mut Findings,
-    ) -> Result<(), Cause> {
-        let mut progress = Progress::Start { is_listed: true };
-        while let Some(next) = progress.next_stage() {
-            let began = Instant::now();
-            *stage = next;
-            progress = match progress {
-                Progress::LoggedIn(mut session) => {
-                    self.identify(peer, &mut session, findings).await?;
-                    Progress::Verified(session)
-                }
-                earlier => self.advance(peer, earlier).await?,
+        let (mut stage, mut progress) = (Stage::Tcp, Progress::Start { is_listed: true });
+        let cause = loop {
+            let Some(next) = progress.next_stage() else {
+                break None;
             };
-            findings.timings.push((next, began.elapsed()));
-            findings.certificate_expiry = progress.info().and_then(|info| info.certificate_expiry);
-        }
-        Ok(())
+            let stage_began = Instant::now();
+            stage = next;
+            let advanced = match progress {
+                Progress::LoggedIn(session) => {
+                    let checked = timeout_at(deadline, self.identify(peer, session, &mut findings));
+                    (checked.await).unwrap_or_else(|_| Err(Cause::silence_at(deadline)))
+                }
+                earlier => self.advance(peer, earlier, deadline).await,
+            };
+            progress = match advanced {
+                Ok(progress) => progress,
+                Err(cause) => break Some(cause),
+            };
+            findings.timings.push((stage, stage_began.elapsed()));
+            findings.certificate_expiry = progress.info().and_then(|it| it.certificate_expiry);
+        };
+        let outcome = cause.as_ref().map_or(Outcome::Connected, Cause::outcome);
+        let mut attempt = Attempt::at(peer, stage, outcome);
+        (attempt.cause, attempt.elapsed) = (cause, began.elapsed());
+        (attempt, findings)
     }
 
     async fn identify(
         &self,
         peer: &Peer,
-        session: &mut Session,
+        mut session: Box<Session>,
         findings: &mut Findings,
-    ) -> Result<(), Cause> {
-        let answer = findings
-            .metadata
-            .insert(self.describe_cluster(session).await?);
+    ) -> Result<Progress, Cause> {
+        let answer = self.describe_cluster(&mut session).await?;
+        let answer = findings.metadata.insert(answer);
         if let Some(error) = ResponseError::try_from_code(answer.error_code) {
             return Err(Cause::Broker(error));
         }
         let found = cluster_id(answer);
-        if found.is_none() {
-            self.identity.lock().admit_unnamed()?;
-        }
-        let pinned = self.identity.lock().cluster().map(str::to_owned);
-        if let Some((expected, found)) = pinned
-            .zip(found)
-            .filter(|(expected, found)| expected != found)
-        {
-            return Err(Cause::WrongCluster {
-                expected,
-                found: found.to_owned(),
-            });
-        }
-        self.confirm_node(peer, found, session).await.map(drop)
+        self.identity.lock().check(found)?;
+        self.confirm_node(peer, found, &mut session).await?;
+        Ok(Progress::Verified(session))
     }
 }

@@ -53,37 +53,14 @@ pub(crate) struct Health {
     by_ip: BTreeMap<IpAddr, Finding>,
     prune_above: usize,
     /// That of the latest connection. Brokers of one cluster are about equally far away.
-    round_trip: Duration,
+    pub round_trip: Duration,
 }
 
 impl Health {
-    pub fn worked(&mut self, peer: &Peer, round_trip: Duration, now: Instant) {
-        self.round_trip = round_trip;
-        self.record(
-            peer,
-            Finding {
-                failure: None,
-                at: now,
-            },
-        );
-    }
-
-    pub fn failed(&mut self, peer: &Peer, outcome: Outcome, now: Instant) {
-        self.record(
-            peer,
-            Finding {
-                failure: Some(outcome),
-                at: now,
-            },
-        );
-    }
-
     pub fn rank(&self, peer: &Peer, now: Instant) -> Rank {
         let current = |finding: &&Finding| finding.is_current(now);
-        let own = self
-            .by_name
-            .get(&(peer.endpoint.clone(), peer.address))
-            .filter(current);
+        let name = (peer.endpoint.clone(), peer.address);
+        let own = self.by_name.get(&name).filter(current);
         match (own, self.by_ip.get(&peer.address.ip()).filter(current)) {
             (Some(own), _) if own.failure.is_some() => Rank::Failed(own.at),
             (None, Some(other)) if other.failure.is_some() => Rank::Doubted,
@@ -91,15 +68,8 @@ impl Health {
         }
     }
 
-    pub fn round_trip(&self) -> Duration {
-        self.round_trip
-    }
-
     pub fn addresses(&self, now: Instant) -> Vec<AddressState> {
-        let current = self
-            .by_name
-            .iter()
-            .filter(|(_, finding)| finding.is_current(now));
+        let current = self.by_name.iter().filter(|(_, it)| it.is_current(now));
         let states = current.map(|((endpoint, address), finding)| AddressState {
             endpoint: endpoint.clone(),
             address: *address,
@@ -109,10 +79,12 @@ impl Health {
         states.collect()
     }
 
-    fn record(&mut self, peer: &Peer, finding: Finding) {
+    /// Notes how the address failed, or that it worked.
+    pub fn record(&mut self, peer: &Peer, failure: Option<Outcome>, at: Instant) {
+        let finding = Finding { failure, at };
         if self.by_name.len() > self.prune_above {
-            self.by_name.retain(|_, old| old.is_current(finding.at));
-            self.by_ip.retain(|_, old| old.is_current(finding.at));
+            self.by_name.retain(|_, old| old.is_current(at));
+            self.by_ip.retain(|_, old| old.is_current(at));
             self.prune_above = 2 * self.by_name.len();
         }
         self.by_name
@@ -137,8 +109,8 @@ mod tests {
     #[test]
     fn a_failure_counts_under_its_own_name_and_casts_doubt_under_untried_ones() {
         let (mut health, now) = (Health::default(), Instant::now());
-        health.worked(&peer("tried"), Duration::ZERO, now);
-        health.failed(&peer("failed"), Outcome::Refused, now);
+        health.record(&peer("tried"), None, now);
+        health.record(&peer("failed"), Some(Outcome::Refused), now);
         assert_eq!(health.rank(&peer("failed"), now), Rank::Failed(now));
         assert_eq!(health.rank(&peer("untried"), now), Rank::Doubted);
         assert_eq!(health.rank(&peer("tried"), now), Rank::Good);

@@ -52,32 +52,27 @@ impl Identity {
         self.released
     }
 
-    /// Judges a peer that reports no id. Only `cluster.id` insists on one.
-    pub fn admit_unnamed(&self) -> Result<(), Cause> {
-        if self.configured {
-            return Err(Cause::NoClusterId);
+    /// Judges the id that a peer reports. Only `cluster.id` insists on one.
+    pub fn check(&self, found: Option<&str>) -> Result<(), Cause> {
+        match (self.cluster(), found) {
+            (_, None) if self.configured => Err(Cause::NoClusterId),
+            (Some(expected), Some(found)) if expected != found => Err(Cause::WrongCluster {
+                expected: expected.to_owned(),
+                found: found.to_owned(),
+            }),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
-    /// Checks the id that a peer reports, and pins it if none is pinned.
+    /// Checks the id that a peer reports, and pins it if none is pinned or another may take over.
     pub fn admit(&mut self, found: Option<&str>, origin: Origin) -> Result<(), Cause> {
-        let Some(found) = found else {
-            return self.admit_unnamed();
-        };
         // An advertised name belongs to the old cluster, so it cannot vouch for a new one.
-        let open = !self.enforced || (self.released && origin == Origin::Bootstrap);
-        if let Some(expected) = self
-            .cluster
-            .as_ref()
-            .filter(|&pinned| pinned != found && !open)
-        {
-            return Err(Cause::WrongCluster {
-                expected: expected.clone(),
-                found: found.to_owned(),
-            });
+        if self.enforced && !(self.released && origin == Origin::Bootstrap) {
+            self.check(found)?;
         }
-        (self.cluster, self.released) = (Some(found.to_owned()), false);
+        if let Some(found) = found {
+            (self.cluster, self.released) = (Some(found.to_owned()), false);
+        }
         Ok(())
     }
 }

@@ -28,6 +28,16 @@ pub(crate) struct Candidate {
     pub lingering: bool,
 }
 
+impl Candidate {
+    pub fn listed(peer: Peer, position: usize) -> Self {
+        Self {
+            peer,
+            position,
+            lingering: false,
+        }
+    }
+}
+
 impl Dialer {
     pub(super) fn questions(&self, destination: &Destination) -> &'static [Question] {
         let one_answer = self.config.client_dns_lookup == DnsLookup::FirstOnly
@@ -47,22 +57,16 @@ impl Dialer {
     ) -> Result<Vec<Candidate>, LookupError> {
         let host = &destination.endpoint.host;
         if let Some(address) = scoped_literal(&destination.endpoint) {
-            return Ok(vec![Candidate {
-                peer: destination.at(address),
-                position: 0,
-                lingering: false,
-            }]);
+            return Ok(vec![Candidate::listed(destination.at(address), 0)]);
         }
         if self.takes_canonical_names(destination) {
             return self.canonical_candidates(destination).await;
         }
-        let Addresses {
-            mut listed,
-            mut lingering,
-        } = match question {
+        let answer = match question {
             Question::Main => self.dns.lookup_preferred(host, freshness).await?,
             Question::Extra => self.dns.lookup(host, Family::V6, freshness).await?,
         };
+        let (mut listed, mut lingering) = (answer.listed, answer.lingering);
         if self.config.client_dns_lookup == DnsLookup::FirstOnly {
             listed.truncate(1);
             lingering.truncate(1 - listed.len());
@@ -72,12 +76,8 @@ impl Dialer {
             position: 2 * index + usize::from(ip.is_ipv6()),
             lingering: index >= listed.len(),
         };
-        Ok(listed
-            .iter()
-            .chain(&lingering)
-            .enumerate()
-            .map(candidate)
-            .collect())
+        let all = listed.iter().chain(&lingering);
+        Ok(all.enumerate().map(candidate).collect())
     }
 
     /// The other addresses of the peer's name, best first: of both families, or as many as arrive
@@ -86,10 +86,8 @@ impl Dialer {
         let (destination, mut extra) = (&Destination::of(peer), Vec::new());
         let ask_extra = async {
             if self.questions(destination).contains(&Question::Extra) {
-                extra = self
-                    .candidates(destination, Question::Extra, Freshness::Cached)
-                    .await
-                    .unwrap_or_default();
+                let found = self.candidates(destination, Question::Extra, Freshness::Cached);
+                extra = found.await.unwrap_or_default();
             }
             std::future::pending().await
         };
@@ -152,23 +150,12 @@ impl Dialer {
     ) -> Result<Vec<Candidate>, LookupError> {
         let Endpoint { host, port } = &destination.endpoint;
         let addresses = self.dns.lookup_all(host).await?;
-        let named = addresses
-            .into_iter()
-            .enumerate()
-            .map(|(position, ip)| async move {
-                let endpoint = Endpoint::new(self.dns.canonical_name(ip).await, *port);
-                let peer = Peer {
-                    endpoint,
-                    origin: Origin::Bootstrap,
-                    address: SocketAddr::new(ip, *port),
-                };
-                Candidate {
-                    peer,
-                    position,
-                    lingering: false,
-                }
-            });
-        Ok(join_all(named).await)
+        let name = |(position, ip)| async move {
+            let endpoint = Endpoint::new(self.dns.canonical_name(ip).await, *port);
+            let seed = Destination::new(&endpoint, Origin::Bootstrap);
+            Candidate::listed(seed.at(SocketAddr::new(ip, *port)), position)
+        };
+        Ok(join_all(addresses.into_iter().enumerate().map(name)).await)
     }
 }
 
@@ -177,8 +164,6 @@ fn scoped_literal(endpoint: &Endpoint) -> Option<SocketAddr> {
     let (address, _zone) = endpoint.host.split_once('%')?;
     address.parse::<std::net::Ipv6Addr>().ok()?;
     // On a numeric host this only maps the interface's name to its index.
-    (endpoint.host.as_str(), endpoint.port)
-        .to_socket_addrs()
-        .ok()?
-        .next()
+    let mapped = (endpoint.host.as_str(), endpoint.port).to_socket_addrs();
+    mapped.ok()?.next()
 }

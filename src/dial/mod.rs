@@ -27,7 +27,7 @@ pub(crate) use race::{FailedRound, Race, RaceEvent, SideDial};
 pub(crate) use stages::Ready;
 
 use crate::config::{Config, Endpoint};
-use crate::diagnostics::{Attempt, Cause, Event, Observer, Origin, Outcome, Peer};
+use crate::diagnostics::{Observer, Origin, Outcome, Peer};
 use crate::dns::DnsCache;
 use crate::net::Connector;
 use crate::security::Security;
@@ -58,17 +58,7 @@ impl Dialer {
 
     /// Sends an address to the back of the line.
     pub fn demote(&self, peer: &Peer, outcome: Outcome) {
-        self.health.lock().failed(peer, outcome, Instant::now());
-    }
-
-    /// Counts a failed attempt against its address, and tells of it.
-    fn record_failure(&self, peer: &Peer, attempt: Attempt) {
-        // Moving on after a wrong password would try it on every address in turn.
-        let is_blameless = |cause: &Cause| cause.is_rejection() || cause.is_local();
-        if !attempt.cause.as_ref().is_some_and(is_blameless) {
-            self.demote(peer, attempt.outcome);
-        }
-        self.observer.emit(Event::AttemptFailed(attempt));
+        (self.health.lock()).record(peer, Some(outcome), Instant::now());
     }
 
     /// How long an attempt over a link with this round trip may make no progress.
@@ -79,7 +69,7 @@ impl Dialer {
 
     /// The stagger for judging a peer, which a setting meant to dial sooner must not shorten.
     pub fn side_stagger(&self) -> Duration {
-        let round_trip = self.health.lock().round_trip();
+        let round_trip = self.health.lock().round_trip;
         self.stagger(round_trip).max(FALLBACK_STAGGER)
     }
 }

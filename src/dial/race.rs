@@ -11,11 +11,11 @@ use tokio::time::Instant;
 
 use super::attempts::{Attempts, StageEnd};
 use super::lookup::{Candidate, Question};
-use super::schedule::{Next, Schedule};
+use super::schedule::Schedule;
 use super::{Destination, Dialer, Ready};
 use crate::BoxFuture;
 use crate::config::DnsLookup;
-use crate::diagnostics::{Attempt, Cause, Error, Origin, Outcome, Peer, Problem, Result};
+use crate::diagnostics::{Attempt, Cause, Error, Origin, Outcome, Peer, Problem, Result, Stage};
 use crate::dns::{Freshness, LookupError};
 use crate::tasks::sleep_until_some;
 
@@ -151,14 +151,11 @@ impl Race {
         loop {
             let now = Instant::now();
             let login = self.side.is_none().then(|| self.attempts.promote(now));
-            let wakes = [
-                login.flatten(),
-                self.start_attempts(now),
-                self.round_ends(now),
-            ];
-            if wakes[2].is_some_and(|end| end <= now) {
+            let (start, end) = (self.start_attempts(now), self.round_ends(now));
+            if end.is_some_and(|end| end <= now) {
                 return self.fail_round(now);
             }
+            let wakes = [login.flatten(), start, end];
             tokio::select! {
                 biased;
                 end = self.attempts.next() => match (end, self.side) {
@@ -182,12 +179,11 @@ impl Race {
     }
 
     fn open_round(&mut self, destinations: Vec<Destination>, schedule: Schedule) {
-        let (began, last_start) = (Instant::now(), Instant::now());
         self.round = Some(Round {
             destinations,
             schedule,
-            began,
-            last_start,
+            began: Instant::now(),
+            last_start: Instant::now(),
         });
     }
 
@@ -240,7 +236,7 @@ impl Race {
     /// Starts whatever is due, and gives the time when more will be.
     fn start_attempts(&mut self, now: Instant) -> Option<Instant> {
         let (round, dialer) = (self.round.as_mut()?, &self.dialer);
-        let round_trip = dialer.health.lock().round_trip();
+        let round_trip = dialer.health.lock().round_trip;
         let (deadline, stagger) = match self.side {
             Some((_, until)) => (until, dialer.side_stagger()),
             None => (now + self.setup_timeout, dialer.stagger(round_trip)),
@@ -249,20 +245,17 @@ impl Race {
             round.schedule.clear();
         }
         let has_room = |attempts: &Attempts| match (self.side, dialer.config.dial_stagger) {
-            (Some((width, _)), _) => attempts.accepted() < width,
-            (None, Some(_)) => attempts.len() < MAX_RUNNING,
-            (None, None) => attempts.len() == 0,
+            (Some((width, _)), _) => attempts.count(Stage::Tls) < width,
+            (None, Some(_)) => attempts.count(Stage::Tcp) < MAX_RUNNING,
+            (None, None) => attempts.count(Stage::Tcp) == 0,
         };
         while has_room(&self.attempts) && !round.schedule.is_empty() {
             if let Some(stall) = self.attempts.all_stall_at().filter(|&at| at > now) {
                 return Some(stall);
             }
-            match round.schedule.next(now) {
-                Next::Dial { peer, lingering } => {
-                    self.attempts.start(peer, !lingering, deadline, stagger)
-                }
-                Next::WaitUntil(until) => return Some(until),
-                Next::Nothing => break,
+            match round.schedule.next(now)? {
+                Ok(it) => (self.attempts).start(it.peer, !it.lingering, deadline, stagger),
+                Err(until) => return Some(until),
             }
             round.last_start = now;
         }
@@ -271,23 +264,17 @@ impl Race {
 
     /// When the round will have failed, if nothing else happens.
     fn round_ends(&self, now: Instant) -> Option<Instant> {
-        let round = self
-            .round
-            .as_ref()
-            .filter(|round| round.schedule.is_empty())?;
-        let awaits_name = self
-            .asked
-            .keys()
-            .any(|(_, question)| *question == Question::Main);
-        if self.waits_for_all && (awaits_name || self.attempts.len() > 0) {
+        let round = self.round.as_ref().filter(|it| it.schedule.is_empty())?;
+        let awaits_name = self.asked.keys().any(|key| key.1 == Question::Main);
+        if self.waits_for_all && (awaits_name || self.attempts.count(Stage::Tcp) > 0) {
             return None;
         }
         let lookups = (!self.asked.is_empty()).then_some(round.began + ROUND_TIMEOUT);
         let silence = self.attempts.last_progress().map(|at| at + ROUND_TIMEOUT);
-        [lookups, silence, self.attempts.all_stall_at(), Some(now)]
-            .into_iter()
-            .flatten()
-            .max()
+        Some(now)
+            .max(lookups)
+            .max(silence)
+            .max(self.attempts.all_stall_at())
     }
 
     fn fail_round(&mut self, now: Instant) -> RaceEvent {
@@ -305,9 +292,7 @@ impl Race {
         let config = &self.dialer.config;
         let last_start = self.round.take().map_or(now, |round| round.last_start);
         if std::mem::take(&mut self.timed_out) {
-            let longest = config
-                .socket_connection_setup_timeout_max
-                .max(self.setup_timeout);
+            let longest = (config.socket_connection_setup_timeout_max).max(self.setup_timeout);
             self.setup_timeout = (2 * self.setup_timeout).min(longest);
         }
         RaceEvent::Failed(FailedRound { error, last_start })

@@ -14,21 +14,8 @@ use crate::diagnostics::Peer;
 /// How long an address waits for a lookup that could put another ahead of it.
 const LOOKUP_WAIT: Duration = Duration::from_millis(100);
 
-/// Fields compare in this order, and lower goes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
-    lingering: bool,
-    rank: Rank,
-    name: usize,
-    position: usize,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub(super) enum Next {
-    Dial { peer: Peer, lingering: bool },
-    WaitUntil(Instant),
-    Nothing,
-}
+/// Whether it lingers, its rank, its name's place in the list and its own in the answer. Lower goes first.
+type Place = (bool, Rank, usize, usize);
 
 #[derive(Debug)]
 pub(super) struct Schedule {
@@ -60,16 +47,10 @@ impl Schedule {
 
     pub fn add(&mut self, name: usize, candidate: Candidate, rank: Rank) {
         if self.claim(&candidate.peer) {
-            let (lingering, position) = (candidate.lingering, candidate.position);
-            let mut place = Place {
-                lingering,
-                rank,
-                name,
-                position,
-            };
+            let mut place = (candidate.lingering, rank, name, candidate.position);
             // Two answers for one name can differ, and give two addresses the same position.
             while self.queue.contains_key(&place) {
-                place.position += 1;
+                place.3 += 1;
             }
             self.queue.insert(place, candidate);
         }
@@ -77,16 +58,9 @@ impl Schedule {
 
     /// Addresses that are in order already.
     pub fn of(candidates: Vec<Candidate>, now: Instant) -> Self {
+        let places = (0..).map(|position| (false, Rank::Good, 0, position));
         let mut schedule = Self::new(0, now);
-        for (place, candidate) in candidates.into_iter().enumerate() {
-            let key = Place {
-                lingering: false,
-                rank: Rank::Good,
-                name: place,
-                position: 0,
-            };
-            schedule.queue.insert(key, candidate);
-        }
+        schedule.queue.extend(places.zip(candidates));
         schedule
     }
 
@@ -98,25 +72,14 @@ impl Schedule {
         self.queue.is_empty()
     }
 
-    pub fn next(&mut self, now: Instant) -> Next {
-        let Some(best) = self.queue.first_entry() else {
-            return Next::Nothing;
-        };
-        let Place {
-            lingering,
-            rank,
-            name,
-            ..
-        } = *best.key();
+    /// The next address, or the time until which it waits for a lookup.
+    pub fn next(&mut self, now: Instant) -> Option<Result<Candidate, Instant>> {
+        let best = self.queue.first_entry()?;
+        let (lingering, rank, name, _) = *best.key();
         let beatable = |&pending: &usize| pending <= name || lingering || rank != Rank::Good;
         let until = self.began + LOOKUP_WAIT;
-        if now < until && self.unanswered.iter().any(beatable) {
-            return Next::WaitUntil(until);
-        }
-        let Candidate {
-            peer, lingering, ..
-        } = best.remove();
-        Next::Dial { peer, lingering }
+        let waits = now < until && self.unanswered.iter().any(beatable);
+        Some(if waits { Err(until) } else { Ok(best.remove()) })
     }
 }
 
@@ -150,15 +113,11 @@ mod tests {
         schedule.add(0, candidate(1, 4, false), Rank::Good);
         schedule.add(1, candidate(1, 2, false), Rank::Good);
         for octet in 1..=5 {
-            assert_eq!(
-                schedule.next(now),
-                Next::Dial {
-                    peer: candidate(octet, 0, false).peer,
-                    lingering: octet == 5
-                }
-            );
+            let next = schedule.next(now).unwrap().unwrap();
+            let expected = candidate(octet, 0, false).peer;
+            assert_eq!((next.peer, next.lingering), (expected, octet == 5));
         }
-        assert_eq!(schedule.next(now), Next::Nothing);
+        assert!(schedule.next(now).is_none());
     }
 
     #[test]
@@ -167,10 +126,7 @@ mod tests {
         let mut schedule = Schedule::new(2, now);
         schedule.answered(1);
         schedule.add(1, candidate(1, 0, false), Rank::Good);
-        assert_eq!(schedule.next(now), Next::WaitUntil(now + LOOKUP_WAIT));
-        assert!(matches!(
-            schedule.next(now + LOOKUP_WAIT),
-            Next::Dial { .. }
-        ));
+        assert_eq!(schedule.next(now).unwrap().err(), Some(now + LOOKUP_WAIT));
+        assert!(schedule.next(now + LOOKUP_WAIT).unwrap().is_ok());
     }
 }

@@ -67,6 +67,7 @@ impl Session {
         Driver::new(
             self.link,
             peer,
+            self.info.node_confirmed,
             self.versions,
             self.info.round_trip,
             config,
@@ -107,27 +108,35 @@ impl Progress {
 
 impl Dialer {
     /// Runs the next stage, and passes over those that the settings leave out.
-    pub(super) async fn advance(&self, peer: &Peer, progress: Progress) -> Result<Progress, Cause> {
-        match progress {
-            Progress::Start { is_listed } => self.connect(peer, is_listed).await,
-            Progress::Connected(socket, info) => self.secure(peer, socket, info).await,
-            Progress::Secured(session) => self.greet(session).await,
-            Progress::Greeted(session) => self.log_in(peer, session).await,
-            Progress::LoggedIn(session) => self.verify(peer, session).await,
-            done @ Progress::Verified(_) => Ok(done),
-        }
+    pub(super) async fn advance(
+        &self,
+        peer: &Peer,
+        progress: Progress,
+        deadline: Instant,
+    ) -> Result<Progress, Cause> {
+        let stage = async {
+            match progress {
+                Progress::Start { is_listed } => self.connect(peer, is_listed).await,
+                Progress::Connected(socket, info) => self.secure(peer, socket, info).await,
+                Progress::Secured(session) => self.greet(session).await,
+                Progress::Greeted(session) => self.log_in(peer, session).await,
+                Progress::LoggedIn(session) => self.verify(peer, session).await,
+                done @ Progress::Verified(_) => Ok(done),
+            }
+        };
+        (timeout_at(deadline, stage).await).unwrap_or_else(|_| Err(Cause::silence_at(deadline)))
     }
 
     /// Whether the peer shows by `deadline` that it is a broker. It leaves no trace.
     pub async fn answers(&self, peer: &Peer, deadline: Instant) -> bool {
         let mut progress = Progress::Start { is_listed: false };
-        while !progress.has_answered() {
-            match timeout_at(deadline, self.advance(peer, progress)).await {
-                Ok(Ok(further)) => progress = further,
-                _ => return false,
+        while let Ok(further) = self.advance(peer, progress, deadline).await {
+            if further.has_answered() {
+                return true;
             }
+            progress = further;
         }
-        true
+        false
     }
 
     async fn connect(&self, peer: &Peer, is_listed: bool) -> Result<Progress, Cause> {
@@ -141,12 +150,9 @@ impl Dialer {
             }
             connected => connected?,
         };
-        let round_trip = socket
-            .tcp_state()
-            .map_or(began.elapsed(), |tcp| tcp.round_trip);
         let info = SessionInfo {
             is_listed,
-            round_trip,
+            round_trip: (socket.tcp_state()).map_or(began.elapsed(), |tcp| tcp.round_trip),
             ..SessionInfo::default()
         };
         Ok(if self.security.uses_tls() {
@@ -160,20 +166,12 @@ impl Dialer {
         &self,
         peer: &Peer,
         socket: Box<dyn Socket>,
-        info: SessionInfo,
+        mut info: SessionInfo,
     ) -> Result<Progress, Cause> {
-        let secured = self
-            .security
-            .secure(&peer.endpoint.host, socket)
-            .await
-            .map_err(Cause::Security)?;
-        Ok(self.begin_session(
-            secured.socket,
-            SessionInfo {
-                certificate_expiry: secured.certificate_expiry,
-                ..info
-            },
-        ))
+        let secured = self.security.secure(&peer.endpoint.host, socket).await;
+        let secured = secured.map_err(Cause::Security)?;
+        info.certificate_expiry = secured.certificate_expiry;
+        Ok(self.begin_session(secured.socket, info))
     }
 
     fn begin_session(&self, socket: Box<dyn Socket>, info: SessionInfo) -> Progress {
@@ -196,9 +194,7 @@ impl Dialer {
                 None => return Ok(Progress::LoggedIn(session)),
                 Some(ResponseError::UnsupportedVersion) if version > 0 => {
                     let offered = session.versions.newest_offered(ApiKey::ApiVersions);
-                    version = offered
-                        .filter(|offered| (0..version).contains(offered))
-                        .unwrap_or(0);
+                    version = offered.filter(|it| (0..version).contains(it)).unwrap_or(0);
                 }
                 Some(error) => return Err(Cause::Broker(error)),
             }
@@ -232,18 +228,16 @@ impl Dialer {
             return Ok(Progress::Verified(session));
         }
         let cluster = self.identity.lock().cluster().map(str::to_owned);
-        match self
-            .confirm_node(peer, cluster.as_deref(), &mut session)
-            .await
-        {
+        let confirmed = self.confirm_node(peer, cluster.as_deref(), &mut session);
+        match confirmed.await {
             Ok(true) => (session.info.node_confirmed, session.cluster) = (true, cluster),
             Ok(false) => self.check_cluster(peer, &mut session).await?,
             Err(denial @ Cause::WrongBroker { .. }) => {
                 // The denial doesn't say which id is wrong, and Metadata does.
-                let found = self.check_cluster(peer, &mut session).await.err();
-                return Err(found
-                    .filter(|it| matches!(it, Cause::WrongCluster { .. }))
-                    .unwrap_or(denial));
+                return Err(match self.check_cluster(peer, &mut session).await {
+                    Err(cause @ Cause::WrongCluster { .. }) => cause,
+                    _ => denial,
+                });
             }
             Err(cause) => return Err(cause),
         }
@@ -262,13 +256,9 @@ impl Dialer {
         let (Origin::Broker(node), Some(cluster), true) = (peer.origin, cluster, offered) else {
             return Ok(false);
         };
-        let answer = session
-            .link
-            .api_versions(IDENTITY_VERSION, Some((cluster, node)))
-            .await;
-        match ResponseError::try_from_code(
-            answer.map_err(|cause| self.suspect_sasl(cause))?.error_code,
-        ) {
+        let answer = (session.link).api_versions(IDENTITY_VERSION, Some((cluster, node)));
+        let answer = answer.await.map_err(|cause| self.suspect_sasl(cause))?;
+        match ResponseError::try_from_code(answer.error_code) {
             None => Ok(true),
             Some(ResponseError::UnsupportedVersion) => Ok(false),
             Some(ResponseError::RebootstrapRequired) => Err(Cause::WrongBroker { expected: node }),
@@ -296,17 +286,11 @@ impl Dialer {
         session: &mut Session,
     ) -> Result<MetadataResponse, Cause> {
         // In version 0 an empty list asks for every topic.
-        let versions = session
-            .versions
-            .common(MetadataRequest::KEY)
-            .filter(|common| *common.end() > 0);
-        let version = *versions.ok_or(Cause::Incompatible("Metadata"))?.end();
+        let versions = session.versions.common(MetadataRequest::KEY);
+        let newest = versions.map(|common| *common.end()).filter(|&it| it > 0);
+        let version = newest.ok_or(Cause::Incompatible("Metadata"))?;
         let request = MetadataRequest::default().with_topics(Some(Vec::new()));
-        session
-            .link
-            .call(&request, version)
-            .await
-            .map_err(|cause| self.suspect_sasl(cause))
+        (session.link.call(&request, version).await).map_err(|cause| self.suspect_sasl(cause))
     }
 
     /// A SASL listener answers ApiVersions, and hangs up on whatever follows.

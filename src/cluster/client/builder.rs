@@ -84,30 +84,20 @@ impl ClientBuilder {
             Security::new(&self.config.security, self.security).map_err(Problem::Security)?;
         let (config, observer) = (Arc::new(self.config), Arc::<Observer>::default());
         let tasks = Tasks::default();
-        let (resolver, dns_advice) = match self.resolver {
-            Some(own) => (own, None),
-            None => dns::configured(&config),
-        };
-        let cache = DnsCache::new(
-            resolver,
-            Arc::clone(&config),
-            tasks.clone(),
-            report_answers(&observer),
-        );
+        let own = self.resolver.map(|own| (own, None));
+        let (resolver, dns_advice) = own.unwrap_or_else(|| dns::configured(&config));
+        let listener = report_answers(&observer);
+        let cache = DnsCache::new(resolver, Arc::clone(&config), tasks.clone(), listener);
+        let (seed, tcp) = (self.seed, || Arc::new(TcpConnector::new(&config)) as _);
         let dialer = Dialer {
             dns: Arc::new(cache),
             dns_advice,
-            connector: self
-                .connector
-                .unwrap_or_else(|| Arc::new(TcpConnector::new(&config))),
+            connector: self.connector.unwrap_or_else(tcp),
             security,
             observer,
             health: Mutex::default(),
             identity: Mutex::new(Identity::new(&config)),
-            random: Mutex::new(
-                self.seed
-                    .map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
-            ),
+            random: Mutex::new(seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed)),
             config,
         };
         let registry = Arc::new(Registry::new(dialer));

@@ -1,6 +1,7 @@
 //! What a client can tell about itself and about an address.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
@@ -8,8 +9,9 @@ use tokio::time::Instant;
 use super::Client;
 use crate::cluster::topology::Metadata;
 use crate::config::Endpoint;
+use crate::connection::Connection;
 use crate::diagnostics::{Attempt, Error, Events, Origin, Peer, Stage};
-use crate::dial::AddressState;
+use crate::dial::{AddressState, Destination};
 use crate::dns::LookupError;
 use crate::wire::api::Purpose;
 
@@ -62,25 +64,17 @@ impl Client {
 
     /// The connections and addresses as they are now.
     pub fn snapshot(&self) -> Snapshot {
-        let connections = self
-            .registry()
-            .connections()
-            .into_iter()
-            .map(|(slot, connection)| ConnectionState {
-                peer: connection.peer.clone(),
-                purpose: slot.key.purpose,
-                in_flight: connection.in_flight(),
-                suspect: connection.is_suspect(),
-                age: connection.opened.elapsed(),
-            });
+        let describe = |((_, purpose), connection): (_, Arc<Connection>)| ConnectionState {
+            peer: connection.peer.clone(),
+            purpose,
+            in_flight: connection.in_flight(),
+            suspect: connection.is_suspect(),
+            age: connection.opened.elapsed(),
+        };
+        let registry = self.registry();
         Snapshot {
-            connections: connections.collect(),
-            addresses: self
-                .registry()
-                .dialer
-                .health
-                .lock()
-                .addresses(Instant::now()),
+            connections: registry.connections().into_iter().map(describe).collect(),
+            addresses: registry.dialer.health.lock().addresses(Instant::now()),
         }
     }
 
@@ -103,11 +97,7 @@ impl Client {
         origin: Origin,
         address: SocketAddr,
     ) -> Examination {
-        let peer = Peer {
-            endpoint: endpoint.clone(),
-            origin,
-            address,
-        };
+        let peer = Destination::new(endpoint, origin).at(address);
         let (attempt, findings) = self.registry().dialer.examine(&peer).await;
         let metadata = findings.metadata.map(|response| {
             let mut metadata = Metadata::default();

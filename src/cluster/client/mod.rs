@@ -12,7 +12,7 @@ use tokio::time::timeout;
 pub use builder::ClientBuilder;
 pub use inspect::{ConnectionState, Examination, Snapshot};
 
-use super::pool::{Key, Pool, Registry};
+use super::pool::{Pool, Registry};
 use super::refresh::Refresher;
 use super::request::{self, Channel, Router, Target};
 use super::topology::{LeaderHint, Metadata, MetadataCache, Scope};
@@ -47,11 +47,8 @@ impl Drop for Owner {
     fn drop(&mut self) {
         self.pool.end();
         if self.parent.is_some() {
-            self.pool
-                .registry
-                .topology
-                .cache
-                .forget(Some(self.pool.id), None);
+            let cache = &self.pool.registry.topology.cache;
+            cache.forget(Some(self.pool.id), None);
         }
     }
 }
@@ -77,25 +74,18 @@ impl Client {
     }
 
     fn own(pool: Pool, parent: Option<Self>) -> Self {
-        let (pool, refresher) = (Arc::new(pool), Once::new());
         Self(Arc::new(Owner {
-            pool,
-            refresher,
+            pool: Arc::new(pool),
+            refresher: Once::new(),
             parent,
         }))
     }
 
     /// Does for a lazy client what [`connect`](Self::connect) does: one round over all addresses.
     pub async fn bootstrap(&self) -> Result<()> {
-        let (pool, key) = (self.pool(), Key::any(Purpose::General));
-        if pool.root().connection(key).is_none() {
-            let Registry {
-                dialer,
-                topology,
-                config,
-                ..
-            } = self.registry();
-            let dial = Race::once(dialer, topology.any_destinations(config, dialer.random()));
+        let (pool, key) = (self.pool(), (None, Purpose::General));
+        if pool.root().connection(Purpose::General).is_none() {
+            let dial = Race::once(&pool.registry.dialer, pool.registry.any_destinations());
             let ready = pool.closing.run_until_cancelled(dial).await;
             let ready = ready.ok_or(Problem::Closed)??;
             pool.root().with_slot(key, |slot| slot.offer(ready));
@@ -145,9 +135,7 @@ impl Client {
     /// The pool, with the task that fetches metadata running. Outside a runtime, a wish for
     /// metadata is kept until a call is made inside one.
     fn pool(&self) -> &Pool {
-        let Owner {
-            pool, refresher, ..
-        } = &*self.root().0;
+        let (pool, refresher) = (&self.root().0.pool, &self.root().0.refresher);
         if !refresher.is_completed() && Handle::try_current().is_ok() {
             refresher.call_once(|| pool.tasks.spawn(Refresher::new(Arc::clone(pool)).run()));
         }
@@ -172,11 +160,8 @@ impl Client {
 
     /// One ready connection to `target`, to learn its versions or to keep requests in order.
     pub async fn channel<R: ApiRequest>(&self, target: Target) -> Result<Channel<R>> {
-        Channel::new(
-            self.router()
-                .connection(&target, Purpose::of(R::KEY))
-                .await?,
-        )
+        let purpose = Purpose::of(R::KEY);
+        Channel::new(self.router().connection(&target, purpose).await?)
     }
 }
 
@@ -198,10 +183,8 @@ impl Client {
         &self,
         topics: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<Arc<Metadata>> {
-        let topics = names(topics);
-        self.router()
-            .metadata(&topics, Some(Scope::Everything))
-            .await
+        let (topics, scope) = (names(topics), Some(Scope::Everything));
+        self.router().metadata(&topics, scope).await
     }
 
     /// The cache as it is, which at first is empty.
@@ -237,23 +220,17 @@ impl Client {
 
     /// Takes in a new leader that a response named (KIP-951). An older epoch is ignored.
     pub fn hint_leader(&self, topic: &str, partition: i32, hint: LeaderHint) {
-        let LeaderHint {
-            leader,
-            epoch,
-            endpoint,
-        } = hint;
-        let known = self
-            .cached_metadata()
-            .partition(topic, partition)
-            .map(|it| it.leader_epoch);
-        if leader < 0 || known.is_none_or(|known| epoch <= known) {
+        let (leader, epoch, metadata) = (hint.leader, hint.epoch, self.cached_metadata());
+        let known = metadata.partition(topic, partition);
+        if leader < 0 || known.is_none_or(|known| epoch <= known.leader_epoch) {
             return;
         }
-        if let Some(endpoint) = endpoint {
+        // Or the cache would have to be copied for the change.
+        drop(metadata);
+        if let Some(endpoint) = hint.endpoint {
             self.registry().learn_endpoint(leader, endpoint);
         }
-        self.cache()
-            .update(|metadata| metadata.set_leader(topic, partition, leader, epoch));
+        (self.cache()).update(|it| it.set_leader(topic, partition, (leader, epoch)));
     }
 
     /// The id of the broker that coordinates `group`, from the cache if it is there.
@@ -276,10 +253,7 @@ impl Client {
 }
 
 fn names(topics: impl IntoIterator<Item: AsRef<str>>) -> Vec<String> {
-    topics
-        .into_iter()
-        .map(|topic| topic.as_ref().to_owned())
-        .collect()
+    Vec::from_iter(topics.into_iter().map(|topic| topic.as_ref().to_owned()))
 }
 
 impl fmt::Debug for Client {

@@ -110,7 +110,7 @@ impl Machine {
         timers.into_iter().flatten().min()
     }
 
-    /// An input that means nothing in the current phase is ignored.
+    /// An input that means nothing in the current phase is ignored. Any input runs the timers that are due.
     pub fn handle(
         &mut self,
         now: Instant,
@@ -126,7 +126,6 @@ impl Machine {
             (Input::Close, _, Some(_)) => self.enter(Closing, now),
             (Input::Wanted, Idle, _) if self.wake.is_none() => self.enter(Dialling, now),
             (Input::Moved, Dialling, _) => self.enter(Dialling, now),
-            (Input::Timeout, ..) => self.timeout(now, limiter),
 
             (Input::Condition(condition), _, Some(_)) => self.note_condition(condition, now),
             (Input::Replace(reason), _, Some(it)) => {
@@ -137,12 +136,21 @@ impl Machine {
             (Input::Drained, _, Some(_)) => self.retire(now),
 
             (Input::Ready(..), Phase::Healthy | Draining | Closing, _) => {}
-            (Input::Ready(peer, login), ..) => self.take_ready(peer, login, now, limiter),
+            (Input::Ready(peer, login), phase, current) => {
+                if let (Comparing, Some(suspect)) = (phase, current) {
+                    limiter.refund(suspect.peer.address);
+                }
+                self.take_ready(peer, login, now);
+            }
             (input, Comparing, _) => self.compare(now, input, limiter),
             (Input::DialFailed(round, is_wanted), ..) => self.fail_round(round, is_wanted, now),
             _ => {}
         }
         self.review(now);
+        while self.poll_timeout().is_some_and(|at| at <= now) {
+            self.timeout(now, limiter);
+            self.review(now);
+        }
     }
 
     /// Moves to the phase that the connection's condition calls for.
@@ -198,14 +206,10 @@ impl Machine {
     }
 
     fn phase_timeout(&self) -> Option<Instant> {
-        let is_suspect = self
-            .current
-            .as_ref()
-            .is_some_and(|it| it.condition != Healthy);
-        self.wake
-            .into_iter()
-            .chain(self.hurry.filter(|_| is_suspect))
-            .min()
+        match (&self.current, self.hurry) {
+            (Some(it), Some(hurry)) if it.condition != Healthy => self.wake.min(Some(hurry)),
+            _ => self.wake,
+        }
     }
 
     fn timeout(&mut self, now: Instant, limiter: &mut Limiter) {
@@ -307,13 +311,7 @@ impl Machine {
         backoff.pause_after(self.failed_rounds - 1)
     }
 
-    fn take_ready(
-        &mut self,
-        peer: Peer,
-        login: Option<(Instant, Duration)>,
-        now: Instant,
-        limiter: &mut Limiter,
-    ) {
+    fn take_ready(&mut self, peer: Peer, login: Option<(Instant, Duration)>, now: Instant) {
         let percent = self.random.u32(RENEWAL);
         self.replacement = Some(Connection {
             peer,
@@ -323,15 +321,10 @@ impl Machine {
             suspicion: None,
             usual_quiet: Duration::ZERO,
         });
-        match (self.phase, &self.current) {
-            (_, None) => self.move_on(now),
-            (Phase::Replacing, _) => self.enter(Phase::Draining, now),
-            (phase, Some(current)) => {
-                if phase == Phase::Comparing {
-                    limiter.refund(current.peer.address);
-                }
-                self.switch(now);
-            }
+        match self.phase {
+            Phase::Idle | Phase::Dialling => self.move_on(now),
+            Phase::Replacing => self.enter(Phase::Draining, now),
+            _ => self.switch(now),
         }
     }
 
@@ -341,10 +334,7 @@ impl Machine {
         match (current.condition, current.replace) {
             (Quiet, Some(LoginExpires | Failover(FailoverReason::AddressWithdrawn))) => true,
             // If the same address has just answered, it is only slow.
-            (Quiet, _) => self
-                .replacement
-                .as_ref()
-                .is_some_and(|it| it.peer == current.peer),
+            (Quiet, _) => self.replacement.iter().any(|it| it.peer == current.peer),
             (condition, _) => condition == Healthy,
         }
     }
@@ -421,10 +411,8 @@ impl Machine {
     /// A peer that accepts and then drops each connection is paced like one that refuses.
     fn rest(&mut self, now: Instant) {
         self.enter(Phase::Idle, now);
-        let longest = self
-            .config
-            .reconnect_backoff_max
-            .max(self.config.reconnect_backoff);
+        let config = &self.config;
+        let longest = config.reconnect_backoff_max.max(config.reconnect_backoff);
         match self.connected_since.take() {
             Some(since) if now - since >= longest => self.failed_rounds = 0,
             _ => self.wake = Some(now + self.pause()),

@@ -1,40 +1,120 @@
-//! The first tests follow the tables of `docs/failover.md`, row by row.
+//! Each line of a script gives inputs or milliseconds that pass, and then the actions that follow.
+//! A script starts with a connection to address 1. The first four are the manual's verdicts.
 
-use std::sync::Arc;
-
-use super::Input::{Answered, Checked, Close, Drained, Replace, Timeout, Wanted};
 use super::*;
 use crate::config::{Config, Endpoint};
 use crate::diagnostics::{Origin, Problem};
+use crate::dial::Destination;
 use crate::wire::api::Purpose;
 
-const HEALTHY: Input = Input::Condition(Condition::Healthy);
-const QUIET: Input = Input::Condition(Condition::Quiet);
-const STUCK: Input = Input::Condition(Condition::Stuck);
-const COMPARES: &str = "Suspect LookUpOthers DialOnSide Check";
+#[test]
+fn stuck_and_any_address_answers_so_it_switches() {
+    play("stuck: Suspect Dial");
+    play("stuck ready-1: Suspect Dial PathDead Abandon Publish");
+    play("stuck ready-2: Suspect Dial PathDead Demote ReplaceAll Abandon Publish");
+}
 
-fn peer(octet: u8) -> Peer {
-    let (endpoint, address) = (
-        Endpoint::new("kafka.test", 9092),
-        ([127, 0, 0, octet], 9092).into(),
+#[test]
+fn acknowledged_and_only_another_address_answers_so_it_switches() {
+    play("quiet others same-fails other-answers: Suspect LookUpOthers DialOnSide Check Finish");
+    play(
+        "quiet others other-answers 99: Suspect LookUpOthers DialOnSide Check
+         1: Finish
+         ready-2: AddressHung Demote ReplaceAll Abandon Publish",
     );
-    Peer {
-        endpoint,
-        origin: Origin::Broker(1),
-        address,
+}
+
+#[test]
+fn acknowledged_and_the_same_address_answers_or_is_the_only_one_so_it_waits() {
+    play("quiet no-others 1000: Suspect LookUpOthers RefreshMetadata LookUpOthers");
+    play(
+        "quiet others other-answers: Suspect LookUpOthers DialOnSide Check
+         same-answers others 1249: LookUpOthers RefreshMetadata
+         1 others: LookUpOthers DialOnSide Check",
+    );
+}
+
+#[test]
+fn none_answers_so_it_waits_and_asks_who_leads() {
+    play("quiet others same-fails unreachable: Suspect LookUpOthers DialOnSide Check LookUpOthers");
+    play("stuck unreachable 1000: Suspect Dial Report Dial RefreshMetadata");
+}
+
+#[test]
+fn any_reply_cancels_the_verdict() {
+    play("quiet others other-answers healthy ready-2 29999: Suspect LookUpOthers DialOnSide Check");
+    play("stuck healthy ready-2 30000: Suspect Dial CheckDns");
+}
+
+#[test]
+fn a_connection_drains_before_it_makes_way_unless_it_is_stuck() {
+    play("replace ready-2 drained: Dial Drain BrokerMoved Retire Publish");
+    play("replace ready-1 stuck: Dial Drain Suspect BrokerMoved Abandon Publish");
+    play("close drained wanted: Drain Retire");
+}
+
+#[test]
+fn a_renewal_is_hurried_for_a_suspect_connection_unless_its_login_was_rejected() {
+    let renewal = "drained 50 wanted login 6499: Retire Dial Publish\n 1001: Dial\n";
+    play(&format!("{renewal} unreachable 100 quiet: Suspect Dial"));
+    play(&format!("{renewal} rejected 100 quiet: Suspect"));
+}
+
+#[test]
+fn no_order_of_inputs_leaks_a_connection_drops_one_on_time_alone_or_strands_the_slot() {
+    let words = "wanted moved healthy quiet stuck replace abort lost drained others no-others \
+        same-answers same-fails other-answers ready-1 ready-2 login unreachable rejected 100 40000";
+    for seed in 0..2000 {
+        let (mut slot, mut random) = (Slot::new(), fastrand::Rng::with_seed(seed));
+        let (mut is_connected, mut is_ready, mut is_dialling) = (false, false, false);
+        for step in 0..60 {
+            let words = words.split(' ').chain((step > 40).then_some("close"));
+            let word = random.choice(Vec::from_iter(words)).unwrap();
+            is_ready |= word.starts_with("ready") || word == "login";
+            is_dialling &= !matches!(word, "unreachable" | "rejected");
+            for action in slot.tell(word) {
+                match action {
+                    Action::Publish => {
+                        assert!(is_ready && !is_connected, "seed {seed}");
+                        (is_connected, is_ready) = (true, false);
+                    }
+                    Action::Abandon(_) | Action::Retire => {
+                        assert!(is_connected && !word.ends_with('0'), "seed {seed}");
+                        is_connected = false;
+                    }
+                    Action::Cancel => (is_ready, is_dialling) = (false, false),
+                    action => is_dialling |= matches!(action, Action::Dial(..)),
+                }
+            }
+            let dials_in_time = is_dialling || word != "40000";
+            let is_sound = match slot.machine.phase() {
+                Phase::Idle | Phase::Closed => !is_connected && !is_dialling,
+                Phase::Dialling => !is_connected && dials_in_time,
+                Phase::Escaping | Phase::Replacing => is_connected && dials_in_time,
+                phase => is_connected && (is_ready || phase != Phase::Draining),
+            };
+            assert!(is_sound, "seed {seed}: {:?}", slot.machine.phase());
+        }
     }
 }
 
-fn ready(octet: u8) -> Input {
-    Input::Ready(peer(octet), None)
-}
-
-fn other() -> Input {
-    Input::Others(vec![Candidate {
-        peer: peer(2),
-        position: 0,
-        lingering: false,
-    }])
+fn play(script: &str) {
+    let mut slot = Slot::new();
+    for line in ["wanted ready-1: Dial Publish"]
+        .into_iter()
+        .chain(script.lines())
+    {
+        let (inputs, expected) = line.trim().split_once(": ").unwrap();
+        let actions = inputs.split(' ').flat_map(|word| slot.tell(word));
+        let texts = actions.filter_map(|action| match action {
+            Action::Cancel => None,
+            Action::Emit(Event::FailedOver { reason, .. }) => Some(format!("{reason:?}")),
+            Action::Emit(event) => Some(format!("{event:?}")),
+            action => Some(format!("{action:?}")),
+        });
+        let names = texts.map(|text| text.split(['(', ' ']).next().unwrap().to_owned());
+        assert_eq!(Vec::from_iter(names).join(" "), expected, "{inputs}");
+    }
 }
 
 struct Slot {
@@ -45,237 +125,53 @@ struct Slot {
 
 impl Slot {
     fn new() -> Self {
-        let machine = Machine::new(Arc::new(Config::default()), Purpose::General, 0);
         Self {
-            machine,
+            machine: Machine::new(Config::default().into(), Purpose::General, 0),
             limiter: Limiter::default(),
             now: Instant::now(),
         }
     }
 
-    /// With a connection to address 1.
-    fn connected() -> Self {
-        let mut slot = Self::new();
-        assert_eq!(slot.tell([Wanted, ready(1)]), "Dial Publish");
-        slot
-    }
-
-    fn step(&mut self, input: Input) -> Vec<Action> {
-        let readings = Readings {
-            was_used: true,
-            stagger: Duration::from_millis(100),
-            ..Readings::default()
-        };
-        (self.machine).handle(self.now, input, readings, &mut self.limiter);
-        std::iter::from_fn(|| self.machine.poll_action()).collect()
-    }
-
-    /// Lets `millis` pass after `input`, and gives every action.
-    fn run(&mut self, input: Input, millis: u64) -> Vec<Action> {
-        let (mut actions, end) = (self.step(input), self.now + Duration::from_millis(millis));
-        for _ in 0..1000 {
-            let Some(at) = self.machine.poll_timeout().filter(|at| *at <= end) else {
-                self.now = end;
-                return actions;
-            };
-            self.now = self.now.max(at);
-            actions.extend(self.step(Timeout));
-        }
-        panic!("a timer rings for ever");
-    }
-
-    fn tell(&mut self, inputs: impl IntoIterator<Item = Input>) -> String {
-        names(inputs.into_iter().flat_map(|input| self.run(input, 0)))
-    }
-
-    fn wait(&mut self, millis: u64) -> String {
-        names(self.run(Timeout, millis))
-    }
-
-    fn failure(&self, problem: Problem) -> Input {
-        Input::DialFailed(
-            FailedRound {
-                error: problem.into(),
-                last_start: self.now,
-            },
-            true,
-        )
-    }
-
-    fn no_answer(&self) -> Input {
-        self.failure(Problem::Unreachable(Vec::new(), None))
-    }
-}
-
-/// The names of the actions, of the events and of the reasons for a move.
-fn names(actions: impl IntoIterator<Item = Action>) -> String {
-    let name = |action| match action {
-        Action::Cancel => None,
-        Action::Emit(Event::FailedOver { reason, .. }) => Some(format!("{reason:?}")),
-        Action::Emit(event) => Some(format!("{event:?}")),
-        action => Some(format!("{action:?}")),
-    };
-    let word = |text: String| text.split(['(', ' ']).next().map(str::to_owned);
-    Vec::from_iter(actions.into_iter().filter_map(name).filter_map(word)).join(" ")
-}
-
-#[test]
-fn stuck_and_any_address_answers_so_it_switches() {
-    let mut slot = Slot::connected();
-    assert_eq!(slot.tell([STUCK]), "Suspect Dial");
-    assert_eq!(slot.tell([ready(1)]), "PathDead Abandon Publish");
-    assert_eq!(
-        slot.tell([STUCK, ready(2)]),
-        "Suspect Dial PathDead Demote ReplaceAll Abandon Publish"
-    );
-}
-
-#[test]
-fn quiet_and_only_another_address_answers_so_it_switches() {
-    let mut slot = Slot::connected();
-    assert_eq!(slot.tell([QUIET, other(), Answered]), COMPARES);
-    assert_eq!([slot.wait(99), slot.wait(1)], ["", "Finish"]);
-    assert_eq!(
-        slot.tell([ready(2)]),
-        "AddressHung Demote ReplaceAll Abandon Publish"
-    );
-    assert_eq!(
-        slot.tell([QUIET, other(), Checked(false), Answered]),
-        format!("{COMPARES} Finish")
-    );
-}
-
-#[test]
-fn quiet_and_the_same_address_answers_or_is_the_only_one_so_it_waits() {
-    let mut slot = Slot::connected();
-    assert_eq!(slot.tell([QUIET, other(), Answered]), COMPARES);
-    assert_eq!(slot.tell([Checked(true), other()]), "LookUpOthers");
-    assert_eq!(
-        [slot.wait(1249), slot.wait(1)],
-        ["RefreshMetadata", "LookUpOthers"]
-    );
-    assert_eq!(slot.tell([Input::Others(Vec::new())]), "");
-    assert_eq!(slot.wait(1000), "RefreshMetadata LookUpOthers");
-}
-
-#[test]
-fn none_answers_so_it_waits_and_asks_who_leads() {
-    let mut slot = Slot::connected();
-    let inputs = [
-        QUIET,
-        other(),
-        Checked(false),
-        slot.no_answer(),
-        STUCK,
-        slot.no_answer(),
-    ];
-    assert_eq!(
-        slot.tell(inputs),
-        format!("{COMPARES} LookUpOthers Dial Report")
-    );
-    assert_eq!(slot.wait(1000), "Dial RefreshMetadata");
-}
-
-#[test]
-fn any_reply_cancels_the_verdict() {
-    let mut slot = Slot::connected();
-    assert_eq!(
-        slot.tell([QUIET, other(), Answered, HEALTHY, ready(2)]),
-        COMPARES
-    );
-    assert_eq!([slot.wait(29_999), slot.wait(1)], ["", "CheckDns"]);
-}
-
-#[test]
-fn a_connection_that_works_drains_before_it_makes_way_and_one_that_is_stuck_does_not() {
-    let mut slot = Slot::connected();
-    let moved = || Replace(FailoverReason::BrokerMoved);
-    assert_eq!(
-        slot.tell([moved(), ready(2), Drained]),
-        "Dial Drain BrokerMoved Retire Publish"
-    );
-    assert_eq!(
-        slot.tell([moved(), ready(2), STUCK]),
-        "Dial Drain Suspect BrokerMoved Abandon Publish"
-    );
-    assert_eq!(slot.tell([Close, Drained, Wanted]), "Drain Retire");
-}
-
-#[test]
-fn a_replacement_is_hurried_for_a_suspect_connection_unless_its_login_was_rejected() {
-    for (problem, soon) in [
-        (Problem::Interrupted("lost"), "Dial"),
-        (Problem::Rejected(Vec::new()), ""),
-    ] {
-        let mut slot = Slot::new();
-        let login = Some((slot.now, Duration::from_secs(10)));
-        slot.tell([Wanted, Input::Ready(peer(1), login)]);
-        assert_eq!([slot.wait(6499), slot.wait(1001)], ["", "Dial"]);
-        slot.tell([slot.failure(problem)]);
-        assert_eq!(slot.wait(100), "");
-        assert_eq!(slot.tell([QUIET]), format!("Suspect {soon}").trim());
-    }
-}
-
-#[test]
-fn no_order_of_inputs_leaks_a_connection_drops_one_on_time_alone_or_leaves_the_slot_stranded() {
-    for seed in 0..2000 {
-        let (mut slot, mut random) = (Slot::new(), fastrand::Rng::with_seed(seed));
-        let (mut is_connected, mut is_ready, mut is_dialling) = (false, false, false);
-        for _ in 0..60 {
-            let (lost, login) = (
-                Error::from(Problem::Interrupted("lost")),
-                (slot.now, Duration::from_secs(9)),
-            );
-            let inputs = [
-                Wanted,
-                Input::Moved,
-                Timeout,
-                HEALTHY,
-                QUIET,
-                STUCK,
-                Replace(FailoverReason::WrongBroker),
-                Input::Abort(lost.clone()),
-                Input::Lost(lost),
-                Drained,
-                other(),
-                Checked(random.bool()),
-                Answered,
-                ready(1),
-                Input::Ready(peer(2), Some(login)),
-                slot.no_answer(),
-                slot.failure(Problem::Rejected(Vec::new())),
-                if random.u8(..8) == 0 { Close } else { Timeout },
-            ];
-            let input = random.choice(inputs).unwrap();
-            is_ready |= matches!(input, Input::Ready(..));
-            is_dialling &= !matches!(input, Input::DialFailed(..));
-            let answer = slot.step(input);
-            let wait = random.choice([0, 100, 40_000]).unwrap();
-            let later = slot.run(Timeout, wait);
-            let drops = |it: &Action| matches!(it, Action::Abandon(_) | Action::Retire);
-            assert!(!later.iter().any(drops), "seed {seed}");
-            for action in answer.into_iter().chain(later) {
-                match action {
-                    Action::Publish => {
-                        assert!(is_ready && !is_connected, "seed {seed}");
-                        (is_connected, is_ready) = (true, false);
-                    }
-                    it if drops(&it) => assert!(std::mem::take(&mut is_connected), "seed {seed}"),
-                    Action::Cancel => (is_ready, is_dialling) = (false, false),
-                    Action::Dial(..) => is_dialling = true,
-                    _ => {}
-                }
+    fn tell(&mut self, word: &str) -> Vec<Action> {
+        let end = self.now + Duration::from_millis(word.parse().unwrap_or(0));
+        let mut readings = Readings::default();
+        (readings.was_used, readings.stagger) = (true, Duration::from_millis(100));
+        loop {
+            (self.machine).handle(self.now, input(word, self.now), readings, &mut self.limiter);
+            let next = self.machine.poll_timeout();
+            assert!(next.is_none_or(|at| at > self.now), "a timer is overdue");
+            self.now = next.map_or(end, |at| at.min(end));
+            if next != Some(self.now) {
+                return std::iter::from_fn(|| self.machine.poll_action()).collect();
             }
-            let is_sound = match slot.machine.phase() {
-                Phase::Idle | Phase::Closed => !is_connected && !is_dialling,
-                phase @ (Phase::Dialling | Phase::Escaping | Phase::Replacing) => {
-                    is_connected == (phase != Phase::Dialling) && (is_dialling || wait < 40_000)
-                }
-                Phase::Draining => is_connected && is_ready,
-                _ => is_connected,
-            };
-            assert!(is_sound, "seed {seed}: {:?}", slot.machine.phase());
         }
+    }
+}
+
+fn input(word: &str, now: Instant) -> Input {
+    let name = Destination::new(&Endpoint::new("kafka.test", 9092), Origin::Broker(1));
+    let peer = |octet| name.at(([127, 0, 0, octet], 9092).into());
+    let (lost, last_start) = (Problem::Interrupted("lost").into(), now);
+    let failed = |error| Input::DialFailed(FailedRound { error, last_start }, true);
+    match word {
+        "wanted" => Input::Wanted,
+        "moved" => Input::Moved,
+        "close" => Input::Close,
+        "healthy" => Input::Condition(Condition::Healthy),
+        "quiet" => Input::Condition(Condition::Quiet),
+        "stuck" => Input::Condition(Condition::Stuck),
+        "replace" => Input::Replace(FailoverReason::BrokerMoved),
+        "abort" => Input::Abort(lost),
+        "lost" => Input::Lost(lost),
+        "drained" => Input::Drained,
+        "others" => Input::Others(vec![Candidate::listed(peer(2), 0)]),
+        "no-others" => Input::Others(Vec::new()),
+        "same-answers" | "same-fails" => Input::Checked(word == "same-answers"),
+        "other-answers" => Input::Answered,
+        "ready-1" | "ready-2" => Input::Ready(peer(word[6..].parse().unwrap()), None),
+        "login" => Input::Ready(peer(1), Some((now, Duration::from_secs(10)))),
+        "unreachable" => failed(Problem::Unreachable(Vec::new(), None).into()),
+        "rejected" => failed(Problem::Rejected(Vec::new()).into()),
+        millis => millis.parse::<u64>().map(|_| Input::Timeout).unwrap(),
     }
 }

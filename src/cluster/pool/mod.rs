@@ -11,8 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub(super) use registry::Registry;
-pub(super) use slot::Key;
-use slot::Slot;
+use slot::{Key, Slot};
 use supervisor::Supervisor;
 
 use super::topology::ClientId;
@@ -61,24 +60,22 @@ impl Pool {
     pub fn with_slot<T>(&self, key: Key, act: impl FnOnce(&Arc<Slot>) -> T) -> T {
         let mut slots = self.registry.slots.lock();
         act(slots.entry((self.id, key)).or_insert_with(|| {
-            let slot = Arc::new(Slot::new(key, self.closing.child_token()));
-            let run = Supervisor::new(Arc::clone(&self.registry), Arc::clone(&slot)).run();
+            let slot = Arc::new(Slot::new(self.closing.child_token()));
+            let run = Supervisor::new(Arc::clone(&self.registry), Arc::clone(&slot), key).run();
             let run = self.root().supervisors.track_future(run);
             self.tasks.spawn(self.supervisors.track_future(run));
             slot
         }))
     }
 
-    pub fn connection(&self, key: Key) -> Option<Arc<Connection>> {
-        self.registry
-            .slots
-            .lock()
-            .get(&(self.id, key))?
-            .connection()
+    /// The connection to any broker for this purpose, if there is one.
+    pub fn connection(&self, purpose: Purpose) -> Option<Arc<Connection>> {
+        let slots = self.registry.slots.lock();
+        slots.get(&(self.id, (None, purpose)))?.connection()
     }
 
     pub async fn any_connection(&self, purpose: Purpose) -> Result<Arc<Connection>> {
-        let waiter = self.with_slot(Key::any(purpose), |slot| slot.join());
+        let waiter = self.with_slot((None, purpose), |slot| slot.join());
         let limit = self.registry.config.request_timeout;
         let timed_out = || Problem::Timeout("no connection", limit).into();
         let found = timeout(limit, waiter.connection()).await;
@@ -96,9 +93,6 @@ impl Pool {
     pub fn end(&self) {
         self.closing.cancel();
         self.tasks.cancel();
-        self.registry
-            .slots
-            .lock()
-            .retain(|(id, _), _| *id != self.id);
+        (self.registry.slots.lock()).retain(|(id, _), _| *id != self.id);
     }
 }

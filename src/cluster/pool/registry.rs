@@ -15,7 +15,7 @@ use crate::connection::Connection;
 use crate::diagnostics::{
     Error, Event, FailoverReason, Origin, Outcome, Problem, RebootstrapReason,
 };
-use crate::dial::{Dialer, Identity};
+use crate::dial::{Destination, Dialer, Identity};
 
 pub struct Registry {
     pub config: Arc<Config>,
@@ -45,9 +45,16 @@ impl Registry {
         self.clients.fetch_add(1, Relaxed)
     }
 
-    pub fn connections(&self) -> Vec<(Arc<Slot>, Arc<Connection>)> {
-        let open = |slot: &Arc<Slot>| Some((Arc::clone(slot), slot.connection()?));
-        self.slots.lock().values().filter_map(open).collect()
+    pub fn connections(&self) -> Vec<(Key, Arc<Connection>)> {
+        let slots = self.slots.lock();
+        let open = slots
+            .iter()
+            .map(|((_, key), slot)| Some((*key, slot.connection()?)));
+        open.flatten().collect()
+    }
+
+    pub fn any_destinations(&self) -> Vec<Destination> {
+        (self.topology).any_destinations(&self.config, self.dialer.random())
     }
 
     /// Closes every connection and goes back to the bootstrap names. Gives the error that they got.
@@ -71,17 +78,13 @@ impl Registry {
         let change = from.zip(identity.cluster().map(str::to_owned));
         let change = change.filter(|(from, to)| from != to);
         if let Some((_, to)) = &change {
-            self.topology
-                .cache
-                .update(|it| it.replace_cluster(to.clone()));
+            (self.topology.cache).update(|it| it.replace_cluster(to.clone()));
             self.abort_all("the client moved to another cluster");
         }
         let result = then(&mut identity);
         drop(identity);
         if let Some((from, to)) = change {
-            self.dialer
-                .observer
-                .emit(Event::ClusterChanged { from, to });
+            (self.dialer.observer).emit(Event::ClusterChanged { from, to });
         }
         result
     }
@@ -97,11 +100,7 @@ impl Registry {
 
     pub fn learn_endpoint(&self, id: i32, endpoint: Endpoint) {
         let cache = &self.topology.cache;
-        if cache
-            .current()
-            .broker(id)
-            .is_none_or(|known| known.endpoint != endpoint)
-        {
+        if cache.current().broker(id).map(|it| &it.endpoint) != Some(&endpoint) {
             cache.update(|metadata| metadata.set_endpoint(id, endpoint));
             self.review_connections();
         }
@@ -111,7 +110,7 @@ impl Registry {
     pub fn review_connections(&self) {
         let metadata = self.topology.cache.current();
         self.slots.lock().retain(|(_, key), slot| {
-            let is_gone = key.broker.is_some_and(|id| metadata.broker(id).is_none());
+            let is_gone = key.0.is_some_and(|id| metadata.broker(id).is_none());
             if is_gone && slot.is_unused() {
                 slot.closing.cancel();
                 return false;
@@ -136,17 +135,15 @@ impl Registry {
 
     /// Notes that a broker denied a role. If it keeps doing so, it is not the broker it was taken for.
     pub fn report_misrouted(&self, broker: i32) {
-        let Topology {
-            cache, misroutes, ..
-        } = &self.topology;
+        let (cache, misroutes) = (&self.topology.cache, &self.topology.misroutes);
         cache.want(Scope::Everything);
         let refresh = cache.last_undisputed_refresh();
         let is_another = misroutes.lock().add(broker, refresh, Instant::now());
         if !is_another || !self.config.metadata_cluster_check_enable {
             return;
         }
-        for (slot, connection) in self.connections() {
-            if slot.key.broker == Some(broker) && !slot.is_confirmed() {
+        for ((id, _), connection) in self.connections() {
+            if id == Some(broker) && !connection.is_confirmed {
                 self.dialer.demote(&connection.peer, Outcome::WrongCluster);
                 connection.replace(FailoverReason::WrongBroker);
             }

@@ -11,27 +11,12 @@ use crate::diagnostics::{Error, Problem, Result};
 use crate::dial::Ready;
 use crate::wire::api::Purpose;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key {
-    /// `None` for any broker.
-    pub broker: Option<i32>,
-    pub purpose: Purpose,
-}
-
-impl Key {
-    pub fn any(purpose: Purpose) -> Self {
-        Self {
-            broker: None,
-            purpose,
-        }
-    }
-}
+/// A broker, or `None` for any, and what the connection to it carries.
+pub type Key = (Option<i32>, Purpose);
 
 #[derive(Default)]
 struct State {
     connection: Option<Arc<Connection>>,
-    /// Whether the peer confirmed which broker it is.
-    confirmed: bool,
     /// A connection that was dialled elsewhere, for the supervisor to take over.
     offered: Option<Ready>,
     waiters: usize,
@@ -41,13 +26,12 @@ struct State {
     failure: Option<Error>,
 }
 
+#[derive(Default)]
 pub struct Slot {
-    pub key: Key,
     /// Tells the supervisor to finish what is in flight, and end.
     pub closing: CancellationToken,
     state: Mutex<State>,
     demand: Notify,
-    offers: Notify,
     news: Notify,
 }
 
@@ -58,24 +42,16 @@ pub struct Waiter {
 }
 
 impl Slot {
-    pub fn new(key: Key, closing: CancellationToken) -> Self {
+    pub fn new(closing: CancellationToken) -> Self {
         Self {
-            key,
             closing,
-            state: Mutex::default(),
-            demand: Notify::new(),
-            offers: Notify::new(),
-            news: Notify::new(),
+            ..Self::default()
         }
     }
 
     /// The connection, even one that is only finishing its requests.
     pub fn connection(&self) -> Option<Arc<Connection>> {
         self.state.lock().connection.clone()
-    }
-
-    pub fn is_confirmed(&self) -> bool {
-        self.state.lock().confirmed
     }
 
     pub fn is_unused(&self) -> bool {
@@ -95,25 +71,18 @@ impl Slot {
     /// Hands over a connection, unless there is one already.
     pub fn offer(&self, ready: Ready) {
         let mut state = self.state.lock();
-        if state.connection.is_none() {
-            state.offered = Some(ready);
-            self.offers.notify_one();
-        }
+        state.offered = state.connection.is_none().then_some(ready);
+        self.demand.notify_one();
     }
 
-    /// Waits until someone wants a connection.
-    pub async fn until_wanted(&self) {
-        while self.state.lock().waiters == 0 {
-            self.demand.notified().await;
-        }
-    }
-
-    pub async fn offered(&self) -> Ready {
+    /// Waits for an offer or, if the supervisor `is_idle`, for someone to want a connection.
+    pub async fn demand(&self, is_idle: bool) -> Option<Ready> {
         loop {
-            if let Some(ready) = self.state.lock().offered.take() {
-                return ready;
+            let offered = self.state.lock().offered.take();
+            if offered.is_some() || (is_idle && self.state.lock().waiters > 0) {
+                return offered;
             }
-            self.offers.notified().await;
+            self.demand.notified().await;
         }
     }
 
@@ -123,21 +92,15 @@ impl Slot {
         std::mem::take(&mut state.asked) || state.waiters > 0
     }
 
-    pub fn publish(&self, connection: Arc<Connection>, confirmed: bool) {
+    pub fn publish(&self, connection: Option<Arc<Connection>>) {
         let mut state = self.state.lock();
-        (state.connection, state.confirmed) = (Some(connection), confirmed);
-        (state.failure, state.offered) = (None, None);
+        (state.connection, state.failure, state.offered) = (connection, None, None);
         self.news.notify_waiters();
-    }
-
-    pub fn withdraw(&self) {
-        self.state.lock().connection = None;
     }
 
     pub fn publish_failure(&self, error: Error) {
         let mut state = self.state.lock();
-        state.failures += 1;
-        state.failure = Some(error);
+        (state.failure, state.failures) = (Some(error), state.failures + 1);
         self.news.notify_waiters();
     }
 }
@@ -150,11 +113,8 @@ impl Waiter {
             if let Some(outcome) = self.look() {
                 return outcome;
             }
-            tokio::select! {
-                biased;
-                () = self.slot.closing.cancelled() => return Err(Problem::Closed.into()),
-                () = news => {}
-            }
+            let news = self.slot.closing.run_until_cancelled(news);
+            news.await.ok_or(Problem::Closed)?;
         }
     }
 
@@ -165,11 +125,7 @@ impl Waiter {
 
     fn look(&self) -> Option<Result<Arc<Connection>>> {
         let mut state = self.slot.state.lock();
-        if let Some(connection) = state
-            .connection
-            .as_ref()
-            .filter(|connection| connection.is_open())
-        {
+        if let Some(connection) = state.connection.as_ref().filter(|it| it.is_open()) {
             return Some(Ok(Arc::clone(connection)));
         }
         state.asked = true;

@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::registry::Registry;
-use super::slot::Slot;
+use super::slot::{Key, Slot};
 use crate::BoxFuture;
 use crate::cluster::failover::{Action, Input, Machine, Phase, Readings};
 use crate::cluster::topology::{Metadata, Scope};
@@ -24,6 +24,8 @@ use crate::tasks::sleep_until_some;
 pub(super) struct Supervisor {
     registry: Arc<Registry>,
     slot: Arc<Slot>,
+    /// `None` if any broker will do.
+    broker: Option<i32>,
     machine: Machine,
     driver: Option<Driver>,
     race: Option<Race>,
@@ -35,10 +37,11 @@ pub(super) struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(registry: Arc<Registry>, slot: Arc<Slot>) -> Self {
+    pub fn new(registry: Arc<Registry>, slot: Arc<Slot>, (broker, purpose): Key) -> Self {
         let (config, seed) = (Arc::clone(&registry.config), registry.dialer.random());
         Self {
-            machine: Machine::new(config, slot.key.purpose, seed),
+            machine: Machine::new(config, purpose, seed),
+            broker,
             registry,
             slot,
             driver: None,
@@ -61,20 +64,12 @@ impl Supervisor {
     }
 
     async fn next_input(&mut self) -> Input {
-        let (slot, phase, timeout) = (
-            &self.slot,
-            self.machine.phase(),
-            self.machine.poll_timeout(),
-        );
+        let (phase, timeout) = (self.machine.phase(), self.machine.poll_timeout());
         let has_moved = |metadata: &Metadata| {
-            let broker = slot.key.broker.and_then(|id| metadata.broker(id));
-            broker.is_some_and(|it| {
-                self.endpoint
-                    .as_ref()
-                    .is_some_and(|old| *old != it.endpoint)
-            })
+            let broker = self.broker.and_then(|id| metadata.broker(id));
+            broker.is_some_and(|it| Some(&it.endpoint) != self.endpoint.as_ref())
         };
-        let has_none = self.driver.is_none();
+        let (slot, has_none) = (&self.slot, self.driver.is_none());
         let ready = tokio::select! {
             biased;
             signal = if_any(self.driver.as_mut().map(Driver::next)) => return match signal {
@@ -85,7 +80,10 @@ impl Supervisor {
                 Signal::Idle | Signal::Drained => Input::Drained,
             },
             () = slot.closing.cancelled(), if phase != Phase::Closing => return Input::Close,
-            ready = slot.offered(), if has_none => ready,
+            offered = slot.demand(phase == Phase::Idle && timeout.is_none()), if has_none => match offered {
+                Some(ready) => ready,
+                None => return Input::Wanted,
+            },
             event = if_any(self.race.as_mut().map(Race::next)) => match event {
                 RaceEvent::Won(ready) => ready,
                 RaceEvent::Answered => return Input::Answered,
@@ -96,7 +94,6 @@ impl Supervisor {
                 return input;
             }
             () = sleep_until_some(timeout) => return Input::Timeout,
-            () = slot.until_wanted(), if phase == Phase::Idle && timeout.is_none() => return Input::Wanted,
             _ = self.registry.topology.cache.until(has_moved), if phase == Phase::Dialling => return Input::Moved,
         };
         self.race = None;
@@ -105,17 +102,16 @@ impl Supervisor {
     }
 
     fn readings(&mut self) -> Readings {
-        let mut readings = Readings::default();
-        if let Some(driver) = &mut self.driver {
-            readings = Readings {
-                silence: driver.silence(),
-                has_unacknowledged_bytes: !driver.is_acknowledged(),
-                has_requests: driver.connection().in_flight() > 0,
-                was_used: driver.was_used(),
-                stagger: self.registry.dialer.side_stagger(),
-            };
+        let Some(driver) = &mut self.driver else {
+            return Readings::default();
+        };
+        Readings {
+            silence: driver.silence(),
+            has_unacknowledged_bytes: !driver.is_acknowledged(),
+            has_requests: driver.connection().in_flight() > 0,
+            was_used: driver.was_used(),
+            stagger: self.registry.dialer.side_stagger(),
         }
-        readings
     }
 
     async fn carry_out(&mut self, action: Action) {
@@ -146,18 +142,7 @@ impl Supervisor {
             }),
             Action::Cancel => (self.race, self.question, self.ready) = (None, None, None),
             Action::Publish => self.publish(),
-            Action::Drain(error) => {
-                (self.driver.iter()).for_each(|it| it.connection().stop_accepting(error.clone()));
-            }
-            Action::Retire => {
-                if let Some(driver) = self.withdraw() {
-                    driver.close().await;
-                }
-            }
-            Action::Abandon(error) => self
-                .withdraw()
-                .into_iter()
-                .for_each(|it| it.abandon(&error)),
+            Action::Drain(_) | Action::Retire | Action::Abandon(_) => self.end(action).await,
             Action::Report(error) => self.report(error),
             Action::FollowCluster => {
                 dialer.identity.lock().release();
@@ -166,9 +151,9 @@ impl Supervisor {
             }
             Action::Demote(peer, outcome) => dialer.demote(&peer, outcome),
             Action::ReplaceAll(peer, reason) => {
-                let connections = registry.connections().into_iter();
-                (connections.filter(|(_, it)| it.peer == peer))
-                    .for_each(|(_, it)| it.replace(reason));
+                for (_, sibling) in registry.connections().iter().filter(|it| it.1.peer == peer) {
+                    sibling.replace(reason);
+                }
             }
             Action::RefreshMetadata => _ = registry.topology.cache.want(Scope::Everything),
             Action::Emit(event) => dialer.observer.emit(event),
@@ -180,41 +165,26 @@ impl Supervisor {
     }
 
     fn destinations(&mut self) -> Vec<Destination> {
-        let Registry {
-            topology,
-            config,
-            dialer,
-            ..
-        } = &*self.registry;
-        let Some(id) = self.slot.key.broker else {
-            return topology.any_destinations(config, dialer.random());
+        let Some(id) = self.broker else {
+            return self.registry.any_destinations();
         };
-        if let Some(broker) = topology.cache.current().broker(id) {
+        if let Some(broker) = self.registry.topology.cache.current().broker(id) {
             self.endpoint = Some(broker.endpoint.clone());
         }
-        Vec::from_iter(
-            self.endpoint
-                .iter()
-                .map(|it| Destination::new(it, Origin::Broker(id))),
-        )
+        let destination = |endpoint| Destination::new(endpoint, Origin::Broker(id));
+        self.endpoint.iter().map(destination).collect()
     }
 
     fn publish(&mut self) {
-        let Some(Ready {
-            peer,
-            attempts,
-            session,
-        }) = self.ready.take()
-        else {
-            return;
-        };
+        let ready = self.ready.take().expect("only what was ready is published");
+        let (peer, attempts, mut session) = (ready.peer, ready.attempts, ready.session);
         let (registry, observer) = (&self.registry, &self.registry.dialer.observer);
         let is_broker = |it: &Attempt| it.origin != Origin::Bootstrap && it.cause.is_some();
         let fell_back = peer.origin == Origin::Bootstrap && attempts.iter().any(is_broker);
         if fell_back && !registry.topology.bootstrap_first.load(Relaxed) {
             observer.emit(Event::Rebootstrapped(RebootstrapReason::BrokersUnreachable));
         }
-        let (cluster, is_confirmed) = (session.cluster.clone(), session.info.node_confirmed);
+        let cluster = session.cluster.take();
         let driver = session.into_driver(peer.clone(), &registry.dialer);
         let connection = Arc::clone(self.driver.insert(driver).connection());
         // The client may have moved on since the peer said what cluster it is of.
@@ -222,7 +192,7 @@ impl Supervisor {
             let is_ours = cluster.is_none() || cluster.as_deref() == identity.cluster();
             if is_ours {
                 *registry.last_error.lock() = None;
-                self.slot.publish(Arc::clone(&connection), is_confirmed);
+                self.slot.publish(Some(Arc::clone(&connection)));
             }
             is_ours
         });
@@ -233,22 +203,27 @@ impl Supervisor {
         }
     }
 
-    fn withdraw(&mut self) -> Option<Driver> {
-        self.slot.withdraw();
-        self.driver.take()
+    async fn end(&mut self, action: Action) {
+        if let (Action::Drain(error), Some(driver)) = (&action, &self.driver) {
+            return driver.connection().stop_accepting(error.clone());
+        }
+        self.slot.publish(None);
+        match (self.driver.take(), action) {
+            (Some(driver), Action::Abandon(error)) => driver.abandon(&error),
+            (Some(driver), _) => driver.close().await,
+            (None, _) => {}
+        }
     }
 
     fn report(&self, mut error: Error) {
         let cache = &self.registry.topology.cache;
         *self.registry.last_error.lock() = Some(error.clone());
         (self.registry.dialer.observer).emit(Event::Unreachable(error.clone()));
-        if self.slot.key.broker.is_some() {
+        if self.broker.is_some() {
             cache.want(Scope::Everything);
             // There is no use waiting for one broker when the whole cluster has been replaced.
-            let replaced = cache
-                .failure()
-                .filter(|it| it.kind() == ErrorKind::WrongCluster);
-            error = replaced.unwrap_or(error);
+            let is_replaced = |failure: &Error| failure.kind() == ErrorKind::WrongCluster;
+            error = cache.failure().filter(is_replaced).unwrap_or(error);
         }
         if self.driver.is_none() {
             self.slot.publish_failure(error);

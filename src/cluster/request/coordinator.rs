@@ -2,11 +2,9 @@
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FindCoordinatorRequest;
-use kafka_protocol::protocol::StrBytes;
 
 use super::ask_anyone;
 use crate::cluster::pool::Pool;
-use crate::cluster::topology::Topology;
 use crate::config::Endpoint;
 use crate::diagnostics::{Problem, Result};
 
@@ -16,11 +14,8 @@ const MAX_CACHED: usize = 10_000;
 
 /// From the cache, or else by asking once.
 pub(super) async fn find(pool: &Pool, group: &str) -> Result<i32> {
-    let Topology {
-        coordinators,
-        cache,
-        ..
-    } = &pool.registry.topology;
+    let topology = &pool.registry.topology;
+    let (coordinators, cache) = (&topology.coordinators, &topology.cache);
     let cached = coordinators.lock().get(group).copied();
     if let Some(id) = cached.filter(|&id| cache.current().broker(id).is_some()) {
         return Ok(id);
@@ -38,25 +33,17 @@ pub(super) async fn find(pool: &Pool, group: &str) -> Result<i32> {
 
 async fn ask(pool: &Pool, group: &str) -> Result<(i32, Endpoint)> {
     let request = |version| {
-        let (request, key) = (
-            FindCoordinatorRequest::default(),
-            StrBytes::from_string(group.to_owned()),
-        );
+        let (request, key) = (FindCoordinatorRequest::default(), group.to_owned().into());
         if version >= FIRST_BATCHED {
             request.with_coordinator_keys(vec![key])
         } else {
             request.with_key(key)
         }
     };
-    let (answer, _) = ask_anyone(pool, request).await?;
-    let (code, id, host, port) = match answer.coordinators.first() {
+    let (reply, _) = ask_anyone(pool, request).await?;
+    let (code, id, host, port) = match reply.coordinators.first() {
         Some(it) => (it.error_code, it.node_id.0, &it.host, it.port),
-        None => (
-            answer.error_code,
-            answer.node_id.0,
-            &answer.host,
-            answer.port,
-        ),
+        None => (reply.error_code, reply.node_id.0, &reply.host, reply.port),
     };
     match (ResponseError::try_from_code(code), u16::try_from(port)) {
         (None, Ok(port @ 1..)) if id >= 0 => Ok((id, Endpoint::new(host.as_str(), port))),

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use crate::cluster::failover::timing::{HEDGE_AFTER, STANDBY_TIMEOUT};
-use crate::cluster::pool::{Key, Pool};
+use crate::cluster::pool::Pool;
 use crate::connection::{ApiRequest, Connection};
 use crate::diagnostics::{Peer, Problem, Result};
 use crate::wire::api::Purpose;
@@ -61,7 +61,7 @@ async fn ask<R: ApiRequest>(
 async fn until_suspect(pool: &Pool, purpose: Purpose, period: Duration) -> Arc<Connection> {
     loop {
         sleep(period).await;
-        let connection = pool.root().connection(Key::any(purpose));
+        let connection = pool.root().connection(purpose);
         match connection.filter(|connection| connection.is_suspect()) {
             Some(connection) if has_other_than(pool, &connection.peer) => return connection,
             _ => {}

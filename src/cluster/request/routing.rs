@@ -1,14 +1,13 @@
 //! From a target to a connection.
 
 use std::future::pending;
-use std::pin::pin;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Target, coordinator};
-use crate::cluster::pool::{Key, Pool};
+use crate::cluster::pool::Pool;
 use crate::cluster::topology::{Metadata, MetadataCache, Scope};
 use crate::connection::Connection;
 use crate::diagnostics::{Error, ErrorKind, Pause, Problem, Result};
@@ -63,10 +62,8 @@ impl<'a> Router<'a> {
         let mut retries = Retries::default();
         self.check_open()?;
         loop {
-            match self
-                .in_time("no coordinator", coordinator::find(self.pool, group))
-                .await?
-            {
+            let found = coordinator::find(self.pool, group);
+            match self.in_time("no coordinator", found).await? {
                 Ok(id) => return Ok(id),
                 Err(error) => self.retry(error, true, &mut retries).await?,
             }
@@ -108,9 +105,7 @@ impl<'a> Router<'a> {
         loop {
             self.check_open()?;
             let broker = self.locate(target).await?;
-            let waiter = self
-                .pool
-                .with_slot(Key { broker, purpose }, |slot| slot.join());
+            let waiter = self.pool.with_slot((broker, purpose), |slot| slot.join());
             let found = async {
                 tokio::select! {
                     biased;
@@ -143,15 +138,13 @@ impl<'a> Router<'a> {
     }
 
     async fn known_broker(&mut self, id: i32) -> Result<i32> {
-        let known = self.cache.current().broker(id).is_some()
-            || self
-                .metadata(&[], Some(Scope::Everything))
-                .await?
-                .broker(id)
-                .is_some();
-        let unknown =
-            || Problem::Broker(format!("broker {id}"), ResponseError::BrokerNotAvailable).into();
-        known.then_some(id).ok_or_else(unknown)
+        let lacks = |metadata: Arc<Metadata>| metadata.broker(id).is_none();
+        if lacks(self.cache.current()) && lacks(self.metadata(&[], Some(Scope::Everything)).await?)
+        {
+            let code = ResponseError::BrokerNotAvailable;
+            return Err(Problem::Broker(format!("broker {id}"), code).into());
+        }
+        Ok(id)
     }
 
     async fn leader(&mut self, topic: &str, partition: i32) -> Result<i32> {
@@ -159,24 +152,19 @@ impl<'a> Router<'a> {
         // An old cache is no reason to wait: a wrong leader says so.
         let mut metadata = self.cache.current();
         loop {
-            let error = match leader_in(&metadata, topic, partition) {
+            let code = match leader_in(&metadata, topic, partition) {
                 Ok(leader) => return Ok(leader),
-                Err(code) => Error::from(Problem::Broker(
-                    format!("partition {partition} of topic {topic}"),
-                    code,
-                )),
+                Err(code) => code,
             };
-            if scope.is_some() {
-                if !error.is_retriable() {
-                    return Err(error);
-                }
-                self.obstacle = Some(error);
+            let what = format!("partition {partition} of topic {topic}");
+            let error = Error::from(Problem::Broker(what, code));
+            match scope {
+                Some(_) if !error.is_retriable() => return Err(error),
+                Some(_) => self.obstacle = Some(error),
+                None => {}
             }
-            scope = Some(if metadata.topic(topic).is_some() {
-                Scope::Everything
-            } else {
-                Scope::NewTopics
-            });
+            let known = metadata.topic(topic).map(|_| Scope::Everything);
+            scope = known.or(Some(Scope::NewTopics));
             metadata = self.metadata(&topics, scope).await?;
         }
     }
@@ -193,12 +181,8 @@ impl<'a> Router<'a> {
             let moved = match target {
                 Target::Leader(topic, partition) => leader_in(&seen, topic, *partition) != Ok(id),
                 Target::Coordinator(group) => {
-                    self.pool
-                        .registry
-                        .topology
-                        .coordinators
-                        .lock()
-                        .remove(group);
+                    let topology = &self.pool.registry.topology;
+                    topology.coordinators.lock().remove(group);
                     let found = coordinator::find(self.pool, group).await;
                     found.is_ok_and(|found| found != id)
                 }
@@ -216,15 +200,11 @@ impl<'a> Router<'a> {
     }
 
     fn check_open(&self) -> Result<()> {
-        if self.pool.closing.is_cancelled() {
-            Err(Problem::Closed.into())
-        } else {
-            Ok(())
-        }
+        let is_open = !self.pool.closing.is_cancelled();
+        is_open.then_some(()).ok_or_else(|| Problem::Closed.into())
     }
 
     async fn in_time<T>(&self, what: &'static str, work: impl Future<Output = T>) -> Result<T> {
-        let work = pin!(work);
         tokio::select! {
             biased;
             value = work => Ok(value),
@@ -245,11 +225,7 @@ fn leader_in(metadata: &Metadata, topic: &str, partition: i32) -> Result<i32, Re
     if let Some(error) = metadata.topic(topic).and_then(|topic| topic.error) {
         return Err(error);
     }
-    let partition = metadata
-        .partition(topic, partition)
-        .ok_or(ResponseError::UnknownTopicOrPartition)?;
-    partition
-        .leader
-        .filter(|&id| metadata.broker(id).is_some())
-        .ok_or(ResponseError::LeaderNotAvailable)
+    let found = metadata.partition(topic, partition);
+    let leader = found.ok_or(ResponseError::UnknownTopicOrPartition)?.leader;
+    (leader.filter(|&id| metadata.broker(id).is_some())).ok_or(ResponseError::LeaderNotAvailable)
 }

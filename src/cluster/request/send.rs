@@ -33,10 +33,8 @@ pub async fn send<R: ApiRequest>(pool: &Pool, target: Target, request: R) -> Res
         if cache.current().generation != generation || Instant::now() >= repeat_until {
             break error;
         }
-        if let Err(error) = router
-            .retry(error, profile.is_repeatable, &mut retries)
-            .await
-        {
+        let retry = router.retry(error, profile.is_repeatable, &mut retries);
+        if let Err(error) = retry.await {
             break error;
         }
     };
@@ -59,11 +57,6 @@ async fn exchange<R: ApiRequest>(connection: &Connection, request: &R) -> Result
             submitted => return submitted?.await,
         };
     }
-    let by_name = || {
-        Problem::NoVersion(
-            connection.peer.clone(),
-            "this request with topic names".to_owned(),
-        )
-    };
-    Err(first_refusal.unwrap_or_else(|| by_name().into()))
+    let what = "this request with topic names".to_owned();
+    Err(first_refusal.unwrap_or_else(|| Problem::NoVersion(connection.peer.clone(), what).into()))
 }

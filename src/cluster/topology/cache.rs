@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kafka_protocol::ResponseError::InvalidTopicException;
 use kafka_protocol::messages::MetadataResponse;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -77,11 +78,7 @@ impl MetadataCache {
         for topic in topics {
             if topic.len() > MAX_TOPIC_BYTES {
                 let what = format!("a topic name of {} bytes", topic.len());
-                return Err(Problem::Broker(
-                    what,
-                    kafka_protocol::ResponseError::InvalidTopicException,
-                )
-                .into());
+                return Err(Problem::Broker(what, InvalidTopicException).into());
             }
             if state.followed.len() >= MAX_TOPICS && !state.followed.contains_key(topic) {
                 return Err(Problem::TooManyTopics(MAX_TOPICS).into());
@@ -96,11 +93,7 @@ impl MetadataCache {
     }
 
     pub fn may_create(&self, topic: &str) -> bool {
-        self.state
-            .lock()
-            .followed
-            .get(topic)
-            .is_some_and(|it| it.may_create)
+        (self.state.lock().followed.get(topic)).is_some_and(|it| it.may_create)
     }
 
     /// Ends the use of one topic or of all, by one user or by all.
@@ -147,22 +140,13 @@ impl MetadataCache {
 
     /// Waits for refresh `number` or a later one to cover `scope`, or to fail.
     pub async fn outcome(&self, number: u64, scope: Scope) -> Result<Arc<Metadata>> {
-        self.wait_for(|state| {
-            let done = if scope == Scope::Everything {
-                state.done_fully
-            } else {
-                state.done
-            };
-            if done >= number {
-                return Some(Ok(Arc::clone(&state.metadata)));
-            }
-            let (_, error) = state
-                .failure
-                .as_ref()
-                .filter(|(failed, _)| *failed >= number)?;
-            Some(Err(error.clone()))
-        })
-        .await
+        let outcome = |state: &State| match (scope, &state.failure) {
+            _ if state.done_fully >= number => Some(Ok(Arc::clone(&state.metadata))),
+            (Scope::NewTopics, _) if state.done >= number => Some(Ok(Arc::clone(&state.metadata))),
+            (_, Some((failed, error))) if *failed >= number => Some(Err(error.clone())),
+            _ => None,
+        };
+        self.wait_for(outcome).await
     }
 
     /// Waits for metadata of which `holds` is true.
@@ -176,11 +160,7 @@ impl MetadataCache {
 
     /// Why the latest refresh failed, unless one has succeeded since.
     pub fn failure(&self) -> Option<Error> {
-        self.state
-            .lock()
-            .failure
-            .as_ref()
-            .map(|(_, error)| error.clone())
+        Some(self.state.lock().failure.as_ref()?.1.clone())
     }
 
     /// The latest full refresh in which no broker's word was overruled.

@@ -92,11 +92,8 @@ impl Metadata {
 
     /// The broker with this id, if it is live.
     pub fn broker(&self, id: i32) -> Option<&Broker> {
-        self.brokers.get(
-            self.brokers
-                .binary_search_by_key(&id, |broker| broker.id)
-                .ok()?,
-        )
+        let place = self.brokers.binary_search_by_key(&id, |broker| broker.id);
+        self.brokers.get(place.ok()?)
     }
 
     /// The topics that the client follows, by name.
@@ -111,9 +108,7 @@ impl Metadata {
 
     /// One partition of a topic that the client follows.
     pub fn partition(&self, topic: &str, index: i32) -> Option<&Partition> {
-        self.topic(topic)?
-            .partitions
-            .get(usize::try_from(index).ok()?)
+        (self.topic(topic)?.partitions).get(usize::try_from(index).ok()?)
     }
 
     /// Takes in the reply to a request for the topics `asked`, and says whether anything changed.
@@ -135,10 +130,8 @@ impl Metadata {
             self.cluster_id = Some(id.to_string());
         }
 
-        let named = response
-            .topics
-            .iter()
-            .filter_map(|topic| Some((topic.name.as_ref()?.as_str(), topic)));
+        let topics = response.topics.iter();
+        let named = topics.filter_map(|topic| Some((topic.name.as_ref()?.as_str(), topic)));
         let described: BTreeMap<_, _> = named.collect();
         for name in asked {
             let reply = Topic::read(name, described.get(name.as_str()).copied());
@@ -153,18 +146,10 @@ impl Metadata {
         changed
     }
 
-    pub(in crate::cluster) fn set_leader(
-        &mut self,
-        topic: &str,
-        index: i32,
-        leader: i32,
-        epoch: i32,
-    ) {
-        let partitions = self
-            .topics
-            .get_mut(topic)
-            .map(|topic| &mut Arc::make_mut(topic).partitions);
-        if let Some(partition) = partitions.and_then(|all| all.get_mut(index as usize))
+    pub(in crate::cluster) fn set_leader(&mut self, topic: &str, index: i32, new: (i32, i32)) {
+        let (leader, epoch) = new;
+        if let Some(topic) = self.topics.get_mut(topic)
+            && let Some(partition) = Arc::make_mut(topic).partitions.get_mut(index as usize)
             && epoch > partition.leader_epoch
         {
             (partition.leader, partition.leader_epoch) = (Some(leader), epoch);
@@ -172,16 +157,10 @@ impl Metadata {
     }
 
     pub(in crate::cluster) fn set_endpoint(&mut self, id: i32, endpoint: Endpoint) {
+        let rack = None;
         match self.brokers.binary_search_by_key(&id, |broker| broker.id) {
             Ok(at) => self.brokers[at].endpoint = endpoint,
-            Err(at) => self.brokers.insert(
-                at,
-                Broker {
-                    id,
-                    endpoint,
-                    rack: None,
-                },
-            ),
+            Err(at) => self.brokers.insert(at, Broker { id, endpoint, rack }),
         }
     }
 
@@ -222,16 +201,10 @@ impl Topic {
         let mut partitions: Vec<_> = topic.partitions.iter().map(Partition::read).collect();
         partitions.sort_by_key(|partition| partition.index);
         // With a gap, keys would hash to the wrong partitions.
-        let complete = partitions
-            .iter()
-            .zip(0..)
-            .all(|(partition, index)| partition.index == index);
-        if !complete {
+        if !(0..).zip(&partitions).all(|(index, it)| it.index == index) {
             partitions.clear();
         }
-        let unusable = partitions
-            .is_empty()
-            .then_some(ResponseError::LeaderNotAvailable);
+        let unusable = (partitions.is_empty()).then_some(ResponseError::LeaderNotAvailable);
         Self {
             name: name.to_owned(),
             id: topic.topic_id,

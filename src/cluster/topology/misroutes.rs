@@ -23,17 +23,10 @@ impl Misroutes {
     /// Counts one denial per `refresh` of the metadata, and says whether there are too many.
     pub fn add(&mut self, broker: i32, refresh: u64, now: Instant) -> bool {
         self.0.retain(|_, denials| now < denials.at + DENIAL_TTL);
-        let denials = self.0.entry(broker).or_insert(Denials {
-            count: 1,
-            refresh,
-            at: now,
-        });
+        let (count, at) = (1, now);
+        let denials = (self.0.entry(broker)).or_insert(Denials { count, refresh, at });
         if denials.refresh != refresh {
-            *denials = Denials {
-                count: denials.count + 1,
-                refresh,
-                at: now,
-            };
+            (denials.count, denials.refresh, denials.at) = (denials.count + 1, refresh, now);
         }
         denials.count >= MAX_DENIALS && self.0.remove(&broker).is_some()
     }
