@@ -73,7 +73,7 @@ impl Driver {
             pipeline: Pipeline::new(link),
             liveness: config
                 .liveness_suspect
-                .map(|patience| Liveness::new(patience, round_trip, now)),
+                .map(|suspect_after| Liveness::new(suspect_after, round_trip, now)),
             condition: Condition::Healthy,
             turn: RequestClock::new(now),
             throttled_until: now,

@@ -34,7 +34,7 @@ pub(super) struct Outstanding {
 
 #[derive(Debug)]
 pub(super) struct Liveness {
-    patience: Duration,
+    suspect_after: Duration,
     round_trip: Duration,
     condition: Condition,
     progressed: Instant,
@@ -46,9 +46,9 @@ pub(super) struct Liveness {
 }
 
 impl Liveness {
-    pub fn new(patience: Duration, round_trip: Duration, now: Instant) -> Self {
+    pub fn new(suspect_after: Duration, round_trip: Duration, now: Instant) -> Self {
         Self {
-            patience,
+            suspect_after,
             round_trip,
             condition: Condition::Healthy,
             progressed: now,
@@ -193,11 +193,11 @@ impl Liveness {
 
     /// How late a long poll may end before it draws a probe.
     fn grace(&self) -> Duration {
-        self.patience / 25 + 2 * self.round_trip
+        self.suspect_after / 25 + 2 * self.round_trip
     }
 
     fn quiet_period(&self) -> Duration {
-        self.patience + 2 * self.round_trip
+        self.suspect_after + 2 * self.round_trip
     }
 }
 

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::coordinator::Coordinator;
 use super::partition::{Position, by_topic};
 use super::stamp::Stamps;
-use super::state::{Shared, Slot, State, is_missing};
+use super::state::{Cursor, Shared, State, is_missing};
 use super::{ConsumeError, TopicPartition};
 use crate::cluster::{Metadata, NO_TOPICS};
 use crate::retry::Retries;
@@ -118,9 +118,9 @@ async fn keep_trying(
 
 /// Whether a partition that was being read is no longer in the metadata.
 fn is_deleted(shared: &Shared, partition: &TopicPartition) -> bool {
-    let was_known = |slot: &Slot| slot.topic_id.is_some() || slot.end.is_some();
+    let was_known = |cursor: &Cursor| cursor.topic_id.is_some() || cursor.end.is_some();
     is_missing(&shared.client.cached_metadata(), partition)
-        && shared.lock().slots.get(partition).is_some_and(was_known)
+        && shared.lock().cursors.get(partition).is_some_and(was_known)
 }
 
 /// A commit names its topic, so it would land on one that was created again. Fetches notice that.
@@ -147,7 +147,10 @@ fn request(
     let positions = scope.positions(state, &metadata, shared.config.enable_auto_offset_store)?;
     let stamps = Stamps::new(&metadata);
     let partitions = positions.iter().map(|(partition, position)| {
-        let topic_id = state.slots.get(partition).and_then(|slot| slot.topic_id);
+        let topic_id = state
+            .cursors
+            .get(partition)
+            .and_then(|cursor| cursor.topic_id);
         let stamp = topic_id.map(|id| stamps.write(id)).unwrap_or_default();
         let entry = OffsetCommitRequestPartition::default()
             .with_committed_metadata(Some(stamp.into()))
@@ -177,7 +180,7 @@ impl Scope<'_> {
         metadata: &Metadata,
         stores_automatically: bool,
     ) -> Result<Vec<(TopicPartition, Position)>, ConsumeError> {
-        let stored = || state.positions(|slot| slot.stored);
+        let stored = || state.positions(|cursor| cursor.stored);
         match self {
             Self::Finished => {
                 let mut positions = if stores_automatically {
@@ -190,7 +193,7 @@ impl Scope<'_> {
                 Ok(positions)
             }
             _ if state.inbox.has_unacknowledged_loss() => Err(ConsumeError::Rebalanced),
-            Self::Delivered if stores_automatically => Ok(state.positions(Slot::position)),
+            Self::Delivered if stores_automatically => Ok(state.positions(Cursor::position)),
             Self::Delivered => Ok(stored()),
             Self::Chosen(chosen) => {
                 (chosen.iter()).try_for_each(|(partition, _)| check_chosen(state, partition))?;
@@ -203,9 +206,9 @@ impl Scope<'_> {
 /// The coordinator would accept an offset for another member's partition, or for a topic that is gone.
 fn check_chosen(state: &State, partition: &TopicPartition) -> Result<(), ConsumeError> {
     let partition = partition.clone();
-    match state.slots.get(&partition) {
+    match state.cursors.get(&partition) {
         None if state.subscription.is_some() => Err(ConsumeError::NotAssigned(partition)),
-        Some(slot) if slot.is_replaced() => Err(ConsumeError::Replaced { partition }),
+        Some(cursor) if cursor.is_replaced() => Err(ConsumeError::Replaced { partition }),
         _ => Ok(()),
     }
 }

@@ -168,7 +168,7 @@ impl Consumer {
 
     /// The partitions held now, sorted.
     pub fn assignment(&self) -> Vec<TopicPartition> {
-        self.shared.lock().slots.keys().cloned().collect()
+        self.shared.lock().cursors.keys().cloned().collect()
     }
 
     /// Waits for the next record.
@@ -204,7 +204,7 @@ impl Consumer {
     /// Holds a partition's records back until it is resumed, or the group takes it away.
     pub fn pause(&self, partition: &TopicPartition) -> Result<(), ConsumeError> {
         self.shared
-            .update(|state| state.slot(partition).map(|slot| slot.pause()))
+            .update(|state| state.cursor(partition).map(|cursor| cursor.pause()))
     }
 
     /// Goes on with a partition that was paused, or tries again one that an error has stopped.
@@ -215,14 +215,16 @@ impl Consumer {
     /// The offset from which a partition's next record is received. Waits while it is looked up.
     pub async fn position(&self, partition: &TopicPartition) -> Result<i64, ConsumeError> {
         let shared = &self.shared;
-        let found = shared.until_some(|state| match state.slot(partition) {
-            Ok(slot) if slot.is_stranded() => Some(Err(match shared.config.auto_offset_reset {
-                OffsetReset::None => ConsumeError::NoOffset(partition.clone()),
-                _ => ConsumeError::Replaced {
-                    partition: partition.clone(),
-                },
-            })),
-            Ok(slot) => slot.position().map(|position| Ok(position.offset)),
+        let found = shared.until_some(|state| match state.cursor(partition) {
+            Ok(cursor) if cursor.is_stranded() => {
+                Some(Err(match shared.config.auto_offset_reset {
+                    OffsetReset::None => ConsumeError::NoOffset(partition.clone()),
+                    _ => ConsumeError::Replaced {
+                        partition: partition.clone(),
+                    },
+                }))
+            }
+            Ok(cursor) => cursor.position().map(|position| Ok(position.offset)),
             Err(error) => Some(Err(error)),
         });
         let found = tokio::time::timeout(shared.config.default_api_timeout, found).await;
@@ -234,7 +236,7 @@ impl Consumer {
 
     /// How far a partition's position is behind its end as last fetched, if both are known.
     pub fn lag(&self, partition: &TopicPartition) -> Option<i64> {
-        self.shared.lock().slots.get(partition)?.lag()
+        self.shared.lock().cursors.get(partition)?.lag()
     }
 
     /// Marks a partition's records before `offset` as done, under `enable.auto.offset.store=false`.

@@ -16,12 +16,12 @@
 //! # }
 //! ```
 
-mod chunk;
 mod commit;
 mod coordinator;
 mod error;
 mod event;
 mod fetch;
+mod fetched;
 mod group;
 mod handle;
 mod partition;

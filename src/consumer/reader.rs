@@ -6,9 +6,9 @@ use std::task::{Context, Poll, ready};
 use tokio::task::coop;
 use tokio::time::Instant;
 
-use super::chunk::{Chunk, Damage};
+use super::fetched::{Damage, FetchedBatches};
 use super::partition::Position;
-use super::state::{InHand, Item, Parcel, Serial, Shared, State};
+use super::state::{InHand, InboxEntry, Item, Serial, Shared, State};
 use super::{Batch, ConsumeError, Event, Record, TopicPartition};
 use crate::wire::records::Records;
 
@@ -19,12 +19,12 @@ pub(super) struct Reader {
     is_mid_batch: bool,
 }
 
-/// The chunk that records are being taken from.
+/// The batches that records are being taken from.
 #[derive(Debug)]
 struct Open {
     partition: TopicPartition,
     serial: Serial,
-    chunk: Chunk,
+    batches: FetchedBatches,
     /// What is left of its current batch.
     records: Records,
     damage: Option<Damage>,
@@ -123,29 +123,29 @@ impl Reader {
                 return Step::Return(Err(error));
             }
         }
-        match state.inbox.pop_parcel() {
-            Some(parcel) => self.open_parcel(parcel, state),
+        match state.inbox.pop_entry() {
+            Some(entry) => self.open_entry(entry, state),
             None => Step::Wait,
         }
     }
 
-    fn open_parcel(&mut self, parcel: Parcel, state: &mut State) -> Step {
-        let (partition, serial) = (parcel.partition, parcel.serial);
-        let Some(slot) = state.readable(&partition, serial) else {
+    fn open_entry(&mut self, entry: InboxEntry, state: &mut State) -> Step {
+        let (partition, serial) = (entry.partition, entry.serial);
+        let Some(cursor) = state.readable(&partition, serial) else {
             return Step::Again;
         };
-        Step::Return(match parcel.item {
+        Step::Return(match entry.item {
             Item::End(offset) => Ok(Event::End { partition, offset }),
             Item::Failure(error) => Err(*error),
             Item::Reset(error, to) => {
-                slot.seek(to);
+                cursor.seek(to);
                 Ok(Event::Reset(*error))
             }
-            Item::Records(chunk) => {
+            Item::Records(batches) => {
                 self.open = Some(Open {
                     partition,
                     serial,
-                    chunk,
+                    batches,
                     records: Records::default(),
                     damage: None,
                 });
@@ -160,7 +160,7 @@ impl Open {
     fn refill(&mut self, shared: &Shared) {
         if self.records.is_empty() && self.damage.is_none() {
             let limits = &shared.client.config().limits;
-            match self.chunk.next_records(shared.config.check_crcs, limits) {
+            match self.batches.next_records(shared.config.check_crcs, limits) {
                 Ok(records) => self.records = records,
                 Err(damage) => self.damage = Some(damage),
             }
@@ -171,12 +171,12 @@ impl Open {
         if self.records.is_empty() {
             return None;
         }
-        let slot = state.readable(&self.partition, self.serial)?;
-        let from = slot.position()?;
+        let cursor = state.readable(&self.partition, self.serial)?;
+        let from = cursor.position()?;
         let records = self.records.split_to(most);
-        let Position { offset: end, epoch } = self.chunk.position();
+        let Position { offset: end, epoch } = self.batches.position();
         let offset = self.records.iter().next().map_or(end, |next| next.offset);
-        slot.delivered_to(Position { offset, epoch });
+        cursor.delivered_to(Position { offset, epoch });
         state.in_hand = Some(InHand {
             partition: self.partition.clone(),
             serial: self.serial,
@@ -187,14 +187,14 @@ impl Open {
         Some(Batch { partition, records })
     }
 
-    /// Moves past any hidden batches at the end of the chunk, or stops at a damaged one.
+    /// Moves past any hidden batches at the end of the fetched ones, or stops at a damaged one.
     fn close(self, state: &mut State) -> Option<ConsumeError> {
-        let slot = state.readable(&self.partition, self.serial)?;
-        let position = self.chunk.position();
-        slot.delivered_to(position);
+        let cursor = state.readable(&self.partition, self.serial)?;
+        let position = self.batches.position();
+        cursor.delivered_to(position);
         let damage = self.damage?;
-        slot.rewind();
-        slot.halt();
+        cursor.rewind();
+        cursor.halt();
         Some(damage.into_error(self.partition, position.offset))
     }
 }

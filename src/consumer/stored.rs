@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout};
 use super::coordinator::Coordinator;
 use super::partition::{Position, indexes_by_topic};
 use super::stamp::Stamps;
-use super::state::{Ask, Entry, Place, Shared, differ, topic_id};
+use super::state::{Entry, PartitionRequest, Place, Shared, differ, topic_id};
 use super::{ConsumeError, Start, TopicPartition};
 use crate::cluster::NO_TOPICS;
 use crate::retry::Retries;
@@ -22,14 +22,14 @@ type Answer = (TopicPartition, (i16, Option<Place>));
 pub(super) async fn run(shared: Arc<Shared>) {
     let mut retries = Retries::default();
     loop {
-        let asks = shared
-            .next(|state, now| state.asks_for_coordinator(now))
+        let parts = shared
+            .next(|state, now| state.parts_for_coordinator(now))
             .await;
-        match look_up(&shared, &asks).await {
+        match look_up(&shared, &parts).await {
             Ok(answers) => {
                 retries = Retries::default();
                 shared.update(|state| {
-                    state.settle(&asks, answers, |entry, _, answer| {
+                    state.settle(&parts, answers, |entry, _, answer| {
                         start(&shared, entry, answer)
                     });
                     let metadata = shared.client.cached_metadata();
@@ -45,8 +45,8 @@ pub(super) async fn run(shared: Arc<Shared>) {
     }
 }
 
-async fn look_up(shared: &Shared, asks: &[Ask]) -> Result<Vec<Answer>, ConsumeError> {
-    let partitions: Vec<_> = asks.iter().map(|ask| ask.partition.clone()).collect();
+async fn look_up(shared: &Shared, parts: &[PartitionRequest]) -> Result<Vec<Answer>, ConsumeError> {
+    let partitions: Vec<_> = parts.iter().map(|part| part.partition.clone()).collect();
     let Ok(mut coordinator) = Coordinator::new(shared) else {
         return Ok(none_stored(&partitions));
     };
@@ -72,16 +72,16 @@ fn start(shared: &Shared, mut entry: Entry<'_>, answer: Option<(i16, Option<Plac
         let code = answer.and_then(|(code, _)| ResponseError::try_from_code(code));
         return entry.retry(code, now, config);
     };
-    let slot = &mut *entry.slot;
-    let start = slot.start_if_none_stored(shared.config.auto_offset_reset);
+    let cursor = &mut *entry.cursor;
+    let start = cursor.start_if_none_stored(shared.config.auto_offset_reset);
     // The beginning needs no remembering, unless it is to tell that the topic is another.
-    let earlier = slot.earlier.filter(|earlier| match start {
-        Some(Start::Beginning) => differ(earlier.topic_id, slot.topic_id),
+    let earlier = cursor.earlier.filter(|earlier| match start {
+        Some(Start::Beginning) => differ(earlier.topic_id, cursor.topic_id),
         start => start.is_some(),
     });
     match (stored.or(earlier), start) {
-        (Some(place), _) => slot.resume_at(place, now.checked_add(config.request_timeout)),
-        (None, Some(start)) => slot.start_unstored(entry.partition, start),
+        (Some(place), _) => cursor.resume_at(place, now.checked_add(config.request_timeout)),
+        (None, Some(start)) => cursor.start_unstored(entry.partition, start),
         (None, None) => entry.halt(ConsumeError::NoOffset(entry.partition.clone())),
     }
 }

@@ -67,11 +67,11 @@ impl DnsCache {
             });
         }
         let key = (host.to_owned(), family);
-        if let Some((query, patience)) = self.query_to_wait_for(&key, freshness) {
+        if let Some((query, wait_limit)) = self.query_to_wait_for(&key, freshness) {
             tokio::select! {
                 biased;
                 () = query.cancelled() => {}
-                () = sleep_until_some(patience) => {}
+                () = sleep_until_some(wait_limit) => {}
             }
         }
         let names = self.names.lock();
@@ -160,7 +160,7 @@ impl DnsCache {
             name.entry.query_started(now);
             name.query = Some(self.spawn_query(key.clone()));
         }
-        Some((name.query.clone()?, name.entry.patience(now)))
+        Some((name.query.clone()?, name.entry.wait_limit(now)))
     }
 
     fn spawn_query(self: &Arc<Self>, key: (String, Family)) -> CancellationToken {

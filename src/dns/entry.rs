@@ -84,7 +84,7 @@ impl Entry {
     }
 
     /// When to stop waiting for the query under way, if an older answer can stand in.
-    pub fn patience(&self, now: Instant) -> Option<Instant> {
+    pub fn wait_limit(&self, now: Instant) -> Option<Instant> {
         let asked = self
             .asked
             .filter(|_| self.usable(now) && !self.listed.is_empty())?;
@@ -241,7 +241,7 @@ mod tests {
         let (mut entry, start) = answered(&[1]);
         entry.record(start, Err(LookupError::NoSuchName), 8);
         assert_eq!(entry.read(start), Err(LookupError::NoSuchName));
-        assert_eq!(entry.patience(start), None);
+        assert_eq!(entry.wait_limit(start), None);
         assert!(entry.needs_query(start + QUERY_FLOOR, Cached));
     }
 

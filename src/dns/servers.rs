@@ -24,7 +24,7 @@ use crate::tasks::sleep_until_some;
 /// How long a server may be silent before the next is asked too.
 const STAGGER: Duration = Duration::from_millis(100);
 /// How long a later server's reply waits for those that were asked before: time for three packets.
-const PATIENCE: Duration = Duration::from_millis(800);
+const EARLIER_SERVER_WAIT: Duration = Duration::from_millis(800);
 /// A server that kept a reply waiting in vain is asked last for this long, or a search list would
 /// wait for it at every domain.
 const SERVER_PENALTY: Duration = Duration::from_secs(5);
@@ -33,7 +33,7 @@ const RESEND_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct Servers {
     list: Vec<Server>,
-    patience: Duration,
+    wait_limit: Duration,
 }
 
 struct Server {
@@ -60,7 +60,7 @@ impl Servers {
         };
         Self {
             list: servers.into_iter().enumerate().map(server).collect(),
-            patience: PATIENCE.min(timeout / 5),
+            wait_limit: EARLIER_SERVER_WAIT.min(timeout / 5),
         }
     }
 
@@ -93,7 +93,7 @@ impl Servers {
         };
         while silent.first().is_some_and(|&first| first < place)
             && let Ok(Some((other, other_reply))) =
-                tokio::time::timeout_at(began + self.patience, replies.next()).await
+                tokio::time::timeout_at(began + self.wait_limit, replies.next()).await
         {
             silent.remove(&other);
             if other < place && is_conclusive(&other_reply) {

@@ -17,7 +17,7 @@ use super::{Answer, Family, LookupError};
 /// How long a hosts entry, or the lack of records in one family, is believed.
 pub(super) const LOCAL_TTL: Duration = Duration::from_secs(30);
 /// How long the bare name may go unanswered, in each family, before the domains are tried too.
-const BARE_PATIENCE: Duration = Duration::from_secs(1);
+const BARE_NAME_WAIT: Duration = Duration::from_secs(1);
 
 /// Whom to ask, and under which names.
 pub(super) struct Upstream {
@@ -117,9 +117,9 @@ impl Upstream {
     /// A bare name that gets no answer would use up the whole lookup's time.
     async fn overtake_bare(&self, names: &[Name], family: Family) -> Option<Answer> {
         let (bare, rest) = names.split_first()?;
-        let patience = BARE_PATIENCE.min(self.timeout / 4);
-        sleep(patience).await;
-        let other = timeout(patience, self.ask(bare, family.other())).await;
+        let wait_limit = BARE_NAME_WAIT.min(self.timeout / 4);
+        sleep(wait_limit).await;
+        let other = timeout(wait_limit, self.ask(bare, family.other())).await;
         if matches!(other, Ok(Ok(other)) if !other.addresses.is_empty()) {
             return None;
         }

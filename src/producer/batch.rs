@@ -5,9 +5,9 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::delivery::{Delivery, Forwarding, Outcome, Promise};
+use super::budget::{FlushId, Lease};
+use super::delivery::{BatchResult, Delivery, Forwarding, Promise};
 use super::error::{Cause, ProduceError};
-use super::ledger::{Cohort, Lease};
 use super::record::{Header, Record};
 use super::requested::Requested;
 use super::sequencer::{Counted, Stamp};
@@ -19,18 +19,18 @@ pub(super) const OVERHEAD: usize = 512;
 
 /// When a batch got its first record. Records that move to another batch take this along.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Origin {
+pub(super) struct FirstRecord {
     pub at: Instant,
-    pub cohort: Cohort,
+    pub flush_id: FlushId,
     unix_micros: i64,
 }
 
-impl Origin {
-    pub fn new(at: Instant, cohort: Cohort) -> Self {
+impl FirstRecord {
+    pub fn new(at: Instant, flush_id: FlushId) -> Self {
         let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self {
             at,
-            cohort,
+            flush_id,
             unix_micros: since_epoch.as_micros() as i64,
         }
     }
@@ -54,19 +54,19 @@ struct Millisecond {
 
 /// What a batch owes its callers, whatever form its records are in.
 pub(super) struct Ticket {
-    pub origin: Origin,
+    pub first_record: FirstRecord,
     promise: Promise,
     lease: Lease,
 }
 
 impl Ticket {
     /// The result comes before the release, so that it is there when a flush returns.
-    pub fn settle(self, outcome: Outcome) {
+    pub fn settle(self, outcome: BatchResult) {
         self.promise.keep(outcome);
     }
 
     pub fn fail(self, cause: Cause, maybe_written: bool) {
-        self.settle(Outcome::Failed(ProduceError::new(cause, maybe_written)));
+        self.settle(BatchResult::Failed(ProduceError::new(cause, maybe_written)));
     }
 }
 
@@ -83,17 +83,17 @@ pub(super) struct OpenBatch {
 
 impl OpenBatch {
     /// `lease` must cover `capacity` and the [`OVERHEAD`].
-    pub fn new(origin: Origin, lease: Lease, capacity: usize) -> Self {
+    pub fn new(first_record: FirstRecord, lease: Lease, capacity: usize) -> Self {
         Self {
             ticket: Ticket {
-                origin,
+                first_record,
                 promise: Promise::default(),
                 lease,
             },
             is_full: false,
             requested: Requested::default(),
-            closes_at: origin.at,
-            latest: origin.millisecond(origin.at),
+            closes_at: first_record.at,
+            latest: first_record.millisecond(first_record.at),
             builder: BatchBuilder::with_capacity(capacity),
         }
     }
@@ -173,7 +173,7 @@ impl OpenBatch {
     #[inline]
     fn timestamp(&mut self, record: &Record<'_>, now: Instant) -> i64 {
         if now >= self.latest.end {
-            self.latest = self.ticket.origin.millisecond(now);
+            self.latest = self.ticket.first_record.millisecond(now);
         }
         record.timestamp.unwrap_or(self.latest.timestamp)
     }
@@ -228,7 +228,7 @@ impl SealedBatch {
                 forwarding.push(destination.unwrap_or_else(Delivery::failed));
             }
         }
-        self.ticket.settle(Outcome::Moved(forwarding));
+        self.ticket.settle(BatchResult::Moved(forwarding));
     }
 
     /// Rebuilds the records as `N` batches at most. `sort` names each one's piece, or fails it.
@@ -237,11 +237,12 @@ impl SealedBatch {
         compression: Compression,
         mut sort: impl FnMut(u32) -> Result<usize, ProduceError>,
     ) -> Vec<Self> {
-        let (origin, failures) = (self.ticket.origin, self.failures);
-        let mut pieces: [_; N] =
-            std::array::from_fn(|_| OpenBatch::new(origin, self.ticket.lease.sibling(OVERHEAD), 0));
+        let (first_record, failures) = (self.ticket.first_record, self.failures);
+        let mut pieces: [_; N] = std::array::from_fn(|_| {
+            OpenBatch::new(first_record, self.ticket.lease.sibling(OVERHEAD), 0)
+        });
         self.scatter(|index, record| {
-            let delivery = pieces[sort(index)?].push(&record, origin.at, usize::MAX);
+            let delivery = pieces[sort(index)?].push(&record, first_record.at, usize::MAX);
             Ok(delivery.expect("part of a batch fits a batch"))
         });
         let seal = |mut piece: OpenBatch| {
@@ -267,9 +268,13 @@ impl SealedBatch {
 }
 
 fn write_stamp(header: &mut BatchHeader, stamp: Option<Stamp>) {
-    if let Some(Stamp { identity, sequence }) = stamp {
-        header.producer_id = identity.id;
-        header.producer_epoch = identity.epoch;
+    if let Some(Stamp {
+        producer_id,
+        sequence,
+    }) = stamp
+    {
+        header.producer_id = producer_id.id;
+        header.producer_epoch = producer_id.epoch;
         header.base_sequence = sequence;
     }
 }

@@ -24,9 +24,9 @@ pub struct Receipt {
 ///
 /// The record is sent whether or not this is polled, and dropping it cancels nothing.
 pub struct Delivery {
-    slot: Arc<Slot>,
+    cell: Arc<ResultCell>,
     index: u32,
-    /// Where the slot keeps this future's waker.
+    /// Where the cell keeps this future's waker.
     waker: u32,
 }
 
@@ -39,15 +39,15 @@ impl Future for Delivery {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
         loop {
-            match this.slot.outcome.get() {
-                Some(Outcome::Written(first)) => {
+            match this.cell.outcome.get() {
+                Some(BatchResult::Written(first)) => {
                     let offset = first
                         .offset
                         .and_then(|base| base.checked_add(this.index.into()));
                     return Poll::Ready(Ok(Receipt { offset, ..*first }));
                 }
-                Some(Outcome::Failed(error)) => return Poll::Ready(Err(error.clone())),
-                Some(Outcome::Moved(forwarding)) => *this = forwarding.follow(this.index),
+                Some(BatchResult::Failed(error)) => return Poll::Ready(Err(error.clone())),
+                Some(BatchResult::Moved(forwarding)) => *this = forwarding.follow(this.index),
                 None => {
                     if this.register(cx.waker()) {
                         return Poll::Pending;
@@ -59,9 +59,9 @@ impl Future for Delivery {
 }
 
 impl Delivery {
-    fn new(slot: &Arc<Slot>, index: u32) -> Self {
+    fn new(cell: &Arc<ResultCell>, index: u32) -> Self {
         Self {
-            slot: Arc::clone(slot),
+            cell: Arc::clone(cell),
             index,
             waker: NO_WAKER,
         }
@@ -70,7 +70,7 @@ impl Delivery {
     pub(super) fn failed(error: ProduceError) -> Self {
         let promise = Promise::default();
         let delivery = promise.delivery(0);
-        promise.keep(Outcome::Failed(error));
+        promise.keep(BatchResult::Failed(error));
         delivery
     }
 
@@ -81,8 +81,8 @@ impl Delivery {
 
     /// Returns false if the outcome arrived meanwhile.
     fn register(&mut self, waker: &Waker) -> bool {
-        let mut wakers = self.slot.wakers.lock();
-        if self.slot.outcome.get().is_some() {
+        let mut wakers = self.cell.wakers.lock();
+        if self.cell.outcome.get().is_some() {
             return false;
         }
         match wakers.get_mut(self.waker as usize) {
@@ -103,13 +103,13 @@ impl fmt::Debug for Delivery {
 }
 
 #[derive(Default)]
-struct Slot {
-    outcome: OnceLock<Outcome>,
+struct ResultCell {
+    outcome: OnceLock<BatchResult>,
     wakers: Mutex<Vec<Waker>>,
 }
 
 /// What became of a batch.
-pub(super) enum Outcome {
+pub(super) enum BatchResult {
     /// Holds the receipt of the first record.
     Written(Receipt),
     Failed(ProduceError),
@@ -118,7 +118,7 @@ pub(super) enum Outcome {
 
 /// The duty to give the records of one batch their result.
 #[derive(Default)]
-pub(super) struct Promise(Arc<Slot>);
+pub(super) struct Promise(Arc<ResultCell>);
 
 impl Promise {
     pub fn delivery(&self, index: u32) -> Delivery {
@@ -130,7 +130,7 @@ impl Promise {
         Arc::strong_count(&self.0) > 1
     }
 
-    pub fn keep(self, outcome: Outcome) {
+    pub fn keep(self, outcome: BatchResult) {
         self.0.outcome.get_or_init(|| outcome);
     }
 }
@@ -140,7 +140,7 @@ impl Drop for Promise {
         // Only the end of the runtime drops a promise that was not kept.
         self.0
             .outcome
-            .get_or_init(|| Outcome::Failed(ProduceError::new(Cause::Closed, true)));
+            .get_or_init(|| BatchResult::Failed(ProduceError::new(Cause::Closed, true)));
         let wakers = mem::take(&mut *self.0.wakers.lock());
         wakers.into_iter().for_each(Waker::wake);
     }
@@ -158,7 +158,7 @@ impl Forwarding {
     /// Notes the new place of the next record.
     pub fn push(&mut self, place: Delivery) {
         let continues_run = self.runs.last().is_some_and(|(start, first)| {
-            Arc::ptr_eq(&first.slot, &place.slot)
+            Arc::ptr_eq(&first.cell, &place.cell)
                 && first.index + (self.records - start) == place.index
         });
         if !continues_run {
@@ -170,7 +170,7 @@ impl Forwarding {
     fn follow(&self, index: u32) -> Delivery {
         let run = self.runs.partition_point(|(start, _)| *start <= index) - 1;
         let (start, first) = &self.runs[run];
-        Delivery::new(&first.slot, first.index + (index - start))
+        Delivery::new(&first.cell, first.index + (index - start))
     }
 }
 
@@ -180,8 +180,8 @@ mod tests {
 
     use super::*;
 
-    fn written(partition: i32, offset: i64) -> Outcome {
-        Outcome::Written(Receipt {
+    fn written(partition: i32, offset: i64) -> BatchResult {
+        BatchResult::Written(Receipt {
             partition,
             offset: Some(offset),
         })
@@ -198,7 +198,7 @@ mod tests {
         forwarding.push(left.delivery(5));
         forwarding.push(right.delivery(0));
         assert_eq!(forwarding.runs.len(), 4);
-        old.keep(Outcome::Moved(forwarding));
+        old.keep(BatchResult::Moved(forwarding));
         left.keep(written(0, 100));
         right.keep(written(1, 200));
 

@@ -9,10 +9,10 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::budget::{FlushId, MemoryBudget};
 use super::buffer::Buffer;
-use super::driver::Driver;
 use super::error::Cause;
-use super::ledger::{Cohort, Ledger};
+use super::sender::Sender;
 use super::shared::{Shared, Waiting};
 use super::{Delivery, ProduceError, Record};
 use crate::Client;
@@ -42,14 +42,14 @@ impl Producer {
     pub fn new(client: &Client) -> Self {
         let config = client.config().producer.clone();
         let refusal = config.check_send().err();
-        let ledger = Ledger::new(config.buffer_memory);
+        let budget = MemoryBudget::new(config.buffer_memory);
         let shared = Arc::new(Shared {
-            buffer: Mutex::new(Buffer::new(config, Arc::clone(&ledger), client.random())),
-            ledger,
-            wake_driver: Notify::new(),
-            driver_ended: CancellationToken::new(),
+            buffer: Mutex::new(Buffer::new(config, Arc::clone(&budget), client.random())),
+            budget,
+            wake_sender: Notify::new(),
+            sender_ended: CancellationToken::new(),
         });
-        tokio::spawn(Driver::new(client, Arc::clone(&shared)).run());
+        tokio::spawn(Sender::new(client, Arc::clone(&shared)).run());
         Self(Arc::new(Handle {
             client: client.clone(),
             shared,
@@ -65,7 +65,7 @@ impl Producer {
     ///
     /// If it fails, or is dropped before it completes, the record was not queued.
     pub async fn send(&self, record: Record<'_>) -> Result<Delivery, ProduceError> {
-        // Without this, a loop of sends would keep the driver off a single thread.
+        // Without this, a loop of sends would keep the sender off a single thread.
         tokio::task::coop::consume_budget().await;
         match self.append(&record, false)? {
             Some(delivery) => Ok(delivery),
@@ -87,15 +87,15 @@ impl Producer {
     /// That takes `delivery.timeout.ms` at most. Failures are reported by each [`Delivery`].
     /// Dropping the future ends only the wait.
     pub async fn flush(&self) {
-        let cohort = self.hurry();
-        self.0.shared.ledger.settled(cohort).await;
+        let flush_id = self.hurry();
+        self.0.shared.budget.settled(flush_id).await;
     }
 
     /// Refuses further records, flushes, and closes the producer's connections. The client stays
     /// open. Dropping the future ends only the wait.
     pub async fn close(&self) {
         self.0.shared.close();
-        self.0.shared.driver_ended.cancelled().await;
+        self.0.shared.sender_ended.cancelled().await;
     }
 
     fn append(
@@ -111,7 +111,7 @@ impl Producer {
         let (appended, alert) = (buffer.append(record, now, has_turn), buffer.take_alert());
         drop(buffer);
         if alert {
-            shared.wake_driver.notify_one();
+            shared.wake_sender.notify_one();
         }
         appended.map_err(|cause| ProduceError::new(cause, false))
     }
@@ -121,7 +121,7 @@ impl Producer {
         let append = async {
             let _turn = self.0.turnstile.lock().await;
             loop {
-                let released = self.0.shared.ledger.released();
+                let released = self.0.shared.budget.released();
                 if let Some(delivery) = self.append(record, true)? {
                     return Ok(delivery);
                 }
@@ -135,10 +135,10 @@ impl Producer {
         })
     }
 
-    fn hurry(&self) -> Cohort {
-        let cohort = self.0.shared.buffer.lock().flush();
-        self.0.shared.wake_driver.notify_one();
-        cohort
+    fn hurry(&self) -> FlushId {
+        let flush_id = self.0.shared.buffer.lock().flush();
+        self.0.shared.wake_sender.notify_one();
+        flush_id
     }
 
     fn buffer_full(&self, waited: Option<Duration>) -> ProduceError {

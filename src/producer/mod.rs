@@ -18,19 +18,19 @@
 //! records in flight. The settings are in [`ProducerConfig`](crate::config::ProducerConfig).
 
 mod batch;
+mod batch_action;
+mod budget;
 mod buffer;
 mod delivery;
-mod driver;
 mod error;
 mod handle;
-mod ledger;
 mod partition;
 mod partitioner;
 mod record;
 mod requested;
+mod sender;
 mod sequencer;
 mod shared;
-mod verdict;
 
 pub use delivery::{Delivery, Receipt};
 pub use error::{ProduceError, ProduceErrorKind};

@@ -7,11 +7,11 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::batch::{OpenBatch, SealedBatch};
+use super::batch_action::{BatchAction, Reason};
 use super::buffer::PartitionId;
-use super::delivery::{Outcome, Receipt};
+use super::delivery::{BatchResult, Receipt};
 use super::error::{Cause, ProduceError};
-use super::sequencer::{Abandoned, Counted, Identity, Next, RequestId, Sequencer};
-use super::verdict::{Reason, Verdict};
+use super::sequencer::{Abandoned, Counted, Next, ProducerId, RequestId, Sequencer};
 use crate::config::Compression;
 use crate::protocol::ResponseError;
 use crate::protocol::messages::produce_response::PartitionProduceResponse;
@@ -87,8 +87,8 @@ impl Partition {
         self.paused_until
     }
 
-    pub fn can_number(&self, identity: Option<Identity>) -> bool {
-        self.sequencer.can_number(identity)
+    pub fn can_number(&self, producer_id: Option<ProducerId>) -> bool {
+        self.sequencer.can_number(producer_id)
     }
 
     pub fn is_numbered(&self) -> bool {
@@ -124,8 +124,8 @@ impl Partition {
         true
     }
 
-    pub fn admit(&mut self, batch: OpenBatch, identity: Option<Identity>) -> Option<()> {
-        let batch = batch.seal(self.compression, self.sequencer.next_stamp(identity))?;
+    pub fn admit(&mut self, batch: OpenBatch, producer_id: Option<ProducerId>) -> Option<()> {
+        let batch = batch.seal(self.compression, self.sequencer.next_stamp(producer_id))?;
         if self.oldest().is_none() {
             self.deniers.clear();
         }
@@ -134,17 +134,17 @@ impl Partition {
     }
 
     /// Puts the next batch in flight.
-    pub fn launch(&mut self, request: RequestId, identity: Option<Identity>) -> Option<Bytes> {
+    pub fn launch(&mut self, request: RequestId, producer_id: Option<ProducerId>) -> Option<Bytes> {
         self.paused_until = None;
-        let (batch, stamp) = self.sequencer.launch(request, identity)?;
+        let (batch, stamp) = self.sequencer.launch(request, producer_id)?;
         Some(batch.stamped(stamp))
     }
 
     /// Fails batches from the oldest on, and then any that can no longer be sent.
-    pub fn fail_while(&mut self, mut verdict: impl FnMut(&Self, Instant) -> Option<Cause>) {
+    pub fn fail_while(&mut self, mut action: impl FnMut(&Self, Instant) -> Option<Cause>) {
         while let Some(cause) = self
             .oldest()
-            .and_then(|it| verdict(self, it.ticket.origin.at))
+            .and_then(|it| action(self, it.ticket.first_record.at))
         {
             fail(self.sequencer.give_up_oldest(), cause);
         }
@@ -181,7 +181,7 @@ impl Partition {
 
     pub fn acknowledge(&mut self, request: RequestId, offset: Option<i64>, now: Instant) {
         if let Some(batch) = self.sequencer.acknowledge(request, now) {
-            batch.ticket.settle(Outcome::Written(Receipt {
+            batch.ticket.settle(BatchResult::Written(Receipt {
                 partition: self.id.index,
                 offset,
             }));
@@ -220,19 +220,19 @@ impl Partition {
         now: Instant,
     ) -> Option<usize> {
         let cause = |id: &PartitionId| refusal(id, reply, reply.error_message.as_deref());
-        match Verdict::of(reply) {
-            Verdict::Written => {
+        match BatchAction::of(reply) {
+            BatchAction::Written => {
                 self.acknowledge(request, Some(reply.base_offset).filter(|it| *it >= 0), now);
             }
-            Verdict::Retry { maybe_written } => {
+            BatchAction::Retry { maybe_written } => {
                 self.pause(request, Resend::AfterPause, &cause(&self.id), now);
                 self.retry(request, maybe_written, cause(&self.id));
             }
-            Verdict::Misrouted(reason) => {
+            BatchAction::Misrouted(reason) => {
                 self.pause(request, Resend::AfterPause, &cause(&self.id), now);
                 self.reroute(request, reason, cause(&self.id));
             }
-            Verdict::OutOfSequence => {
+            BatchAction::OutOfSequence => {
                 if code_in(reply) != ResponseError::OutOfOrderSequenceNumber {
                     self.sequencer.fence(request);
                 }
@@ -240,9 +240,9 @@ impl Partition {
                 let outdated = Cause::Outdated(code_in(reply));
                 fail(self.sequencer.out_of_sequence(request), outdated);
             }
-            Verdict::Split => return self.split(request, cause(&self.id)),
-            Verdict::Weed => self.weed(request, reply),
-            Verdict::Fail { maybe_written } => {
+            BatchAction::Split => return self.split(request, cause(&self.id)),
+            BatchAction::DropInvalid => self.drop_invalid(request, reply),
+            BatchAction::Fail { maybe_written } => {
                 fail(
                     self.sequencer.give_up(request, maybe_written),
                     cause(&self.id),
@@ -315,7 +315,7 @@ impl Partition {
     }
 
     /// Fails the records that the reply names, and keeps the rest for another attempt.
-    fn weed(&mut self, request: RequestId, reply: &PartitionProduceResponse) {
+    fn drop_invalid(&mut self, request: RequestId, reply: &PartitionProduceResponse) {
         let Some(records) = self.sequencer.carried_by(request).map(|it| it.records()) else {
             return;
         };

@@ -1,4 +1,4 @@
-//! What callers and the driver share.
+//! What callers and the sender share.
 
 use std::sync::Arc;
 
@@ -6,20 +6,20 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use super::budget::MemoryBudget;
 use super::buffer::Buffer;
-use super::ledger::Ledger;
 
 pub(super) struct Shared {
     pub buffer: Mutex<Buffer>,
-    pub ledger: Arc<Ledger>,
-    pub wake_driver: Notify,
-    pub driver_ended: CancellationToken,
+    pub budget: Arc<MemoryBudget>,
+    pub wake_sender: Notify,
+    pub sender_ended: CancellationToken,
 }
 
 impl Shared {
     pub fn close(&self) {
         self.buffer.lock().is_closed = true;
-        self.wake_driver.notify_one();
+        self.wake_sender.notify_one();
     }
 }
 
@@ -29,7 +29,7 @@ pub(super) struct Waiting<'a>(&'a Shared);
 impl<'a> Waiting<'a> {
     pub fn start(shared: &'a Shared) -> Self {
         shared.buffer.lock().waiting += 1;
-        shared.wake_driver.notify_one();
+        shared.wake_sender.notify_one();
         Self(shared)
     }
 }

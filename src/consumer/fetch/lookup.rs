@@ -8,9 +8,9 @@ use kafka_protocol::messages::offset_for_leader_epoch_request::{
 use kafka_protocol::messages::{ListOffsetsRequest, OffsetForLeaderEpochRequest};
 use tokio::time::Instant;
 
-use super::{NO_REPLICA, heed, isolation_level, pace};
+use super::{NO_REPLICA, isolation_level, pace, report_codes};
 use crate::consumer::partition::{Position, by_topic};
-use crate::consumer::state::{Ask, Entry, Need, Shared};
+use crate::consumer::state::{Entry, Need, PartitionRequest, Shared};
 use crate::consumer::{ConsumeError, Start, TopicPartition};
 use crate::retry::Retries;
 use crate::{ErrorKind, Target};
@@ -22,32 +22,36 @@ pub(super) async fn run(shared: &Shared, broker: i32) {
     let wanted = |need| matches!(need, Need::Lookup(_) | Need::Check(_));
     let mut retries = Retries::default();
     loop {
-        let asks = shared
-            .next(|state, now| state.asks_for(broker, now, wanted))
+        let parts = shared
+            .next(|state, now| state.parts_for(broker, now, wanted))
             .await;
-        let (checks, lookups): (Vec<_>, _) = asks
+        let (checks, lookups): (Vec<_>, _) = parts
             .into_iter()
-            .partition(|ask| matches!(ask.need, Need::Check(_)));
-        let (asks, answers) = if checks.is_empty() {
+            .partition(|part| matches!(part.need, Need::Check(_)));
+        let (parts, answers) = if checks.is_empty() {
             (&lookups, list_offsets(shared, broker, &lookups).await)
         } else {
             (&checks, find_epoch_ends(shared, broker, &checks).await)
         };
-        let outcome = answers.map(|answers| settle(shared, broker, asks, answers));
+        let outcome = answers.map(|answers| settle(shared, broker, parts, answers));
         pace(shared, &mut retries, outcome).await;
     }
 }
 
-async fn list_offsets(shared: &Shared, broker: i32, asks: &[Ask]) -> crate::Result<Vec<Answer>> {
-    let partitions = asks.iter().filter_map(|ask| {
-        let Need::Lookup(timestamp) = ask.need else {
+async fn list_offsets(
+    shared: &Shared,
+    broker: i32,
+    parts: &[PartitionRequest],
+) -> crate::Result<Vec<Answer>> {
+    let partitions = parts.iter().filter_map(|part| {
+        let Need::Lookup(timestamp) = part.need else {
             return None;
         };
         let partition = ListOffsetsPartition::default()
-            .with_partition_index(ask.partition.index)
-            .with_current_leader_epoch(ask.leader_epoch())
+            .with_partition_index(part.partition.index)
+            .with_current_leader_epoch(part.leader_epoch())
             .with_timestamp(timestamp);
-        Some((&ask.partition.topic, partition))
+        Some((&part.partition.topic, partition))
     });
     let topics = by_topic(partitions).map(|(name, partitions)| {
         ListOffsetsTopic::default()
@@ -69,16 +73,20 @@ async fn list_offsets(shared: &Shared, broker: i32, asks: &[Ask]) -> crate::Resu
     Ok(answers.collect())
 }
 
-async fn find_epoch_ends(shared: &Shared, broker: i32, asks: &[Ask]) -> crate::Result<Vec<Answer>> {
-    let partitions = asks.iter().filter_map(|ask| {
-        let Need::Check(position) = ask.need else {
+async fn find_epoch_ends(
+    shared: &Shared,
+    broker: i32,
+    parts: &[PartitionRequest],
+) -> crate::Result<Vec<Answer>> {
+    let partitions = parts.iter().filter_map(|part| {
+        let Need::Check(position) = part.need else {
             return None;
         };
         let partition = OffsetForLeaderPartition::default()
-            .with_partition(ask.partition.index)
-            .with_current_leader_epoch(ask.leader_epoch())
+            .with_partition(part.partition.index)
+            .with_current_leader_epoch(part.leader_epoch())
             .with_leader_epoch(position.epoch);
-        Some((&ask.partition.topic, partition))
+        Some((&part.partition.topic, partition))
     });
     let topics = by_topic(partitions).map(|(name, partitions)| {
         OffsetForLeaderTopic::default()
@@ -91,8 +99,8 @@ async fn find_epoch_ends(shared: &Shared, broker: i32, asks: &[Ask]) -> crate::R
     let response = match shared.client.send(Target::Broker(broker), request).await {
         // Some services that speak Kafka's protocol lack this request.
         Err(error) if error.kind() == ErrorKind::Unsupported => {
-            let unknown = |ask: &Ask| (ask.partition.clone(), (0, Position::at(-1)));
-            return Ok(asks.iter().map(unknown).collect());
+            let unknown = |part: &PartitionRequest| (part.partition.clone(), (0, Position::at(-1)));
+            return Ok(parts.iter().map(unknown).collect());
         }
         response => response?,
     };
@@ -106,16 +114,16 @@ async fn find_epoch_ends(shared: &Shared, broker: i32, asks: &[Ask]) -> crate::R
     Ok(answers.collect())
 }
 
-fn settle(shared: &Shared, broker: i32, asks: &[Ask], answers: Vec<Answer>) {
+fn settle(shared: &Shared, broker: i32, parts: &[PartitionRequest], answers: Vec<Answer>) {
     let (client, now) = (&shared.client, Instant::now());
-    heed(client, broker, answers.iter().map(|(_, (code, _))| *code));
+    report_codes(client, broker, answers.iter().map(|(_, (code, _))| *code));
     shared.update(|state| {
-        state.settle(asks, answers, |mut entry, ask, answer| {
-            match (ask.need, answer) {
+        state.settle(parts, answers, |mut entry, part, answer| {
+            match (part.need, answer) {
                 (Need::Check(position), Some((0, end))) => {
                     compare(shared, entry, position.offset, end.offset)
                 }
-                (Need::Lookup(_), Some((0, found))) if entry.slot.take_lookup(found) => {}
+                (Need::Lookup(_), Some((0, found))) if entry.cursor.take_lookup(found) => {}
                 (_, answer) => {
                     let code = answer.and_then(|(code, _)| ResponseError::try_from_code(code));
                     entry.retry(code, now, client.config());
@@ -128,10 +136,10 @@ fn settle(shared: &Shared, broker: i32, asks: &[Ask], answers: Vec<Answer>) {
 /// `end` is where the leader's log stops agreeing with the one read, or negative if it can't say.
 fn compare(shared: &Shared, mut entry: Entry<'_>, offset: i64, end: i64) {
     if !(0..offset).contains(&end) {
-        return entry.slot.mark_checked();
+        return entry.cursor.mark_checked();
     }
     let may_move = entry
-        .slot
+        .cursor
         .fallback(shared.config.auto_offset_reset)
         .is_some();
     let partition = entry.partition.clone();

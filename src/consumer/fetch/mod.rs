@@ -1,10 +1,10 @@
 //! The consumer's dealings with one broker, for the partitions that it leads.
 
-mod absorb;
 mod hold;
 mod lookup;
 mod plan;
 mod records;
+mod reply;
 
 use std::sync::Arc;
 
@@ -37,7 +37,7 @@ async fn pace(shared: &Shared, retries: &mut Retries, outcome: crate::Result<()>
 }
 
 /// Tells the client what the error codes in a reply suggest about its metadata.
-fn heed(client: &Client, broker: i32, codes: impl Iterator<Item = i16>) {
+fn report_codes(client: &Client, broker: i32, codes: impl Iterator<Item = i16>) {
     let codes: Vec<_> = codes.filter_map(ResponseError::try_from_code).collect();
     if codes.contains(&ResponseError::NotLeaderOrFollower) {
         client.report_misrouted(broker);

@@ -11,14 +11,14 @@ use uuid::Uuid;
 
 use super::isolation_level;
 use crate::consumer::partition::by_topic;
-use crate::consumer::state::{Ask, Need, Next, Shared, State};
+use crate::consumer::state::{Need, Next, PartitionRequest, Shared, State};
 use crate::consumer::{TopicPartition, millis};
 
 /// Later versions name a topic by its id.
 pub(super) const LAST_VERSION_WITH_NAMES: i16 = 12;
 
 pub(super) struct Plan {
-    pub asks: Vec<Ask>,
+    pub parts: Vec<PartitionRequest>,
     max_bytes: usize,
 }
 
@@ -28,40 +28,41 @@ impl Plan {
         if !state.has_room(config) {
             return Next::Later(None);
         }
-        let mut asks = match state.asks_for(broker, now, |need| matches!(need, Need::Records(_))) {
-            Next::Now(asks) => asks,
+        let mut parts = match state.parts_for(broker, now, |need| matches!(need, Need::Records(_)))
+        {
+            Next::Now(parts) => parts,
             Next::Later(time) => return Next::Later(time),
         };
         // A broker fills its reply in the order asked, so those who have waited longest go first.
-        asks.sort_by_key(|ask| ask.served);
-        if let Some(place) = asks.iter().position(|ask| ask.is_fetched_alone) {
-            asks = vec![asks.swap_remove(place)];
+        parts.sort_by_key(|part| part.served);
+        if let Some(place) = parts.iter().position(|part| part.is_fetched_alone) {
+            parts = vec![parts.swap_remove(place)];
         }
         // The other half of a reply is room for what surrounds the records.
         let in_a_reply = shared.client.config().limits.frame_bytes / 2;
         let share = config.fetch_buffer_bytes / 2 / state.leaders.len();
         let max_bytes = share.min(config.fetch_max_bytes).min(in_a_reply).max(1);
-        Next::Now(Self { asks, max_bytes })
+        Next::Now(Self { parts, max_bytes })
     }
 
     pub fn request(&self, shared: &Shared, wait: Duration, newest: i16) -> (FetchRequest, i16) {
         let config = &shared.config;
-        let has_ids = self.asks.iter().all(|ask| !topic_id(ask).is_nil());
+        let has_ids = self.parts.iter().all(|part| !topic_id(part).is_nil());
         let version = if has_ids {
             newest
         } else {
             newest.min(LAST_VERSION_WITH_NAMES)
         };
-        let partitions = self.asks.iter().filter_map(|ask| {
-            let Need::Records(position) = ask.need else {
+        let partitions = self.parts.iter().filter_map(|part| {
+            let Need::Records(position) = part.need else {
                 return None;
             };
             let partition = FetchPartition::default()
-                .with_partition(ask.partition.index)
-                .with_current_leader_epoch(ask.leader_epoch())
+                .with_partition(part.partition.index)
+                .with_current_leader_epoch(part.leader_epoch())
                 .with_fetch_offset(position.offset)
                 .with_partition_max_bytes(size(config.max_partition_fetch_bytes));
-            Some(((&ask.partition.topic, topic_id(ask)), partition))
+            Some(((&part.partition.topic, topic_id(part)), partition))
         });
         let topics = by_topic(partitions).map(|((name, id), partitions)| {
             let topic = FetchTopic::default().with_partitions(partitions);
@@ -84,11 +85,11 @@ impl Plan {
     /// about a partition that was asked for counts, so the work that follows is bounded by the request.
     pub fn answers(&self, response: &mut FetchResponse) -> Vec<(TopicPartition, PartitionData)> {
         let names = self
-            .asks
+            .parts
             .iter()
-            .map(|ask| (topic_id(ask), &ask.partition.topic));
+            .map(|part| (topic_id(part), &part.partition.topic));
         let names: BTreeMap<_, _> = names.filter(|(id, _)| !id.is_nil()).collect();
-        let mut unanswered: BTreeSet<_> = self.asks.iter().map(|ask| &ask.partition).collect();
+        let mut unanswered: BTreeSet<_> = self.parts.iter().map(|part| &part.partition).collect();
         let mut answers = Vec::new();
         for topic in response.responses.drain(..) {
             let name = names.get(&topic.topic_id).copied().unwrap_or(&topic.topic);
@@ -101,8 +102,8 @@ impl Plan {
     }
 }
 
-fn topic_id(ask: &Ask) -> Uuid {
-    ask.route.map_or(Uuid::nil(), |route| route.topic_id)
+fn topic_id(part: &PartitionRequest) -> Uuid {
+    part.route.map_or(Uuid::nil(), |route| route.topic_id)
 }
 
 fn size(bytes: usize) -> i32 {

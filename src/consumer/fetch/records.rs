@@ -7,10 +7,10 @@ use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_response::{NodeEndpoint, PartitionData};
 use tokio::time::{Instant, sleep_until};
 
-use super::absorb::{Absorber, records_size};
 use super::hold::Hold;
 use super::plan::{LAST_VERSION_WITH_NAMES, Plan};
-use super::{heed, pace};
+use super::reply::{FetchReply, records_size};
+use super::{pace, report_codes};
 use crate::cluster::LeaderHint;
 use crate::config::Endpoint;
 use crate::consumer::state::{Need, Shared};
@@ -82,11 +82,11 @@ impl Fetcher<'_> {
         may_omit |= self.drop_referrals(&mut answers);
         pass_on_hints(client, plan, &answers, &response.node_endpoints);
         let codes = answers.iter().map(|(_, data)| data.error_code);
-        heed(client, broker, codes.chain([response.error_code]));
-        let mut absorber = Absorber::new(shared, response.error_code, &answers, frame_size);
-        (absorber.may_omit, absorber.confirms_ids) = (may_omit, version > LAST_VERSION_WITH_NAMES);
-        let is_empty = absorber.is_empty();
-        shared.deliver(|state| absorber.absorb(state, &plan.asks, answers));
+        report_codes(client, broker, codes.chain([response.error_code]));
+        let mut reply = FetchReply::new(shared, response.error_code, &answers, frame_size);
+        (reply.may_omit, reply.confirms_ids) = (may_omit, version > LAST_VERSION_WITH_NAMES);
+        let is_empty = reply.is_empty();
+        shared.deliver(|state| reply.queue(state, &plan.parts, answers));
         if is_empty {
             sleep_until(start + MIN_EMPTY_FETCH).await;
         } else {
@@ -96,11 +96,11 @@ impl Fetcher<'_> {
     }
 
     fn wait(&self, plan: &Plan) -> Duration {
-        let mut asks = plan.asks.iter();
-        if asks.clone().any(|ask| ask.needs_full_wait) {
+        let mut parts = plan.parts.iter();
+        if parts.clone().any(|part| part.needs_full_wait) {
             // Before Kafka 3.8, the end of the wait cancels a read from tiered storage (KIP-1018).
             self.shared.config.fetch_max_wait
-        } else if !self.needs_a_wait && asks.any(|ask| ask.owes_news || ask.is_fetched_alone) {
+        } else if !self.needs_a_wait && parts.any(|part| part.owes_news || part.is_fetched_alone) {
             // The application may be waiting for the end of a partition, or others for their turn.
             Duration::ZERO
         } else {
@@ -131,10 +131,10 @@ impl Fetcher<'_> {
 /// is, so that only that one stops.
 fn find_oversized(shared: &Shared, plan: &Plan, size: usize, limit: usize) {
     shared.deliver(|state| {
-        state.settle::<()>(&plan.asks, [], |mut entry, ask, _| {
-            entry.slot.is_fetched_alone = !ask.is_fetched_alone;
-            if let (true, Need::Records(from)) = (ask.is_fetched_alone, ask.need) {
-                let (partition, offset) = (ask.partition.clone(), from.offset);
+        state.settle::<()>(&plan.parts, [], |mut entry, part, _| {
+            entry.cursor.is_fetched_alone = !part.is_fetched_alone;
+            if let (true, Need::Records(from)) = (part.is_fetched_alone, part.need) {
+                let (partition, offset) = (part.partition.clone(), from.offset);
                 entry.halt(ConsumeError::TooLarge {
                     partition,
                     offset,
@@ -157,8 +157,8 @@ fn pass_on_hints(
         return;
     }
     let nodes: BTreeMap<_, _> = nodes.iter().map(|node| (node.node_id, node)).collect();
-    let asked: BTreeMap<_, _> = (plan.asks.iter())
-        .filter_map(|ask| Some((&ask.partition.topic, ask.route?.topic_id)))
+    let asked: BTreeMap<_, _> = (plan.parts.iter())
+        .filter_map(|part| Some((&part.partition.topic, part.route?.topic_id)))
         .collect();
     // An epoch of a topic that has since been created again would outrank the new one's.
     let is_replaced = |partition: &TopicPartition| {

@@ -62,7 +62,7 @@ async fn take_part(shared: &Shared, own_id: &StrBytes) -> Result<Infallible, Con
 
 /// Whether there were partitions to lose.
 fn drop_out(state: &mut State) -> bool {
-    let had_partitions = !state.slots.is_empty();
+    let had_partitions = !state.cursors.is_empty();
     state.lose_all();
     had_partitions
 }

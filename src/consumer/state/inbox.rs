@@ -5,23 +5,23 @@ use std::task::Waker;
 
 use tokio::time::Instant;
 
-use super::{Serial, Slot};
-use crate::consumer::chunk::Chunk;
+use super::{Cursor, Serial};
+use crate::consumer::fetched::FetchedBatches;
 use crate::consumer::{ConsumeError, Event, Start, TopicPartition};
 
 /// Something for one partition, which keeps its place among that partition's records.
 #[derive(Debug)]
-pub(crate) struct Parcel {
+pub(crate) struct InboxEntry {
     pub partition: TopicPartition,
     pub serial: Serial,
     pub item: Item,
-    /// The bytes that are freed once the application is past this parcel.
+    /// The bytes that are freed once the application is past this entry.
     weight: usize,
 }
 
 #[derive(Debug)]
 pub(crate) enum Item {
-    Records(Chunk),
+    Records(FetchedBatches),
     End(i64),
     /// The position is no good, and this is where to go instead.
     Reset(Box<ConsumeError>, Start),
@@ -45,9 +45,9 @@ pub(crate) struct Inbox {
     /// Only the latest of each is kept, because whatever still goes wrong is reported again.
     failure: Option<ConsumeError>,
     delay: Option<ConsumeError>,
-    parcels: VecDeque<Parcel>,
+    entries: VecDeque<InboxEntry>,
     buffered: usize,
-    /// The weight of the parcel that the application took last.
+    /// The weight of the entry that the application took last.
     opened: usize,
     /// `Revoked` and `Lost` events among `changes`.
     unseen_releases: usize,
@@ -63,7 +63,7 @@ impl Inbox {
             changes: VecDeque::new(),
             failure: None,
             delay: None,
-            parcels: VecDeque::new(),
+            entries: VecDeque::new(),
             buffered: 0,
             opened: 0,
             unseen_releases: 0,
@@ -78,24 +78,24 @@ impl Inbox {
         self.buffered
     }
 
-    pub fn push(&mut self, partition: &TopicPartition, slot: &Slot, item: Item) {
-        self.parcels.push_back(Parcel {
+    pub fn push(&mut self, partition: &TopicPartition, cursor: &Cursor, item: Item) {
+        self.entries.push_back(InboxEntry {
             partition: partition.clone(),
-            serial: slot.serial(),
+            serial: cursor.serial(),
             item,
             weight: 0,
         });
-        self.charge(size_of::<Parcel>());
+        self.charge(size_of::<InboxEntry>());
     }
 
     pub fn holds(&self, partition: &TopicPartition, serial: Serial) -> bool {
-        (self.parcels.iter()).any(|it| it.serial == serial && it.partition == *partition)
+        (self.entries.iter()).any(|it| it.serial == serial && it.partition == *partition)
     }
 
-    /// Counts `bytes` as held until the application is past the newest parcel.
+    /// Counts `bytes` as held until the application is past the newest entry.
     pub fn charge(&mut self, bytes: usize) {
-        if let Some(parcel) = self.parcels.back_mut() {
-            parcel.weight += bytes;
+        if let Some(entry) = self.entries.back_mut() {
+            entry.weight += bytes;
             self.buffered += bytes;
         }
     }
@@ -162,11 +162,11 @@ impl Inbox {
         failure.or_else(|| self.delay.take().map(Event::Delayed).map(Ok))
     }
 
-    /// Takes the next parcel, which means that the one before it is done with.
-    pub fn pop_parcel(&mut self) -> Option<Parcel> {
-        let parcel = self.parcels.pop_front();
+    /// Takes the next entry, which means that the one before it is done with.
+    pub fn pop_entry(&mut self) -> Option<InboxEntry> {
+        let entry = self.entries.pop_front();
         self.buffered -= self.opened;
-        self.opened = parcel.as_ref().map_or(0, |parcel| parcel.weight);
-        parcel
+        self.opened = entry.as_ref().map_or(0, |entry| entry.weight);
+        entry
     }
 }

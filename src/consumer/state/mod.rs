@@ -1,12 +1,12 @@
 //! What the application and the background tasks share. Nothing in here touches the network.
 
-mod ask;
+mod cursor;
 mod inbox;
 mod member;
+mod partition_request;
 mod replaced;
 mod routes;
 mod shared;
-mod slot;
 mod subscription;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,13 +15,13 @@ use kafka_protocol::messages::TopicName;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-pub(super) use ask::{Ask, Entry};
-pub(super) use inbox::{Inbox, Item, Parcel};
+pub(super) use cursor::{Cursor, Need, Next, Place, Route, Serial};
+pub(super) use inbox::{Inbox, InboxEntry, Item};
 pub(super) use member::{Member, StrayJoins};
+pub(super) use partition_request::{Entry, PartitionRequest};
 pub(super) use replaced::{differ, topic_id};
 pub(super) use routes::is_missing;
 pub(super) use shared::Shared;
-pub(super) use slot::{Need, Next, Place, Route, Serial, Slot};
 use subscription::{FirstSeen, Subscription};
 
 use super::partition::Position;
@@ -30,7 +30,7 @@ use crate::config::ConsumerConfig;
 
 #[derive(Debug)]
 pub(super) struct State {
-    pub slots: BTreeMap<TopicPartition, Slot>,
+    pub cursors: BTreeMap<TopicPartition, Cursor>,
     pub inbox: Inbox,
     pub subscription: Option<Subscription>,
     /// Topics of which every partition is read, outside any group.
@@ -72,7 +72,7 @@ pub(super) struct WholeTopic {
 impl State {
     pub fn new(now: Instant) -> Self {
         Self {
-            slots: BTreeMap::new(),
+            cursors: BTreeMap::new(),
             inbox: Inbox::new(now),
             subscription: None,
             whole_topics: BTreeMap::new(),
@@ -87,13 +87,15 @@ impl State {
         }
     }
 
-    pub fn slot(&mut self, partition: &TopicPartition) -> Result<&mut Slot, ConsumeError> {
-        (self.slots.get_mut(partition)).ok_or_else(|| ConsumeError::NotAssigned(partition.clone()))
+    pub fn cursor(&mut self, partition: &TopicPartition) -> Result<&mut Cursor, ConsumeError> {
+        (self.cursors.get_mut(partition))
+            .ok_or_else(|| ConsumeError::NotAssigned(partition.clone()))
     }
 
-    /// The slot, unless it has been moved or given up since it had this serial.
-    pub fn readable(&mut self, partition: &TopicPartition, serial: Serial) -> Option<&mut Slot> {
-        (self.slots.get_mut(partition)).filter(|slot| slot.serial() == serial && !slot.is_revoked())
+    /// The cursor, unless it has been moved or given up since it had this serial.
+    pub fn readable(&mut self, partition: &TopicPartition, serial: Serial) -> Option<&mut Cursor> {
+        (self.cursors.get_mut(partition))
+            .filter(|cursor| cursor.serial() == serial && !cursor.is_revoked())
     }
 
     /// Catches up with a record that followed the latest delivery out of the same batch.
@@ -104,45 +106,47 @@ impl State {
         };
         let epoch = held.epoch;
         held.from = Position { offset, epoch };
-        let slot = self.slots.get_mut(&held.partition);
-        if let Some(slot) = slot.filter(|slot| slot.serial() == held.serial) {
+        let cursor = self.cursors.get_mut(&held.partition);
+        if let Some(cursor) = cursor.filter(|cursor| cursor.serial() == held.serial) {
             let offset = offset + 1;
-            slot.delivered_to(Position { offset, epoch });
+            cursor.delivered_to(Position { offset, epoch });
         }
     }
 
     /// Whether another round of fetches may start. It may bring half of `fetch.buffer.bytes`, so
     /// the other half is the most that may be waiting. A few partitions need less to stay ahead.
     pub fn has_room(&self, config: &ConsumerConfig) -> bool {
-        let two_rounds = (config.max_partition_fetch_bytes).saturating_mul(2 * self.slots.len());
+        let two_rounds = (config.max_partition_fetch_bytes).saturating_mul(2 * self.cursors.len());
         self.inbox.buffered() <= two_rounds.min(config.fetch_buffer_bytes / 2)
     }
 
     /// Every topic whose metadata matters.
     pub fn topics(&self) -> BTreeSet<TopicName> {
         let subscribed = self.subscription.iter().flat_map(|s| &s.topics);
-        let assigned = self.slots.keys().map(|partition| &partition.topic);
+        let assigned = self.cursors.keys().map(|partition| &partition.topic);
         let topics = subscribed.chain(self.whole_topics.keys()).chain(assigned);
         topics.cloned().collect()
     }
 
     /// Starts on those of `partitions` that aren't held yet.
     pub fn assign(&mut self, partitions: impl IntoIterator<Item = TopicPartition>, start: Start) {
-        self.add(partitions, |_, assignment| Slot::new(assignment, start));
+        self.add(partitions, |_, assignment| Cursor::new(assignment, start));
     }
 
     fn add(
         &mut self,
         partitions: impl IntoIterator<Item = TopicPartition>,
-        mut new_slot: impl FnMut(&TopicPartition, u64) -> Slot,
+        mut new_cursor: impl FnMut(&TopicPartition, u64) -> Cursor,
     ) {
         self.assignments += 1;
         let mut added = Vec::new();
         for partition in partitions {
-            self.slots.entry(partition).or_insert_with_key(|partition| {
-                added.push(partition.clone());
-                new_slot(partition, self.assignments)
-            });
+            self.cursors
+                .entry(partition)
+                .or_insert_with_key(|partition| {
+                    added.push(partition.clone());
+                    new_cursor(partition, self.assignments)
+                });
         }
         if !added.is_empty() {
             self.needs_routing = true;
@@ -153,15 +157,18 @@ impl State {
     pub fn unassign(&mut self, partitions: &[TopicPartition]) {
         self.note_whether_reading_began();
         for partition in partitions {
-            let outset = self.slots.remove(partition).and_then(|slot| slot.outset());
-            if let (Some(subscription), Some(outset)) = (&mut self.subscription, outset)
+            let beginning = self
+                .cursors
+                .remove(partition)
+                .and_then(|cursor| cursor.beginning());
+            if let (Some(subscription), Some(beginning)) = (&mut self.subscription, beginning)
                 && subscription.topics.contains(&partition.topic)
             {
-                subscription.given_up.insert(partition.clone(), outset);
+                subscription.given_up.insert(partition.clone(), beginning);
             }
         }
         (self.in_hand).take_if(|held| partitions.contains(&held.partition));
-        let held: BTreeSet<_> = self.slots.keys().map(|it| &it.topic).collect();
+        let held: BTreeSet<_> = self.cursors.keys().map(|it| &it.topic).collect();
         for topic in partitions.iter().map(|it| &it.topic) {
             if !held.contains(topic) {
                 self.whole_topics.remove(topic);
@@ -171,17 +178,17 @@ impl State {
     }
 
     pub fn seek(&mut self, partition: &TopicPartition, to: Start) -> Result<(), ConsumeError> {
-        self.slot(partition)?.seek(to);
+        self.cursor(partition)?.seek(to);
         self.in_hand.take_if(|held| held.partition == *partition);
         Ok(())
     }
 
     pub fn resume(&mut self, partition: &TopicPartition) -> Result<(), ConsumeError> {
-        let slot = self.slot(partition)?;
-        let (is_stranded, serial) = (slot.is_stranded(), slot.serial());
+        let cursor = self.cursor(partition)?;
+        let (is_stranded, serial) = (cursor.is_stranded(), cursor.serial());
         // Trying again would drop the news that the position is gone, which may come only once.
         let has_news = is_stranded && self.inbox.holds(partition, serial);
-        self.slot(partition)?.resume(!has_news);
+        self.cursor(partition)?.resume(!has_news);
         Ok(())
     }
 
@@ -190,14 +197,14 @@ impl State {
         self.note_whether_reading_began();
         let mut subscription = self.subscription.take().unwrap_or_default();
         self.add(partitions, |partition, assignment| {
-            let outset = subscription.outset(&partition.topic);
-            if !outset.has_begun {
-                return Slot::new(assignment, outset.start);
+            let beginning = subscription.beginning(&partition.topic);
+            if !beginning.has_begun {
+                return Cursor::new(assignment, beginning.start);
             }
             let earlier = subscription.given_up.remove(partition);
-            let mut slot = Slot::resuming(assignment, outset.start, earlier);
-            slot.first_seen = outset.first_seen.filter(|_| earlier.is_none());
-            slot
+            let mut cursor = Cursor::resuming(assignment, beginning.start, earlier);
+            cursor.first_seen = beginning.first_seen.filter(|_| earlier.is_none());
+            cursor
         });
         self.subscription = Some(subscription);
     }
@@ -205,8 +212,8 @@ impl State {
     /// Stops reading `partitions`, but keeps their positions for a last commit.
     pub fn revoke(&mut self, partitions: &[TopicPartition]) {
         for partition in partitions {
-            if let Some(slot) = self.slots.get_mut(partition) {
-                slot.revoke();
+            if let Some(cursor) = self.cursors.get_mut(partition) {
+                cursor.revoke();
             }
         }
         self.inbox
@@ -215,7 +222,7 @@ impl State {
 
     /// Forgets every partition, without a commit.
     pub fn lose_all(&mut self) {
-        let partitions: Vec<_> = self.slots.keys().cloned().collect();
+        let partitions: Vec<_> = self.cursors.keys().cloned().collect();
         self.unassign(&partitions);
         if partitions.is_empty() {
             self.inbox.expect_poll();
@@ -226,7 +233,7 @@ impl State {
 
     fn note_whether_reading_began(&mut self) {
         if let Some(subscription) = &mut self.subscription {
-            let placed = (self.slots.iter()).filter(|(_, slot)| slot.outset().is_some());
+            let placed = (self.cursors.iter()).filter(|(_, cursor)| cursor.beginning().is_some());
             subscription.note_begun(placed.map(|(partition, _)| &partition.topic));
         }
     }
@@ -234,7 +241,7 @@ impl State {
     /// The application vouches for the records in hand, so no automatic commit goes back on them.
     pub fn finish_in_hand(&mut self) {
         if let Some(held) = &mut self.in_hand
-            && let Some(position) = self.slots.get(&held.partition).and_then(Slot::position)
+            && let Some(position) = self.cursors.get(&held.partition).and_then(Cursor::position)
         {
             held.from = position;
         }
@@ -242,11 +249,11 @@ impl State {
 
     /// Keeps `offset` for the next commit. It may cover only records that have been delivered.
     pub fn store(&mut self, partition: &TopicPartition, offset: i64) -> Result<(), ConsumeError> {
-        let slot = self.slot(partition)?;
-        slot.stored = Some(match slot.position() {
+        let cursor = self.cursor(partition)?;
+        cursor.stored = Some(match cursor.position() {
             Some(position) if offset == position.offset => position,
             Some(position) if offset < position.offset => Position::at(offset),
-            _ if slot.is_replaced() => {
+            _ if cursor.is_replaced() => {
                 let partition = partition.clone();
                 return Err(ConsumeError::Replaced { partition });
             }
@@ -262,15 +269,16 @@ impl State {
     /// The position that `pick` finds for each partition, if it finds one.
     pub fn positions(
         &self,
-        pick: fn(&Slot) -> Option<Position>,
+        pick: fn(&Cursor) -> Option<Position>,
     ) -> Vec<(TopicPartition, Position)> {
-        let slots = self.slots.iter();
-        (slots.filter_map(|(partition, slot)| Some((partition.clone(), pick(slot)?)))).collect()
+        let cursors = self.cursors.iter();
+        (cursors.filter_map(|(partition, cursor)| Some((partition.clone(), pick(cursor)?))))
+            .collect()
     }
 
     /// Each partition's position, short of the records that the application has in hand.
     pub fn finished(&self) -> Vec<(TopicPartition, Position)> {
-        let mut positions = self.positions(Slot::position);
+        let mut positions = self.positions(Cursor::position);
         if let Some(held) = &self.in_hand
             && let Ok(place) = positions.binary_search_by(|(other, _)| other.cmp(&held.partition))
         {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::{Item, Slot, State};
+use super::{Cursor, Item, State};
 use crate::cluster::Metadata;
 use crate::config::OffsetReset;
 use crate::consumer::{ConsumeError, Event, Start, TopicPartition};
@@ -20,22 +20,22 @@ impl State {
             subscription.given_up.clear();
         }
         self.shrink_whole_topics(metadata);
-        for (partition, slot) in &mut self.slots {
+        for (partition, cursor) in &mut self.cursors {
             let id = topic_id(metadata, &partition.topic);
             // The member that held the partition may have had to give it up before it heard.
-            let is_news = (slot.start_meant_for()).is_some_and(|it| it.is_replaced(metadata, id));
-            if !other_cluster && !differ(slot.topic_id, id) && !is_news {
+            let is_news = (cursor.start_meant_for()).is_some_and(|it| it.is_replaced(metadata, id));
+            if !other_cluster && !differ(cursor.topic_id, id) && !is_news {
                 continue;
             }
-            if slot.position().is_some() || is_news {
+            if cursor.position().is_some() || is_news {
                 self.in_hand.take_if(|held| held.partition == *partition);
-                let item = start_over(partition, slot, other_cluster, policy);
-                self.inbox.push(partition, slot, item);
-            } else if !slot.is_stranded() {
+                let item = start_over(partition, cursor, other_cluster, policy);
+                self.inbox.push(partition, cursor, item);
+            } else if !cursor.is_stranded() {
                 // An answer that is on its way would be about the old topic.
-                slot.look_again();
+                cursor.look_again();
             }
-            (slot.topic_id, slot.id_confirmed) = (id, None);
+            (cursor.topic_id, cursor.id_confirmed) = (id, None);
             self.needs_routing = true;
         }
     }
@@ -53,7 +53,7 @@ impl State {
                 whole.partitions = whole.partitions.min(topic.partitions.len());
             }
         }
-        gone.retain(|partition| self.slots.contains_key(partition));
+        gone.retain(|partition| self.cursors.contains_key(partition));
         if !gone.is_empty() {
             self.unassign(&gone);
             self.inbox.announce_release(Event::Lost(gone));
@@ -62,16 +62,17 @@ impl State {
 
     /// Whether some position is in a topic that no broker has vouched for in the last `span`.
     pub fn has_unconfirmed_topic(&self, span: Duration, now: Instant) -> bool {
-        let is_confirmed = |slot: &Slot| slot.id_confirmed.is_some_and(|at| now - at <= span);
-        (self.slots.values())
-            .any(|slot| slot.topic_id.is_some() && slot.position().is_some() && !is_confirmed(slot))
+        let is_confirmed = |cursor: &Cursor| cursor.id_confirmed.is_some_and(|at| now - at <= span);
+        (self.cursors.values()).any(|cursor| {
+            cursor.topic_id.is_some() && cursor.position().is_some() && !is_confirmed(cursor)
+        })
     }
 
     /// Notes the topics that have no other id in `metadata`, which is fresh.
     pub fn confirm_topics(&mut self, metadata: &Metadata, now: Instant) {
-        for (partition, slot) in &mut self.slots {
-            if !differ(slot.topic_id, topic_id(metadata, &partition.topic)) {
-                slot.id_confirmed = Some(now);
+        for (partition, cursor) in &mut self.cursors {
+            if !differ(cursor.topic_id, topic_id(metadata, &partition.topic)) {
+                cursor.id_confirmed = Some(now);
             }
         }
     }
@@ -91,7 +92,7 @@ pub(crate) fn differ(one: Option<Uuid>, other: Option<Uuid>) -> bool {
 /// news for the application. Another cluster may have an offset stored for its own log.
 fn start_over(
     partition: &TopicPartition,
-    slot: &mut Slot,
+    cursor: &mut Cursor,
     other_cluster: bool,
     policy: OffsetReset,
 ) -> Item {
@@ -99,9 +100,9 @@ fn start_over(
         (Some(Start::Stored), None)
     } else {
         // Should a rebalance overtake the news, the old place brings it up again.
-        (slot.fallback(policy), slot.outset())
+        (cursor.fallback(policy), cursor.beginning())
     };
-    slot.start_over(to.unwrap_or(Start::Stored), earlier);
+    cursor.start_over(to.unwrap_or(Start::Stored), earlier);
     let partition = partition.clone();
     Item::reset(ConsumeError::Replaced { partition }, to)
 }

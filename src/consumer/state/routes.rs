@@ -20,12 +20,12 @@ impl State {
         self.drop_replaced(metadata, policy);
         self.assign_new_partitions(metadata);
         self.leaders.clear();
-        for (partition, slot) in &mut self.slots {
+        for (partition, cursor) in &mut self.cursors {
             let route = route(metadata, partition);
-            slot.set_route(route);
-            slot.topic_id = slot.topic_id.or(topic_id(metadata, &partition.topic));
+            cursor.set_route(route);
+            cursor.topic_id = cursor.topic_id.or(topic_id(metadata, &partition.topic));
             if is_missing(metadata, partition) {
-                slot.note_missing();
+                cursor.note_missing();
             }
             if let Some(route) = route {
                 let led = self.leaders.entry(route.leader).or_default();
@@ -81,10 +81,10 @@ impl State {
         if let Some((topic, code)) = topics.min_by_key(|(_, code)| code.is_retriable()) {
             return Some(ConsumeError::Topic { topic, code });
         }
-        self.slots.iter().find_map(|(partition, slot)| {
+        self.cursors.iter().find_map(|(partition, cursor)| {
             let awaits = |leader_epoch| {
-                let is_older = slot.position().is_some_and(|it| leader_epoch < it.epoch);
-                is_older && slot.awaits_newer_leader(now).is_some()
+                let is_older = cursor.position().is_some_and(|it| leader_epoch < it.epoch);
+                is_older && cursor.awaits_newer_leader(now).is_some()
             };
             let code = match metadata.partition(partition.topic(), partition.index) {
                 Some(found) if awaits(found.leader_epoch) => ResponseError::UnknownLeaderEpoch,

@@ -14,14 +14,14 @@ pub(crate) struct Subscription {
     pub topics: BTreeSet<TopicName>,
     /// Counts the application's calls to subscribe.
     pub revision: u64,
-    outsets: BTreeMap<TopicName, Outset>,
+    starts: BTreeMap<TopicName, TopicStart>,
     /// Where reading began in partitions that have been given up. One that comes back with no
     /// stored offset starts there again, because the end of its log has moved on since.
     pub(super) given_up: BTreeMap<TopicPartition, Place>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Outset {
+pub(super) struct TopicStart {
     pub start: Start,
     /// From then on stored offsets come first, or each rebalance would repeat or skip records.
     pub has_begun: bool,
@@ -52,10 +52,10 @@ impl Subscription {
     /// Replaces the topics. `start` is for those that are new.
     pub fn change(&mut self, topics: BTreeSet<TopicName>, start: Start) {
         self.revision += 1;
-        self.outsets.retain(|topic, _| topics.contains(topic));
+        self.starts.retain(|topic, _| topics.contains(topic));
         (self.given_up).retain(|partition, _| topics.contains(&partition.topic));
         for topic in &topics {
-            self.outsets.entry(topic.clone()).or_insert(Outset {
+            self.starts.entry(topic.clone()).or_insert(TopicStart {
                 start,
                 has_begun: false,
                 first_seen: None,
@@ -65,21 +65,21 @@ impl Subscription {
         self.topics = topics;
     }
 
-    pub(super) fn outset(&self, topic: &TopicName) -> Outset {
-        self.outsets.get(topic).copied().unwrap_or_default()
+    pub(super) fn beginning(&self, topic: &TopicName) -> TopicStart {
+        self.starts.get(topic).copied().unwrap_or_default()
     }
 
     pub(super) fn starts(&mut self) -> impl Iterator<Item = (&TopicName, &mut Start)> {
-        (self.outsets.iter_mut()).map(|(topic, outset)| (topic, &mut outset.start))
+        (self.starts.iter_mut()).map(|(topic, beginning)| (topic, &mut beginning.start))
     }
 
     /// Follows each topic in `metadata` until reading has begun.
     pub(super) fn note_topics(&mut self, metadata: &Metadata) {
-        for (name, outset) in &mut self.outsets {
+        for (name, beginning) in &mut self.starts {
             if let Some(topic) = metadata.topic(name).filter(|topic| topic.error.is_none())
-                && (!outset.has_begun || outset.first_seen.is_none())
+                && (!beginning.has_begun || beginning.first_seen.is_none())
             {
-                outset.first_seen = Some(FirstSeen {
+                beginning.first_seen = Some(FirstSeen {
                     cluster: metadata.generation,
                     id: topic_id(metadata, name),
                     partitions: topic.partitions.len(),
@@ -90,10 +90,10 @@ impl Subscription {
 
     /// Topics that were added together begin together, since other members read the rest.
     pub(super) fn note_begun<'a>(&mut self, topics: impl Iterator<Item = &'a TopicName>) {
-        let begun = topics.filter_map(|topic| self.outsets.get(topic));
-        let revisions: BTreeSet<_> = begun.map(|outset| outset.revision).collect();
-        for outset in self.outsets.values_mut() {
-            outset.has_begun |= revisions.contains(&outset.revision);
+        let begun = topics.filter_map(|topic| self.starts.get(topic));
+        let revisions: BTreeSet<_> = begun.map(|beginning| beginning.revision).collect();
+        for beginning in self.starts.values_mut() {
+            beginning.has_begun |= revisions.contains(&beginning.revision);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The records that are queued and not yet sent. Callers add to it, and the driver takes from it.
+//! The records that are queued and not yet sent. Callers add to it, and the sender takes from it.
 
 mod queue;
 mod rotation;
@@ -17,9 +17,9 @@ pub(super) use self::queue::Queue;
 use self::queue::{Claim, Terms};
 use self::topic::Topic;
 use super::batch::{OVERHEAD, OpenBatch, SealedBatch};
+use super::budget::{FlushId, MemoryBudget};
 use super::delivery::Delivery;
 use super::error::Cause;
-use super::ledger::{Cohort, Ledger};
 use super::record::Record;
 use crate::Printable;
 use crate::cluster::{self, Metadata};
@@ -52,15 +52,15 @@ impl fmt::Display for PartitionId {
 
 pub(super) struct Buffer {
     config: ProducerConfig,
-    ledger: Arc<Ledger>,
+    budget: Arc<MemoryBudget>,
     max_span: Duration,
     topics: BTreeMap<Arc<str>, Topic>,
-    /// The topics that have started or filled a batch since the driver last looked.
+    /// The topics that have started or filled a batch since the sender last looked.
     stirred: BTreeSet<Arc<str>>,
     /// How many requests each broker has yet to answer, if any.
     in_flight: BTreeMap<i32, usize>,
     alert: bool,
-    cohort: Cohort,
+    flush_id: FlushId,
     was_flushed: bool,
     /// How many callers wait for memory.
     pub waiting: usize,
@@ -68,7 +68,7 @@ pub(super) struct Buffer {
     rng: fastrand::Rng,
 }
 
-/// What the driver has not seen yet.
+/// What the sender has not seen yet.
 pub(super) struct News {
     pub partitions: Vec<PartitionId>,
     /// Topics whose records may have started or stopped waiting for metadata.
@@ -81,33 +81,33 @@ pub(super) struct News {
 #[derive(Clone, Copy)]
 pub(super) struct Linger {
     duration: Duration,
-    /// Batches of earlier cohorts don't wait at all.
-    first_cohort: Cohort,
+    /// Batches that a flush covers don't wait at all.
+    first_flush_id: FlushId,
 }
 
 impl Linger {
     pub fn end(&self, batch: &OpenBatch) -> Instant {
-        let origin = &batch.ticket.origin;
-        let is_urgent = batch.is_full || origin.cohort < self.first_cohort;
+        let first_record = &batch.ticket.first_record;
+        let is_urgent = batch.is_full || first_record.flush_id < self.first_flush_id;
         if is_urgent {
-            origin.at
+            first_record.at
         } else {
-            origin.at + self.duration
+            first_record.at + self.duration
         }
     }
 }
 
 impl Buffer {
-    pub fn new(config: ProducerConfig, ledger: Arc<Ledger>, seed: u64) -> Self {
+    pub fn new(config: ProducerConfig, budget: Arc<MemoryBudget>, seed: u64) -> Self {
         Self {
             max_span: config.linger.max(config.delivery_timeout / 100),
             config,
-            ledger,
+            budget,
             topics: BTreeMap::new(),
             stirred: BTreeSet::new(),
             in_flight: BTreeMap::new(),
             alert: false,
-            cohort: 0,
+            flush_id: 0,
             was_flushed: false,
             waiting: 0,
             is_closed: false,
@@ -132,14 +132,14 @@ impl Buffer {
             }
         };
         let terms = Terms {
-            ledger: &self.ledger,
+            budget: &self.budget,
             claim: if has_turn || self.waiting == 0 {
                 Claim::Free
             } else {
                 Claim::Behind
             },
             at: now,
-            cohort: self.cohort,
+            flush_id: self.flush_id,
             max_span: self.max_span,
             max_size: topic.max_size,
             in_flight: &self.in_flight,
@@ -153,22 +153,22 @@ impl Buffer {
         Ok(delivery)
     }
 
-    /// Makes every batch so far due, and returns the last cohort that they belong to.
-    pub fn flush(&mut self) -> Cohort {
+    /// Makes every batch so far due, and returns the id of the flush that covers them.
+    pub fn flush(&mut self) -> FlushId {
         self.was_flushed = true;
-        self.cohort += 1;
-        self.cohort - 1
+        self.flush_id += 1;
+        self.flush_id - 1
     }
 
     pub fn linger(&self) -> Linger {
-        let first_cohort = if self.is_in_a_hurry() {
-            Cohort::MAX
+        let first_flush_id = if self.is_in_a_hurry() {
+            FlushId::MAX
         } else {
-            self.cohort
+            self.flush_id
         };
         Linger {
             duration: self.config.linger,
-            first_cohort,
+            first_flush_id,
         }
     }
 
@@ -300,10 +300,10 @@ impl Buffer {
                 continue;
             };
             let terms = Terms {
-                ledger: &self.ledger,
+                budget: &self.budget,
                 claim: Claim::Free,
                 at: now,
-                cohort: self.cohort,
+                flush_id: self.flush_id,
                 max_span: self.max_span,
                 max_size: topic.max_size,
                 in_flight: &self.in_flight,

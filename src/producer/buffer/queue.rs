@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::producer::batch::{OVERHEAD, OpenBatch, Origin};
+use crate::producer::batch::{FirstRecord, OVERHEAD, OpenBatch};
+use crate::producer::budget::{FlushId, MemoryBudget};
 use crate::producer::delivery::Delivery;
 use crate::producer::error::Cause;
-use crate::producer::ledger::{Cohort, Ledger};
 use crate::producer::record::Record;
 
 /// A record's right to memory.
@@ -19,16 +19,16 @@ pub(in crate::producer) enum Claim {
     Behind,
     Free,
     /// It is moving out of a batch with this origin, and so is paid for.
-    Moving(Origin),
+    Moving(FirstRecord),
 }
 
 /// The conditions under which a record is added.
 #[derive(Clone, Copy)]
 pub(super) struct Terms<'a> {
-    pub ledger: &'a Arc<Ledger>,
+    pub budget: &'a Arc<MemoryBudget>,
     pub claim: Claim,
     pub at: Instant,
-    pub cohort: Cohort,
+    pub flush_id: FlushId,
     /// How long a batch takes records. They share its deadline, so late ones would be cheated.
     pub max_span: Duration,
     pub max_size: usize,
@@ -40,7 +40,7 @@ impl Terms<'_> {
     fn allowance(&self) -> usize {
         match self.claim {
             Claim::Behind => 0,
-            Claim::Free => self.ledger.available(),
+            Claim::Free => self.budget.available(),
             Claim::Moving(_) => usize::MAX,
         }
     }
@@ -67,8 +67,8 @@ impl Queue {
         self.batches.pop_front()
     }
 
-    pub fn fail_while(&mut self, mut verdict: impl FnMut(&OpenBatch) -> Option<Cause>) {
-        while let Some(cause) = self.oldest().and_then(&mut verdict) {
+    pub fn fail_while(&mut self, mut action: impl FnMut(&OpenBatch) -> Option<Cause>) {
+        while let Some(cause) = self.oldest().and_then(&mut action) {
             if let Some(batch) = self.batches.pop_front() {
                 batch.ticket.fail(cause, false);
             }
@@ -120,7 +120,7 @@ impl Queue {
         let Some(batch) = self.batches.back_mut().filter(|batch| !batch.is_full) else {
             return Ok(None);
         };
-        if batch.ticket.origin.cohort <= terms.cohort && terms.at <= batch.closes_at {
+        if batch.ticket.first_record.flush_id <= terms.flush_id && terms.at <= batch.closes_at {
             let max_size = batch.capacity().min(terms.max_size);
             if let Some(delivery) = batch.push(record, terms.at, max_size) {
                 return Ok(Some(delivery));
@@ -143,12 +143,14 @@ impl Queue {
         let wanted = (guess + guess / 8).min(terms.max_size);
         let affordable = terms.allowance().saturating_sub(OVERHEAD);
         let capacity = capacity(record.size_alone(), wanted, affordable)?;
-        let origin = match terms.claim {
-            Claim::Moving(origin) => origin,
-            Claim::Behind | Claim::Free => Origin::new(terms.at, terms.cohort),
+        let first_record = match terms.claim {
+            Claim::Moving(first_record) => first_record,
+            Claim::Behind | Claim::Free => FirstRecord::new(terms.at, terms.flush_id),
         };
-        let lease = terms.ledger.lease(origin.cohort, capacity + OVERHEAD);
-        let mut batch = OpenBatch::new(origin, lease, capacity);
+        let lease = terms
+            .budget
+            .lease(first_record.flush_id, capacity + OVERHEAD);
+        let mut batch = OpenBatch::new(first_record, lease, capacity);
         batch.closes_at += terms.max_span;
         let delivery = batch.push(record, terms.at, capacity).ok_or(NoRoom)?;
         batch.is_full = batch.size() >= terms.max_size;

@@ -20,7 +20,7 @@ pub(super) struct Topic {
     pub max_size: usize,
     /// Records that wait for metadata to show their partition.
     pub unplaced: Queue,
-    /// By partition. It never shrinks, since the driver may still ask for one that is gone.
+    /// By partition. It never shrinks, since the sender may still ask for one that is gone.
     pub queues: Vec<Queue>,
     /// The partitions whose oldest batch is new, or has filled.
     pub woken: Vec<i32>,
@@ -122,7 +122,7 @@ impl Topic {
             let queued = queued.filter_map(|batch| batch.seal(Compression::None, None));
             let mut latest = None;
             for batch in returned(index).into_iter().chain(queued) {
-                latest = latest.max(Some(batch.ticket.origin.at));
+                latest = latest.max(Some(batch.ticket.first_record.at));
                 batches.push((latest, batch));
             }
         }
@@ -197,11 +197,11 @@ impl Topic {
     }
 
     fn scatter(&mut self, batch: SealedBatch, terms: &Terms<'_>) {
-        let origin = batch.ticket.origin;
+        let first_record = batch.ticket.first_record;
         let terms = Terms {
-            claim: Claim::Moving(origin),
-            at: origin.at,
-            cohort: origin.cohort,
+            claim: Claim::Moving(first_record),
+            at: first_record.at,
+            flush_id: first_record.flush_id,
             ..*terms
         };
         batch.scatter(|_, record| {
@@ -211,7 +211,7 @@ impl Topic {
         });
     }
 
-    /// A second batch means that the first is full. Any further one changes nothing for the driver.
+    /// A second batch means that the first is full. Any further one changes nothing for the sender.
     fn note_batch(&mut self, index: usize) {
         if (1..=2).contains(&self.queues[index].len()) && self.woken.last() != Some(&(index as i32))
         {

@@ -31,7 +31,7 @@ pub(super) type RequestId = u64;
 
 /// What InitProducerId grants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Identity {
+pub(super) struct ProducerId {
     pub id: i64,
     pub epoch: i16,
 }
@@ -39,7 +39,7 @@ pub(super) struct Identity {
 /// The numbers by which a broker recognises a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Stamp {
-    pub identity: Identity,
+    pub producer_id: ProducerId,
     pub sequence: i32,
 }
 
@@ -153,18 +153,18 @@ impl<B: Counted> Sequencer<B> {
             .map_or(Next::Admit, |entry| Next::Send(&entry.batch))
     }
 
-    /// Whether the next batch can be numbered, given the producer's `current` identity.
-    pub fn can_number(&self, current: Option<Identity>) -> bool {
+    /// Whether the next batch can be numbered, given the producer's `current` producer id.
+    pub fn can_number(&self, current: Option<ProducerId>) -> bool {
         !self.needs_epoch() || self.next_epoch(current).is_some()
     }
 
     /// The stamp that a batch admitted now would get.
-    pub fn next_stamp(&self, current: Option<Identity>) -> Option<Stamp> {
+    pub fn next_stamp(&self, current: Option<ProducerId>) -> Option<Stamp> {
         if !self.needs_epoch() {
             return self.upcoming;
         }
-        self.next_epoch(current).map(|identity| Stamp {
-            identity,
+        self.next_epoch(current).map(|producer_id| Stamp {
+            producer_id,
             sequence: 0,
         })
     }
@@ -184,7 +184,7 @@ impl<B: Counted> Sequencer<B> {
     pub fn launch(
         &mut self,
         request: RequestId,
-        current: Option<Identity>,
+        current: Option<ProducerId>,
     ) -> Option<(&mut B, Option<Stamp>)> {
         if self.needs_epoch() {
             self.renumber_from(Some(self.next_stamp(current)?));
@@ -239,11 +239,11 @@ impl<B: Counted> Sequencer<B> {
     pub fn fence(&mut self, request: RequestId) {
         if self.carries_oldest(request)
             && let Some(Stamp {
-                identity,
+                producer_id,
                 sequence: 0,
             }) = self.window[0].stamp
         {
-            self.spent_id = Some(identity.id);
+            self.spent_id = Some(producer_id.id);
         }
     }
 
@@ -399,14 +399,17 @@ impl<B: Counted> Sequencer<B> {
     }
 
     /// Brokers track epochs by partition, so each partition counts up its own without asking.
-    fn next_epoch(&self, current: Option<Identity>) -> Option<Identity> {
-        let Some(Stamp { identity, .. }) = self.upcoming else {
+    fn next_epoch(&self, current: Option<ProducerId>) -> Option<ProducerId> {
+        let Some(Stamp { producer_id, .. }) = self.upcoming else {
             return current;
         };
-        let is_spent = self.spent_id == Some(identity.id);
-        match identity.epoch.checked_add(1).filter(|_| !is_spent) {
-            Some(epoch) => Some(Identity { epoch, ..identity }),
-            None => current.filter(|current| current.id != identity.id),
+        let is_spent = self.spent_id == Some(producer_id.id);
+        match producer_id.epoch.checked_add(1).filter(|_| !is_spent) {
+            Some(epoch) => Some(ProducerId {
+                epoch,
+                ..producer_id
+            }),
+            None => current.filter(|current| current.id != producer_id.id),
         }
     }
 

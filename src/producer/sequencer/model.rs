@@ -24,14 +24,14 @@ impl Broker {
     /// Returns whether the batch is acknowledged.
     fn append(&mut self, Request { batch, stamp, .. }: &Request) -> bool {
         let numbers = (stamp.sequence, batch.records());
-        let same_epoch = stamp.identity.epoch == self.epoch;
+        let same_epoch = stamp.producer_id.epoch == self.epoch;
         if same_epoch && self.remembered.contains(&numbers) {
             return true;
         }
         let in_sequence = match self.remembered.back() {
             None => true,
             Some(&(first, records)) if same_epoch => stamp.sequence == first + records as i32,
-            Some(_) => stamp.identity.epoch > self.epoch && stamp.sequence == 0,
+            Some(_) => stamp.producer_id.epoch > self.epoch && stamp.sequence == 0,
         };
         if in_sequence {
             if !same_epoch {
@@ -39,7 +39,7 @@ impl Broker {
             } else if self.remembered.len() == BROKER_MEMORY {
                 self.remembered.pop_front();
             }
-            self.epoch = stamp.identity.epoch;
+            self.epoch = stamp.producer_id.epoch;
             self.remembered.push_back(numbers);
             self.log.extend(batch.clone());
         }
@@ -93,10 +93,10 @@ impl World {
             Next::Admit | Next::Wait => return,
         }
         self.requests += 1;
-        let identity = Identity { id: 1, epoch: 0 };
+        let producer_id = ProducerId { id: 1, epoch: 0 };
         let (batch, stamp) = self
             .sequencer
-            .launch(self.requests, Some(identity))
+            .launch(self.requests, Some(producer_id))
             .unwrap();
         let (batch, stamp) = (batch.clone(), stamp.unwrap());
         self.connection.push_back(Request {

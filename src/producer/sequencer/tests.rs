@@ -11,12 +11,12 @@ impl Counted for Batch {
     }
 }
 
-const IDENTITY: Identity = Identity { id: 7, epoch: 0 };
+const PRODUCER_ID: ProducerId = ProducerId { id: 7, epoch: 0 };
 
 /// A sequencer with an endless supply of ten-record batches. Requests count from 1.
 struct Rig {
     sequencer: Sequencer<Batch>,
-    identity: Identity,
+    producer_id: ProducerId,
     now: Instant,
     records: u32,
     requests: RequestId,
@@ -26,7 +26,7 @@ impl Rig {
     fn new() -> Self {
         Self {
             sequencer: Sequencer::new(true, 100),
-            identity: IDENTITY,
+            producer_id: PRODUCER_ID,
             now: Instant::now(),
             records: 0,
             requests: 0,
@@ -57,10 +57,10 @@ impl Rig {
             self.requests += 1;
             let (batch, stamp) = self
                 .sequencer
-                .launch(self.requests, Some(self.identity))
+                .launch(self.requests, Some(self.producer_id))
                 .unwrap();
             let stamp = stamp.unwrap();
-            sent.push((batch.start, stamp.identity.epoch, stamp.sequence));
+            sent.push((batch.start, stamp.producer_id.epoch, stamp.sequence));
         }
     }
 
@@ -223,11 +223,11 @@ fn a_reply_to_a_recalled_request_is_ignored() {
 #[test]
 fn the_last_epoch_is_followed_by_a_new_id() {
     let mut rig = Rig::new();
-    rig.identity.epoch = i16::MAX;
+    rig.producer_id.epoch = i16::MAX;
     rig.send();
     rig.sequencer.give_up(1, false);
-    assert!(!rig.sequencer.can_number(Some(rig.identity)));
-    rig.identity = Identity { id: 8, epoch: 0 };
+    assert!(!rig.sequencer.can_number(Some(rig.producer_id)));
+    rig.producer_id = ProducerId { id: 8, epoch: 0 };
     assert_eq!(rig.send(), [(10, 0, 0)]);
 }
 
@@ -244,7 +244,7 @@ fn another_cluster_gets_only_what_the_old_one_cannot_have() {
 #[test]
 fn sequences_wrap_to_zero() {
     let stamp = Stamp {
-        identity: IDENTITY,
+        producer_id: PRODUCER_ID,
         sequence: i32::MAX - 1,
     };
     assert_eq!(

@@ -4,7 +4,7 @@ use crate::protocol::ResponseError::{self, *};
 use crate::protocol::messages::produce_response::PartitionProduceResponse;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum BatchAction {
     Written,
     /// The same bytes may succeed later.
     Retry {
@@ -17,7 +17,7 @@ pub(super) enum Verdict {
     /// Smaller batches may succeed.
     Split,
     /// The records that the reply doesn't name may succeed.
-    Weed,
+    DropInvalid,
     Fail {
         maybe_written: bool,
     },
@@ -34,7 +34,7 @@ pub(super) enum Reason {
     Unavailable,
 }
 
-impl Verdict {
+impl BatchAction {
     /// An error counts as "not written" only if brokers give it before they append.
     pub fn of(reply: &PartitionProduceResponse) -> Self {
         let Some(code) = ResponseError::try_from_code(reply.error_code) else {
@@ -56,7 +56,9 @@ impl Verdict {
                 Self::Misrouted(Reason::Unavailable)
             }
             MessageTooLarge | RecordListTooLarge => Self::Split,
-            InvalidRecord | InvalidTimestamp if !reply.record_errors.is_empty() => Self::Weed,
+            InvalidRecord | InvalidTimestamp if !reply.record_errors.is_empty() => {
+                Self::DropInvalid
+            }
             NotEnoughReplicas | CorruptMessage => Self::Retry {
                 maybe_written: false,
             },

@@ -5,23 +5,23 @@ use std::task::{Context, Poll};
 
 use tokio::time::Instant;
 
-use super::Driver;
-use super::link::{LinkEvent, Manifest};
+use super::Sender;
+use super::channel::{LinkEvent, Manifest};
 use super::review::{leader, missing_partition};
 use crate::cluster::{LeaderHint, Metadata};
 use crate::config::{Acks, Endpoint};
+use crate::producer::batch_action::{BatchAction, Reason};
 use crate::producer::buffer::PartitionId;
 use crate::producer::error::Cause;
 use crate::producer::partition::Partition;
-use crate::producer::verdict::{Reason, Verdict};
 use crate::protocol::messages::ProduceResponse;
 use crate::protocol::messages::produce_response::PartitionProduceResponse;
 use crate::{Client, Result};
 
-impl Driver {
+impl Sender {
     /// Handles all that is ready, and is ready itself if there was anything.
     pub(super) fn poll_events(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let events = self.links.poll(cx);
+        let events = self.channels.poll(cx);
         let mut progress = !events.is_empty();
         for (broker, event) in events {
             self.on_link_event(broker, event);
@@ -30,11 +30,11 @@ impl Driver {
             self.on_lookup(&topic, trouble, Instant::now());
             progress = true;
         }
-        if let Poll::Ready(result) = self.registration.poll(cx) {
-            self.agenda.touch_all();
+        if let Poll::Ready(result) = self.id_source.poll(cx) {
+            self.ready_queue.touch_all();
             if let Err(cause) = result {
-                let identity = self.registration.identity();
-                self.fail_if_final(&cause, |_, _, partition| !partition.can_number(identity));
+                let producer_id = self.id_source.producer_id();
+                self.fail_if_final(&cause, |_, _, partition| !partition.can_number(producer_id));
             }
             progress = true;
         }
@@ -46,7 +46,7 @@ impl Driver {
     }
 
     fn on_link_event(&mut self, broker: i32, event: LinkEvent) {
-        self.stale_links.insert(broker);
+        self.stale_channels.insert(broker);
         match event {
             LinkEvent::Ready => {}
             LinkEvent::Unreachable(error) => {
@@ -77,7 +77,7 @@ impl Driver {
             let Some(partition) = self.partitions.get_mut(id) else {
                 continue;
             };
-            self.agenda.touch(id.clone());
+            self.ready_queue.touch(id.clone());
             match result {
                 Ok(_) if wants_reply => partition.on_omission(manifest.request, now),
                 Ok(_) => partition.acknowledge(manifest.request, None, now),
@@ -103,7 +103,7 @@ impl Driver {
                     continue;
                 };
                 // What is said of a topic that has been replaced says nothing of the new one.
-                if let Verdict::Misrouted(reason) = Verdict::of(reply)
+                if let BatchAction::Misrouted(reason) = BatchAction::of(reply)
                     && partition.is_oldest(manifest.request)
                     && !self.replaced.contains(&id.topic)
                 {
@@ -136,9 +136,9 @@ impl Driver {
             return;
         };
         // A topic or partition that was just created takes a while to show.
-        let patience = self.client.config().producer.max_block;
+        let limit = self.client.config().producer.max_block;
         unplaced.fail_while(|batch| {
-            let has_waited = now.duration_since(batch.ticket.origin.at) >= patience;
+            let has_waited = now.duration_since(batch.ticket.first_record.at) >= limit;
             match &trouble {
                 Some(cause @ Cause::UnknownTopic(_)) => has_waited.then(|| cause.clone()),
                 Some(cause) => (!cause.is_retriable()).then(|| cause.clone()),
@@ -159,7 +159,7 @@ impl Driver {
         let mut buffer = self.shared.buffer.lock();
         for (id, partition) in &mut self.partitions {
             if blocks(&self.metadata, id, partition) {
-                self.agenda.touch(id.clone());
+                self.ready_queue.touch(id.clone());
                 partition.fail_while(|_, _| Some(cause.clone()));
                 if let Some(queue) = buffer.queue(id) {
                     queue.fail_while(|_| Some(cause.clone()));

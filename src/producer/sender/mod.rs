@@ -1,12 +1,12 @@
 //! The one task behind a producer. Each turn takes in what has happened, then sends what it can.
 
-mod agenda;
+mod channel;
+mod channels;
 mod dispatch;
 mod events;
-mod identity;
-mod link;
-mod links;
 mod lookups;
+mod producer_id;
+mod ready_queue;
 mod replaced;
 mod review;
 mod timers;
@@ -21,10 +21,10 @@ use futures_util::{StreamExt, stream};
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until};
 
-use self::agenda::Agenda;
-use self::identity::Registration;
-use self::links::Links;
+use self::channels::BrokerChannels;
 use self::lookups::Lookups;
+use self::producer_id::ProducerIdSource;
+use self::ready_queue::ReadyQueue;
 use self::timers::Timers;
 use super::buffer::PartitionId;
 use super::partition::Partition;
@@ -37,30 +37,30 @@ use crate::retry::Backoff;
 /// A topic that gets no record for a whole such period is forgotten.
 const IDLE_PERIOD: Duration = Duration::from_secs(300);
 
-pub(super) struct Driver {
+pub(super) struct Sender {
     client: Client,
     /// Has the connections that carry batches, so that no other producer can fill them.
     dedicated: Client,
     shared: Arc<Shared>,
     metadata: Arc<Metadata>,
     partitions: BTreeMap<PartitionId, Partition>,
-    agenda: Agenda,
+    ready_queue: ReadyQueue,
     /// The topics with records that wait for metadata, and when the first of those expires.
     unplaced: Timers<Arc<str>>,
     /// The topics that were created again, and whose records have yet to move. None is sent.
     replaced: BTreeSet<Arc<str>>,
     /// The topics and the brokers that the next turn has to look at.
     stale_topics: BTreeSet<Arc<str>>,
-    stale_links: BTreeSet<i32>,
-    links: Links,
+    stale_channels: BTreeSet<i32>,
+    channels: BrokerChannels,
     lookups: Lookups,
-    registration: Registration,
+    id_source: ProducerIdSource,
     backoff: Backoff,
     last_request: RequestId,
     idle_check: Instant,
 }
 
-impl Driver {
+impl Sender {
     pub fn new(client: &Client, shared: Arc<Shared>) -> Self {
         Self {
             client: client.clone(),
@@ -68,14 +68,14 @@ impl Driver {
             shared,
             metadata: client.cached_metadata(),
             partitions: BTreeMap::new(),
-            agenda: Agenda::default(),
+            ready_queue: ReadyQueue::default(),
             unplaced: Timers::default(),
             replaced: BTreeSet::new(),
             stale_topics: BTreeSet::new(),
-            stale_links: BTreeSet::new(),
-            links: Links::default(),
+            stale_channels: BTreeSet::new(),
+            channels: BrokerChannels::default(),
             lookups: Lookups::new(client),
-            registration: Registration::new(client),
+            id_source: ProducerIdSource::new(client),
             backoff: Backoff::retry(client.config(), client.random()),
             last_request: 0,
             idle_check: Instant::now() + IDLE_PERIOD,
@@ -93,7 +93,7 @@ impl Driver {
         loop {
             let now = Instant::now();
             let deadline = self.turn(now);
-            if shared.buffer.lock().is_closed && shared.ledger.is_empty() {
+            if shared.buffer.lock().is_closed && shared.budget.is_empty() {
                 break;
             }
             // An early alarm costs one idle turn, which is less than moving it for every record.
@@ -103,19 +103,19 @@ impl Driver {
             tokio::select! {
                 biased;
                 () = poll_fn(|cx| self.poll_events(cx)) => self.step_aside().await,
-                () = shared.wake_driver.notified() => {}
+                () = shared.wake_sender.notified() => {}
                 () = &mut alarm => {}
                 _ = revisions.next() => {}
             }
         }
-        self.links.clear();
+        self.channels.clear();
         self.dedicated.close().await;
     }
 
     /// Most events hand a connection a request, or a caller a result. Those go ahead of the next
     /// turn, unless that has a pipeline to keep full.
     async fn step_aside(&mut self) {
-        if !self.shared.ledger.has_several() {
+        if !self.shared.budget.has_several() {
             yield_now().await;
         }
     }
@@ -130,7 +130,7 @@ impl Driver {
             self.forget_idle_topics();
             self.idle_check = now + IDLE_PERIOD;
         }
-        let deadlines = [self.agenda.deadline(), self.unplaced.earliest()];
+        let deadlines = [self.ready_queue.deadline(), self.unplaced.earliest()];
         deadlines
             .into_iter()
             .flatten()
@@ -144,25 +144,26 @@ impl Driver {
         }
         if latest.generation != self.metadata.generation {
             self.partitions.values_mut().for_each(Partition::restart);
-            self.stale_links.extend(self.links.brokers());
-            self.links.clear();
-            self.registration.forget();
+            self.stale_channels.extend(self.channels.brokers());
+            self.channels.clear();
+            self.id_source.forget();
         }
-        for broker in self.links.brokers() {
+        for broker in self.channels.brokers() {
             let [old, new] = [&self.metadata, &latest].map(|it| Some(&it.broker(broker)?.endpoint));
             if old != new {
-                self.links.edit(broker).stop_connecting();
-                self.stale_links.insert(broker);
+                self.channels.edit(broker).stop_connecting();
+                self.stale_channels.insert(broker);
             }
         }
         let replaced = self.shared.buffer.lock().learn(&latest, None, now);
         self.replaced.extend(replaced);
-        self.agenda.touch_all();
+        self.ready_queue.touch_all();
         self.metadata = latest;
     }
 
     fn forget_idle_topics(&mut self) {
-        let is_busy = |topic: &_| self.agenda.has_batches(topic) || self.unplaced.contains(topic);
+        let is_busy =
+            |topic: &_| self.ready_queue.has_batches(topic) || self.unplaced.contains(topic);
         let idle = self.shared.buffer.lock().remove_idle_topics(is_busy);
         if idle.is_empty() {
             return;
@@ -171,17 +172,17 @@ impl Driver {
         idle.iter()
             .for_each(|topic| self.dedicated.forget_topic(topic));
         // Numbering from 0 again under the same id would make new batches look like repeats.
-        self.registration.forget();
-        self.agenda.touch_all();
-        self.shared.wake_driver.notify_one();
+        self.id_source.forget();
+        self.ready_queue.touch_all();
+        self.shared.wake_sender.notify_one();
     }
 }
 
 // This also runs if the runtime ends first, so no caller waits for ever.
-impl Drop for Driver {
+impl Drop for Sender {
     fn drop(&mut self) {
         self.shared.buffer.lock().abandon();
-        self.shared.driver_ended.cancel();
+        self.shared.sender_ended.cancel();
     }
 }
 

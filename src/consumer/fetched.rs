@@ -13,7 +13,7 @@ use crate::config::Limits;
 use crate::wire::records::{Batch, BatchError, BatchHeader, Batches, Marker, Records};
 
 #[derive(Debug)]
-pub(super) struct Chunk {
+pub(super) struct FetchedBatches {
     batches: Batches,
     /// Just past the batches that have been opened.
     position: Position,
@@ -26,7 +26,7 @@ pub(super) struct Chunk {
     aborting: BTreeSet<i64>,
 }
 
-/// How far the headers of a chunk lead.
+/// How far the headers of the batches lead.
 #[derive(Debug, PartialEq)]
 pub(super) enum Extent {
     /// No whole batch gets past the offset asked for.
@@ -55,7 +55,7 @@ impl Damage {
     }
 }
 
-impl Chunk {
+impl FetchedBatches {
     pub fn new(bytes: Bytes, from: Position, mut aborted: Vec<AbortedTransaction>) -> Self {
         aborted.sort_by_key(|transaction| Reverse(transaction.first_offset));
         Self {
@@ -93,7 +93,7 @@ impl Chunk {
         }
     }
 
-    /// The next records for the application, or none when the chunk is used up.
+    /// The next records for the application, or none when they are used up.
     pub fn next_records(&mut self, check_crcs: bool, limits: &Limits) -> Result<Records, Damage> {
         while let Some(batch) = self.batches.next() {
             let batch = batch.map_err(|cause| Damage {
@@ -247,22 +247,22 @@ mod tests {
         })
     }
 
-    fn chunk(batches: &[Vec<u8>], from: i64, aborted: &[(i64, i64)]) -> Chunk {
+    fn batches(batches: &[Vec<u8>], from: i64, aborted: &[(i64, i64)]) -> FetchedBatches {
         let aborted = aborted.iter().map(|&(producer, first)| {
             (AbortedTransaction::default().with_producer_id(producer.into()))
                 .with_first_offset(first)
         });
-        Chunk::new(
+        FetchedBatches::new(
             batches.concat().into(),
             Position::at(from),
             aborted.collect(),
         )
     }
 
-    fn read(chunk: &mut Chunk) -> (Vec<i64>, Option<Damage>) {
+    fn read(batches: &mut FetchedBatches) -> (Vec<i64>, Option<Damage>) {
         let mut offsets = Vec::new();
         loop {
-            match chunk.next_records(true, &Limits::default()) {
+            match batches.next_records(true, &Limits::default()) {
                 Ok(records) if records.is_empty() => return (offsets, None),
                 Ok(records) => offsets.extend(records.iter().map(|record| record.offset)),
                 Err(damage) => return (offsets, Some(damage)),
@@ -274,24 +274,24 @@ mod tests {
     fn reading_starts_inside_a_batch_and_drops_a_cut_off_one() {
         let mut cut_off = plain(5, 3);
         cut_off.pop();
-        let mut chunk = chunk(&[plain(0, 3), plain(3, 2), cut_off], 2, &[]);
+        let mut batches = batches(&[plain(0, 3), plain(3, 2), cut_off], 2, &[]);
         assert_eq!(
-            chunk.extent(),
+            batches.extent(),
             Extent::To(Position {
                 offset: 5,
                 epoch: 7
             })
         );
-        assert_eq!(read(&mut chunk).0, [2, 3, 4]);
+        assert_eq!(read(&mut batches).0, [2, 3, 4]);
     }
 
     #[test]
     fn the_position_passes_what_compaction_removed() {
         let thinned = batch(0, 1, |header| header.last_offset_delta = 4);
         let emptied = batch(10, 0, |header| header.last_offset_delta = 9);
-        let mut chunk = chunk(&[thinned, emptied], 0, &[]);
-        assert_eq!(read(&mut chunk).0, [0]);
-        assert_eq!(chunk.position().offset, 20);
+        let mut batches = batches(&[thinned, emptied], 0, &[]);
+        assert_eq!(read(&mut batches).0, [0]);
+        assert_eq!(batches.position().offset, 20);
     }
 
     #[test]
@@ -308,9 +308,12 @@ mod tests {
             marker(8, 1, Marker::Abort),
             transactional(9, 1),
         ];
-        assert_eq!(read(&mut chunk(&log, 0, &[(1, 7), (1, 2)])).0, [0, 3, 4, 9]);
-        assert_eq!(read(&mut chunk(&log[5..], 5, &[(1, 2), (1, 7)])).0, [9]);
-        assert_eq!(read(&mut chunk(&log, 0, &[])).0, [0, 2, 3, 4, 5, 7, 9]);
+        assert_eq!(
+            read(&mut batches(&log, 0, &[(1, 7), (1, 2)])).0,
+            [0, 3, 4, 9]
+        );
+        assert_eq!(read(&mut batches(&log[5..], 5, &[(1, 2), (1, 7)])).0, [9]);
+        assert_eq!(read(&mut batches(&log, 0, &[])).0, [0, 2, 3, 4, 5, 7, 9]);
     }
 
     #[test]
@@ -319,11 +322,11 @@ mod tests {
         for place in crc..plain(2, 2).len() {
             let mut damaged = plain(2, 2);
             damaged[place] ^= 1;
-            let mut chunk = chunk(&[plain(0, 2), damaged, plain(4, 2)], 0, &[]);
-            let (offsets, damage) = read(&mut chunk);
+            let mut batches = batches(&[plain(0, 2), damaged, plain(4, 2)], 0, &[]);
+            let (offsets, damage) = read(&mut batches);
             assert_eq!(offsets, [0, 1], "byte {place}");
             assert_eq!(damage.unwrap().next_offset, Some(4), "byte {place}");
-            assert_eq!(chunk.position().offset, 2);
+            assert_eq!(batches.position().offset, 2);
         }
     }
 
@@ -331,23 +334,23 @@ mod tests {
     fn a_damaged_base_offset_is_never_delivered() {
         for bit in 0..62 {
             let log = [plain(0, 2), plain(2 ^ (1 << bit), 2), plain(4, 2)];
-            let (offsets, damage) = read(&mut chunk(&log, 0, &[]).with_high_watermark(6));
+            let (offsets, damage) = read(&mut batches(&log, 0, &[]).with_high_watermark(6));
             assert_eq!(offsets, [0, 1], "bit {bit}");
             assert_eq!(damage.unwrap().next_offset, Some(4), "bit {bit}");
         }
-        let mut last = chunk(&[plain(65_536, 2)], 0, &[]).with_high_watermark(2);
+        let mut last = batches(&[plain(65_536, 2)], 0, &[]).with_high_watermark(2);
         assert_eq!(read(&mut last).1.unwrap().next_offset, None);
     }
 
     #[test]
     fn batches_written_while_the_broker_read_are_no_damage() {
-        let mut chunk = chunk(&[plain(5, 1), plain(6, 1)], 0, &[]).with_high_watermark(5);
-        assert_eq!(read(&mut chunk).0, [5, 6]);
+        let mut batches = batches(&[plain(5, 1), plain(6, 1)], 0, &[]).with_high_watermark(5);
+        assert_eq!(read(&mut batches).0, [5, 6]);
     }
 
     #[test]
     fn offsets_that_go_back_are_damage() {
-        let (offsets, damage) = read(&mut chunk(&[plain(4, 2), plain(0, 2)], 4, &[]));
+        let (offsets, damage) = read(&mut batches(&[plain(4, 2), plain(0, 2)], 4, &[]));
         assert_eq!(offsets, [4, 5]);
         assert!(matches!(damage.unwrap().cause, BatchError::Malformed(_)));
     }
@@ -355,16 +358,19 @@ mod tests {
     #[test]
     fn a_batch_before_the_position_is_not_opened() {
         let miscounted = batch(0, 2, |header| header.record_count = 1);
-        assert_eq!(read(&mut chunk(&[miscounted, plain(2, 1)], 2, &[])).0, [2]);
+        assert_eq!(
+            read(&mut batches(&[miscounted, plain(2, 1)], 2, &[])).0,
+            [2]
+        );
     }
 
     #[test]
     fn an_unreadable_header_ends_the_extent() {
         let mut old_format = plain(2, 1);
         old_format[16] = 1;
-        let mut chunk = chunk(&[plain(0, 2), old_format], 0, &[]);
-        assert_eq!(chunk.extent(), Extent::Damaged);
-        let (offsets, damage) = read(&mut chunk);
+        let mut batches = batches(&[plain(0, 2), old_format], 0, &[]);
+        assert_eq!(batches.extent(), Extent::Damaged);
+        let (offsets, damage) = read(&mut batches);
         assert_eq!(offsets, [0, 1]);
         assert_eq!(damage.unwrap().cause, BatchError::UnsupportedFormat(1));
     }

@@ -55,7 +55,7 @@ pub(super) enum LinkEvent {
 }
 
 #[derive(Default)]
-pub(super) struct Link {
+pub(super) struct BrokerChannel {
     state: State,
     exchanges: VecDeque<(Manifest, Exchange)>,
     /// The last failure to connect, and when that attempt started.
@@ -75,7 +75,7 @@ enum Exchange {
     Submitted(Result<Reply<ProduceRequest>>),
 }
 
-impl Link {
+impl BrokerChannel {
     pub fn failure(&self) -> Option<&Error> {
         self.failure.as_ref().map(|(error, _)| error)
     }
@@ -128,7 +128,7 @@ impl Link {
     /// Call only after [`Self::has_room`].
     pub fn submit(&mut self, manifest: Manifest, request: ProduceRequest) {
         let State::Up(channel) = &self.state else {
-            unreachable!("a link with room is up")
+            unreachable!("a channel with room is up")
         };
         let channel = channel.clone();
         // With no reply, nothing could resend what was refused for its id.

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::Driver;
-use super::link::Manifest;
+use super::Sender;
+use super::channel::Manifest;
 use crate::Config;
 use crate::cluster::Metadata;
 use crate::config::Acks;
@@ -25,11 +25,11 @@ const FRAMING: usize = 32;
 const SAFE_SIZE: usize = 1_040_000;
 const DEFAULT_SIZE: usize = 1024 * 1024;
 
-impl Driver {
+impl Sender {
     /// Gives each broker one request at most. Its acceptance brings on another turn.
     pub(super) fn dispatch(&mut self, now: Instant) {
-        let mut brokers = self.agenda.take_changed_lines();
-        brokers.append(&mut self.stale_links);
+        let mut brokers = self.ready_queue.take_changed_lines();
+        brokers.append(&mut self.stale_channels);
         for broker in brokers {
             self.tend_link(broker, now);
         }
@@ -37,20 +37,20 @@ impl Driver {
 
     fn tend_link(&mut self, broker: i32, now: Instant) {
         let config = self.client.config();
-        let link = self.links.edit(broker);
+        let channel = self.channels.edit(broker);
         // Closing is all that a broker can do to refuse a batch that wants no reply.
-        if link.notice_closure() && config.producer.acks == Acks::None {
+        if channel.notice_closure() && config.producer.acks == Acks::None {
             self.client.request_refresh();
         }
-        if !self.agenda.waits_for(broker) {
-            if !link.is_in_use() {
-                self.links.remove(broker);
+        if !self.ready_queue.waits_for(broker) {
+            if !channel.is_in_use() {
+                self.channels.remove(broker);
             }
             return;
         }
-        link.connect(&self.dedicated, broker, &mut self.backoff, now);
-        let has_room = link.has_room(config.max_in_flight_requests_per_connection);
-        if has_room && self.agenda.is_due_at(broker) {
+        channel.connect(&self.dedicated, broker, &mut self.backoff, now);
+        let has_room = channel.has_room(config.max_in_flight_requests_per_connection);
+        if has_room && self.ready_queue.is_due_at(broker) {
             self.send(broker, now);
         }
     }
@@ -62,7 +62,7 @@ impl Driver {
             size => size,
         };
         let mut batches = Vec::new();
-        while let Some(id) = self.agenda.take_offer(broker) {
+        while let Some(id) = self.ready_queue.take_offer(broker) {
             let framing = FRAMING + id.topic.len();
             let max_size = if batches.is_empty() {
                 usize::MAX
@@ -77,7 +77,7 @@ impl Driver {
         }
         if batches.is_empty() {
             // The offer came to nothing, so no request will bring on the next turn.
-            return self.shared.wake_driver.notify_one();
+            return self.shared.wake_sender.notify_one();
         }
         batches.sort_by(|(a, _), (b, _)| a.cmp(b));
         let request = request(self.client.config(), &self.metadata, &batches);
@@ -94,12 +94,12 @@ impl Driver {
             partitions,
             names,
         };
-        self.links.edit(broker).submit(manifest, request);
+        self.channels.edit(broker).submit(manifest, request);
     }
 
     /// Puts the partition's next batch in flight, if it is within `max_size`.
     fn launch(&mut self, id: &PartitionId, max_size: usize, now: Instant) -> Option<Bytes> {
-        let identity = self.registration.identity();
+        let producer_id = self.id_source.producer_id();
         let partition = self.partitions.get_mut(id)?;
         match partition.next(now) {
             Next::Send(batch) if batch.size() <= max_size => {}
@@ -112,10 +112,10 @@ impl Driver {
                     .queue(id)?
                     .pop_if(|it| it.size() <= max_size)?;
                 // The lock is released by now, so callers go on while this compresses.
-                partition.admit(batch, identity)?;
+                partition.admit(batch, producer_id)?;
             }
         }
-        partition.launch(self.last_request, identity)
+        partition.launch(self.last_request, producer_id)
     }
 }
 

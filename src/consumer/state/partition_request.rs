@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kafka_protocol::ResponseError;
 use tokio::time::Instant;
 
-use super::{Inbox, Item, Need, Next, Route, Serial, Slot, State};
+use super::{Cursor, Inbox, Item, Need, Next, Route, Serial, State};
 use crate::Config;
 use crate::consumer::{ConsumeError, Start, TopicPartition};
 
@@ -16,7 +16,7 @@ const COMMON_SEED: u64 = 0;
 
 /// One partition's part in a request.
 #[derive(Clone, Debug)]
-pub(crate) struct Ask {
+pub(crate) struct PartitionRequest {
     pub partition: TopicPartition,
     pub need: Need,
     pub route: Option<Route>,
@@ -30,11 +30,11 @@ pub(crate) struct Ask {
 /// A partition for which an answer has come.
 pub(crate) struct Entry<'a> {
     pub partition: &'a TopicPartition,
-    pub slot: &'a mut Slot,
+    pub cursor: &'a mut Cursor,
     pub inbox: &'a mut Inbox,
 }
 
-impl Ask {
+impl PartitionRequest {
     pub fn leader_epoch(&self) -> i32 {
         self.route.map_or(-1, |route| route.leader_epoch)
     }
@@ -42,74 +42,79 @@ impl Ask {
 
 impl State {
     /// The needs that `wanted` picks among the partitions that `broker` leads.
-    pub fn asks_for(&self, broker: i32, now: Instant, wanted: fn(Need) -> bool) -> Next<Vec<Ask>> {
+    pub fn parts_for(
+        &self,
+        broker: i32,
+        now: Instant,
+        wanted: fn(Need) -> bool,
+    ) -> Next<Vec<PartitionRequest>> {
         let led = self.leaders.get(&broker).into_iter().flatten();
-        let slots = led.filter_map(|partition| self.slots.get_key_value(partition));
-        gather(slots, now, wanted)
+        let cursors = led.filter_map(|partition| self.cursors.get_key_value(partition));
+        gather(cursors, now, wanted)
     }
 
-    pub fn asks_for_coordinator(&self, now: Instant) -> Next<Vec<Ask>> {
-        gather(self.slots.iter(), now, |need| need == Need::StoredOffset)
+    pub fn parts_for_coordinator(&self, now: Instant) -> Next<Vec<PartitionRequest>> {
+        gather(self.cursors.iter(), now, |need| need == Need::StoredOffset)
     }
 
-    /// Hands `settle` each of `asks` that still stands, with its answer if there is one.
+    /// Hands `settle` each of `parts` that still stands, with its answer if there is one.
     pub fn settle<T>(
         &mut self,
-        asks: &[Ask],
+        parts: &[PartitionRequest],
         answers: impl IntoIterator<Item = (TopicPartition, T)>,
-        mut settle: impl FnMut(Entry<'_>, &Ask, Option<T>),
+        mut settle: impl FnMut(Entry<'_>, &PartitionRequest, Option<T>),
     ) {
         let mut answers: BTreeMap<_, _> = answers.into_iter().collect();
-        for ask in asks {
-            let partition = &ask.partition;
-            if let Some(slot) = self.slots.get_mut(partition)
-                && slot.serial() == ask.serial
-                && slot.due() == Some(ask.need)
-                && (ask.need == Need::StoredOffset || slot.route() == ask.route)
+        for part in parts {
+            let partition = &part.partition;
+            if let Some(cursor) = self.cursors.get_mut(partition)
+                && cursor.serial() == part.serial
+                && cursor.due() == Some(part.need)
+                && (part.need == Need::StoredOffset || cursor.route() == part.route)
             {
                 let inbox = &mut self.inbox;
                 let entry = Entry {
                     partition,
-                    slot,
+                    cursor,
                     inbox,
                 };
-                settle(entry, ask, answers.remove(partition));
+                settle(entry, part, answers.remove(partition));
             }
         }
     }
 }
 
 fn gather<'a>(
-    slots: impl Iterator<Item = (&'a TopicPartition, &'a Slot)>,
+    cursors: impl Iterator<Item = (&'a TopicPartition, &'a Cursor)>,
     now: Instant,
     wanted: fn(Need) -> bool,
-) -> Next<Vec<Ask>> {
-    let (mut asks, mut soonest) = (Vec::new(), None);
-    for (partition, slot) in slots.filter(|(_, slot)| slot.due().is_some_and(wanted)) {
-        match slot.need(now) {
+) -> Next<Vec<PartitionRequest>> {
+    let (mut parts, mut soonest) = (Vec::new(), None);
+    for (partition, cursor) in cursors.filter(|(_, cursor)| cursor.due().is_some_and(wanted)) {
+        match cursor.need(now) {
             Next::Later(time) => soonest = soonest.into_iter().chain(time).min(),
-            Next::Now(need) => asks.push(Ask {
+            Next::Now(need) => parts.push(PartitionRequest {
                 partition: partition.clone(),
                 need,
-                route: slot.route(),
-                served: slot.served,
-                owes_news: slot.owes_news(),
-                needs_full_wait: slot.needs_full_wait,
-                is_fetched_alone: slot.is_fetched_alone,
-                serial: slot.serial(),
+                route: cursor.route(),
+                served: cursor.served,
+                owes_news: cursor.owes_news(),
+                needs_full_wait: cursor.needs_full_wait,
+                is_fetched_alone: cursor.is_fetched_alone,
+                serial: cursor.serial(),
             }),
         }
     }
-    if asks.is_empty() {
+    if parts.is_empty() {
         Next::Later(soonest)
     } else {
-        Next::Now(asks)
+        Next::Now(parts)
     }
 }
 
 impl Entry<'_> {
     pub fn push(&mut self, item: Item) {
-        self.inbox.push(self.partition, self.slot, item);
+        self.inbox.push(self.partition, self.cursor, item);
     }
 
     /// Stops the partition. The application gets its earlier records, and then `error`.
@@ -119,15 +124,15 @@ impl Entry<'_> {
 
     /// Like `halt`, but reading then goes on at `to`, if there is such a place.
     pub fn reset(&mut self, error: ConsumeError, to: Option<Start>) {
-        self.slot.halt();
+        self.cursor.halt();
         self.push(Item::reset(error, to));
     }
 
     /// Asks again after a pause. No `code` means that the reply left the partition out.
     pub fn retry(&mut self, code: Option<ResponseError>, now: Instant, config: &Config) {
-        let pause = self.slot.retries.pause(config, COMMON_SEED);
-        self.slot.rest(now, pause);
-        self.slot.id_confirmed = None;
+        let pause = self.cursor.retries.pause(config, COMMON_SEED);
+        self.cursor.rest(now, pause);
+        self.cursor.id_confirmed = None;
         let partition = self.partition.clone();
         let error = match code {
             Some(code) => ConsumeError::Partition { partition, code },
@@ -137,7 +142,7 @@ impl Entry<'_> {
             // The broker has logged an exception, and the next request may well succeed.
             Some(ResponseError::UnknownServerError) => self.inbox.delay(error),
             Some(code) if !code.is_retriable() => self.inbox.fail(error),
-            _ if self.slot.retries.failures() > QUIET_FAILURES => self.inbox.delay(error),
+            _ if self.cursor.retries.failures() > QUIET_FAILURES => self.inbox.delay(error),
             _ => {}
         }
     }

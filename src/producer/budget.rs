@@ -9,9 +9,9 @@ use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
 /// Numbers the records that were queued between one flush and the next.
-pub(super) type Cohort = u64;
+pub(super) type FlushId = u64;
 
-pub(super) struct Ledger {
+pub(super) struct MemoryBudget {
     limit: usize,
     accounts: Mutex<Accounts>,
     released: Notify,
@@ -20,10 +20,10 @@ pub(super) struct Ledger {
 #[derive(Default)]
 struct Accounts {
     bytes: usize,
-    batches: BTreeMap<Cohort, usize>,
+    batches: BTreeMap<FlushId, usize>,
 }
 
-impl Ledger {
+impl MemoryBudget {
     pub fn new(limit: usize) -> Arc<Self> {
         Arc::new(Self {
             limit,
@@ -41,18 +41,18 @@ impl Ledger {
     }
 
     pub fn has_several(&self) -> bool {
-        // No cohort is empty, and there can be one for each flush that waits.
+        // None of the counts is zero, and there can be one for each flush that waits.
         self.accounts.lock().batches.values().take(2).sum::<usize>() > 1
     }
 
     /// Enters a batch. Staying within [`Self::available`] is up to the caller.
-    pub fn lease(self: &Arc<Self>, cohort: Cohort, bytes: usize) -> Lease {
+    pub fn lease(self: &Arc<Self>, flush_id: FlushId, bytes: usize) -> Lease {
         let mut accounts = self.accounts.lock();
         accounts.bytes += bytes;
-        *accounts.batches.entry(cohort).or_default() += 1;
+        *accounts.batches.entry(flush_id).or_default() += 1;
         Lease {
-            ledger: Arc::clone(self),
-            cohort,
+            budget: Arc::clone(self),
+            flush_id,
             bytes,
         }
     }
@@ -62,15 +62,15 @@ impl Ledger {
         self.released.notified()
     }
 
-    /// Waits until no batch is left of `cohort` or an earlier one.
-    pub async fn settled(&self, cohort: Cohort) {
+    /// Waits until no batch is left that `flush_id` or an earlier flush covers.
+    pub async fn settled(&self, flush_id: FlushId) {
         loop {
             let released = self.released();
             if self
                 .accounts
                 .lock()
                 .batches
-                .range(..=cohort)
+                .range(..=flush_id)
                 .next()
                 .is_none()
             {
@@ -81,41 +81,41 @@ impl Ledger {
     }
 }
 
-/// One batch's entry in the ledger, until it is dropped.
+/// One batch's entry in the budget, until it is dropped.
 pub(super) struct Lease {
-    ledger: Arc<Ledger>,
-    cohort: Cohort,
+    budget: Arc<MemoryBudget>,
+    flush_id: FlushId,
     bytes: usize,
 }
 
 impl Lease {
     pub fn resize(&mut self, bytes: usize) {
-        let mut accounts = self.ledger.accounts.lock();
+        let mut accounts = self.budget.accounts.lock();
         accounts.bytes = accounts.bytes - self.bytes + bytes;
         drop(accounts);
         if bytes < self.bytes {
-            self.ledger.released.notify_waiters();
+            self.budget.released.notify_waiters();
         }
         self.bytes = bytes;
     }
 
-    /// A lease for another batch of the same cohort.
+    /// A lease for another batch that the same flush waits for.
     pub fn sibling(&self, bytes: usize) -> Self {
-        self.ledger.lease(self.cohort, bytes)
+        self.budget.lease(self.flush_id, bytes)
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let mut accounts = self.ledger.accounts.lock();
+        let mut accounts = self.budget.accounts.lock();
         accounts.bytes -= self.bytes;
-        if let Entry::Occupied(mut batches) = accounts.batches.entry(self.cohort) {
+        if let Entry::Occupied(mut batches) = accounts.batches.entry(self.flush_id) {
             *batches.get_mut() -= 1;
             if *batches.get() == 0 {
                 batches.remove();
             }
         }
         drop(accounts);
-        self.ledger.released.notify_waiters();
+        self.budget.released.notify_waiters();
     }
 }

@@ -1,4 +1,4 @@
-//! The links to all brokers. Only those that were woken or changed get polled.
+//! The channels to all brokers. Only those that were woken or changed get polled.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -8,18 +8,18 @@ use std::task::{Context, Poll, Wake, Waker};
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 
-use super::link::{Link, LinkEvent};
+use super::channel::{BrokerChannel, LinkEvent};
 
 #[derive(Default)]
-pub(super) struct Links {
-    links: BTreeMap<i32, (Link, Waker)>,
+pub(super) struct BrokerChannels {
+    channels: BTreeMap<i32, (BrokerChannel, Waker)>,
     woken: Arc<Woken>,
 }
 
 #[derive(Default)]
 struct Woken {
     brokers: Mutex<BTreeSet<i32>>,
-    driver: AtomicWaker,
+    sender: AtomicWaker,
 }
 
 struct LinkWaker {
@@ -30,50 +30,50 @@ struct LinkWaker {
 impl Wake for LinkWaker {
     fn wake(self: Arc<Self>) {
         self.woken.brokers.lock().insert(self.broker);
-        self.woken.driver.wake();
+        self.woken.sender.wake();
     }
 }
 
-impl Links {
-    pub fn get(&self, broker: i32) -> Option<&Link> {
-        self.links.get(&broker).map(|(link, _)| link)
+impl BrokerChannels {
+    pub fn get(&self, broker: i32) -> Option<&BrokerChannel> {
+        self.channels.get(&broker).map(|(channel, _)| channel)
     }
 
-    /// The link to `broker`, new if need be. The next poll includes it.
-    pub fn edit(&mut self, broker: i32) -> &mut Link {
+    /// The channel to `broker`, new if need be. The next poll includes it.
+    pub fn edit(&mut self, broker: i32) -> &mut BrokerChannel {
         self.woken.brokers.lock().insert(broker);
-        let (link, _) = self.links.entry(broker).or_insert_with(|| {
+        let (channel, _) = self.channels.entry(broker).or_insert_with(|| {
             let woken = Arc::clone(&self.woken);
             (
-                Link::default(),
+                BrokerChannel::default(),
                 Arc::new(LinkWaker { broker, woken }).into(),
             )
         });
-        link
+        channel
     }
 
     pub fn remove(&mut self, broker: i32) {
-        self.links.remove(&broker);
+        self.channels.remove(&broker);
     }
 
     pub fn brokers(&self) -> Vec<i32> {
-        self.links.keys().copied().collect()
+        self.channels.keys().copied().collect()
     }
 
     pub fn clear(&mut self) {
-        self.links.clear();
+        self.channels.clear();
     }
 
     /// Gives every event that is ready, with its broker.
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Vec<(i32, LinkEvent)> {
-        self.woken.driver.register(cx.waker());
+        self.woken.sender.register(cx.waker());
         let woken = mem::take(&mut *self.woken.brokers.lock());
         let mut events = Vec::new();
         for broker in woken {
-            let Some((link, waker)) = self.links.get_mut(&broker) else {
+            let Some((channel, waker)) = self.channels.get_mut(&broker) else {
                 continue;
             };
-            while let Poll::Ready(event) = link.poll(&mut Context::from_waker(waker)) {
+            while let Poll::Ready(event) = channel.poll(&mut Context::from_waker(waker)) {
                 events.push((broker, event));
             }
         }

@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::Driver;
+use super::Sender;
 use crate::producer::buffer::PartitionId;
 
-impl Driver {
+impl Sender {
     pub(super) fn follow_replaced_topics(&mut self, now: Instant) {
         for topic in mem::take(&mut self.replaced) {
             if self.awaits_replies(&topic) {
                 self.replaced.insert(topic);
             } else {
                 self.move_records(&topic, now);
-                self.agenda.touch_all();
+                self.ready_queue.touch_all();
                 self.stale_topics.insert(topic);
             }
         }
@@ -38,7 +38,7 @@ impl Driver {
             };
             // Batches that went by name may have left their numbers in the new topic.
             if partition.is_numbered() {
-                self.registration.forget();
+                self.id_source.forget();
             }
             partition.dissolve(self.metadata.partition(&id.topic, index))
         };

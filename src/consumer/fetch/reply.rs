@@ -6,14 +6,14 @@ use kafka_protocol::messages::fetch_response::{AbortedTransaction, PartitionData
 use tokio::time::Instant;
 
 use crate::config::IsolationLevel;
-use crate::consumer::chunk::{Chunk, Extent};
+use crate::consumer::fetched::{Extent, FetchedBatches};
 use crate::consumer::partition::Position;
-use crate::consumer::state::{Ask, Entry, Item, Need, Shared, State};
+use crate::consumer::state::{Entry, Item, Need, PartitionRequest, Shared, State};
 use crate::consumer::{ConsumeError, TopicPartition};
 use crate::retry::Retries;
 use crate::wire::records::BatchError;
 
-pub(super) struct Absorber<'a> {
+pub(super) struct FetchReply<'a> {
     shared: &'a Shared,
     now: Instant,
     /// The error for the reply as a whole.
@@ -27,7 +27,7 @@ pub(super) struct Absorber<'a> {
     pub confirms_ids: bool,
 }
 
-impl<'a> Absorber<'a> {
+impl<'a> FetchReply<'a> {
     pub fn new(
         shared: &'a Shared,
         code: i16,
@@ -54,25 +54,26 @@ impl<'a> Absorber<'a> {
         self.first.is_none()
     }
 
-    pub fn absorb(
+    pub fn queue(
         self,
         state: &mut State,
-        asks: &[Ask],
+        parts: &[PartitionRequest],
         answers: Vec<(TopicPartition, PartitionData)>,
     ) {
-        let round = asks.last().map_or(0, |most_recent| most_recent.served) + 1;
+        let round = parts.last().map_or(0, |most_recent| most_recent.served) + 1;
         let mut is_kept = false;
-        state.settle(asks, answers, |mut entry, ask, data| {
-            entry.slot.is_fetched_alone &= data.is_none();
-            match (ask.need, data) {
+        state.settle(parts, answers, |mut entry, part, data| {
+            entry.cursor.is_fetched_alone &= data.is_none();
+            match (part.need, data) {
                 (Need::Records(from), Some(data)) if data.error_code == 0 => {
                     if self.accept(&mut entry, from, data) {
-                        entry.slot.served = round;
+                        entry.cursor.served = round;
                         is_kept = true;
                     }
                     // Until some partition has had records, there was room for this one's.
-                    let slot = entry.slot;
-                    slot.needs_full_wait = slot.is_behind() && (slot.needs_full_wait || !is_kept);
+                    let cursor = entry.cursor;
+                    cursor.needs_full_wait =
+                        cursor.is_behind() && (cursor.needs_full_wait || !is_kept);
                 }
                 (_, None) if self.may_omit && self.code.is_none() => {}
                 (Need::Records(from), Some(data)) => {
@@ -81,7 +82,7 @@ impl<'a> Absorber<'a> {
                 _ => entry.retry(self.code, self.now, self.shared.client.config()),
             }
         });
-        // The chunks share one buffer, which lives until the last of them has been read.
+        // These batches share one buffer, which lives until the last of them has been read.
         if is_kept {
             state.inbox.charge(self.size);
         }
@@ -93,18 +94,18 @@ impl<'a> Absorber<'a> {
             IsolationLevel::ReadCommitted => (data.last_stable_offset, data.aborted_transactions),
             IsolationLevel::ReadUncommitted => (data.high_watermark, None),
         };
-        entry.slot.retries = Retries::default();
-        entry.slot.end = Some(end);
+        entry.cursor.retries = Retries::default();
+        entry.cursor.end = Some(end);
         if self.confirms_ids {
-            entry.slot.id_confirmed = Some(self.now);
+            entry.cursor.id_confirmed = Some(self.now);
         }
         let bytes = data.records.unwrap_or_default();
-        let chunk = Chunk::new(bytes, from, aborted.unwrap_or_default())
+        let batches = FetchedBatches::new(bytes, from, aborted.unwrap_or_default())
             .with_high_watermark(data.high_watermark);
-        let extent = chunk.extent();
+        let extent = batches.extent();
         match extent {
-            Extent::To(position) => entry.slot.fetched_to(position),
-            Extent::Damaged => entry.slot.halt(),
+            Extent::To(position) => entry.cursor.fetched_to(position),
+            Extent::Damaged => entry.cursor.halt(),
             Extent::Nothing if self.first.as_ref() == Some(entry.partition) => {
                 let (partition, offset) = (entry.partition.clone(), from.offset);
                 entry.halt(ConsumeError::Incomplete { partition, offset });
@@ -112,9 +113,9 @@ impl<'a> Absorber<'a> {
             Extent::Nothing => {}
         }
         if extent != Extent::Nothing {
-            entry.push(Item::Records(chunk));
+            entry.push(Item::Records(batches));
         }
-        if let Some(offset) = entry.slot.newly_caught_up() {
+        if let Some(offset) = entry.cursor.newly_caught_up() {
             entry.push(Item::End(offset));
         }
         extent != Extent::Nothing
@@ -124,7 +125,7 @@ impl<'a> Absorber<'a> {
         let partition = entry.partition.clone();
         match ResponseError::try_from_code(code) {
             Some(ResponseError::OffsetOutOfRange) => {
-                let fallback = entry.slot.fallback(self.shared.config.auto_offset_reset);
+                let fallback = entry.cursor.fallback(self.shared.config.auto_offset_reset);
                 entry.reset(ConsumeError::OutOfRange { partition, offset }, fallback);
             }
             Some(ResponseError::CorruptMessage) => entry.halt(ConsumeError::Corrupt {

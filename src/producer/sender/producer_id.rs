@@ -7,26 +7,26 @@ use tokio::time::Instant;
 
 use super::not_before;
 use crate::producer::error::Cause;
-use crate::producer::sequencer::Identity;
+use crate::producer::sequencer::ProducerId;
 use crate::protocol::ResponseError;
 use crate::protocol::messages::InitProducerIdRequest;
 use crate::retry::Backoff;
 use crate::{BoxFuture, Client, ErrorKind, Target};
 
-pub(super) struct Registration {
+pub(super) struct ProducerIdSource {
     /// For partitions that start numbering. The others keep the id that they started with.
-    identity: Option<Identity>,
-    request: Option<BoxFuture<'static, Result<Identity, Cause>>>,
+    producer_id: Option<ProducerId>,
+    request: Option<BoxFuture<'static, Result<ProducerId, Cause>>>,
     backoff: Backoff,
     started: Instant,
     refusals: u32,
     trouble: Option<Cause>,
 }
 
-impl Registration {
+impl ProducerIdSource {
     pub fn new(client: &Client) -> Self {
         Self {
-            identity: None,
+            producer_id: None,
             request: None,
             backoff: Backoff::retry(client.config(), client.random()),
             started: Instant::now(),
@@ -35,8 +35,8 @@ impl Registration {
         }
     }
 
-    pub fn identity(&self) -> Option<Identity> {
-        self.identity
+    pub fn producer_id(&self) -> Option<ProducerId> {
+        self.producer_id
     }
 
     pub fn trouble(&self) -> Option<&Cause> {
@@ -62,7 +62,7 @@ impl Registration {
     }
 
     pub fn forget(&mut self) {
-        (self.identity, self.request) = (None, None);
+        (self.producer_id, self.request) = (None, None);
     }
 
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Cause>> {
@@ -73,7 +73,7 @@ impl Registration {
         self.request = None;
         self.trouble = result.as_ref().err().cloned();
         match &result {
-            Ok(identity) => (self.identity, self.refusals) = (Some(*identity), 0),
+            Ok(producer_id) => (self.producer_id, self.refusals) = (Some(*producer_id), 0),
             // The client paces its own dialling.
             Err(Cause::Client(_)) => {}
             Err(_) => self.refusals = self.refusals.saturating_add(1),
@@ -82,7 +82,7 @@ impl Registration {
     }
 }
 
-async fn request(client: Client, start: Instant) -> Result<Identity, Cause> {
+async fn request(client: Client, start: Instant) -> Result<ProducerId, Cause> {
     not_before(start).await;
     let request = InitProducerIdRequest::default()
         .with_transactional_id(None)
@@ -101,7 +101,7 @@ async fn request(client: Client, start: Instant) -> Result<Identity, Cause> {
             code: ResponseError::UnknownServerError,
             message: Some("it granted none; set enable.idempotence=false to do without".into()),
         }),
-        None => Ok(Identity {
+        None => Ok(ProducerId {
             id: reply.producer_id.0,
             epoch: reply.producer_epoch,
         }),

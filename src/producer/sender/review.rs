@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::Driver;
-use super::agenda::{Offer, Standing};
-use super::link::Link;
+use super::Sender;
+use super::channel::BrokerChannel;
+use super::ready_queue::{Offer, Status};
 use crate::cluster::Metadata;
 use crate::producer::buffer::{Buffer, Linger, PartitionId, Queue};
 use crate::producer::error::Cause;
@@ -15,14 +15,19 @@ use crate::producer::partition::{Leader, Partition};
 use crate::producer::sequencer::Next;
 use crate::protocol::ResponseError;
 
-impl Driver {
-    /// Brings the agenda up to date, and asks for what it lacks.
+impl Sender {
+    /// Brings the ready queue up to date, and asks for what it lacks.
     pub(super) fn review(&mut self, now: Instant) {
         let shared = Arc::clone(&self.shared);
         let mut buffer = shared.buffer.lock();
         self.take_news(&mut buffer);
-        for &broker in &self.stale_links {
-            buffer.set_in_flight(broker, self.links.get(broker).map_or(0, Link::in_flight));
+        for &broker in &self.stale_channels {
+            buffer.set_in_flight(
+                broker,
+                self.channels
+                    .get(broker)
+                    .map_or(0, BrokerChannel::in_flight),
+            );
         }
         self.review_partitions(&mut buffer, now);
         self.stale_topics.extend(self.unplaced.take_due(now));
@@ -32,13 +37,13 @@ impl Driver {
         drop(buffer);
 
         // Asking while records still wait for metadata saves them a round trip.
-        let will_need_identity = self.client.config().producer.idempotent()
-            && self.registration.identity().is_none()
+        let will_need_producer_id = self.client.config().producer.idempotent()
+            && self.id_source.producer_id().is_none()
             && self.unplaced.earliest().is_some();
-        if self.agenda.needs_identity() || will_need_identity {
-            self.registration.renew(&self.client, now)
+        if self.ready_queue.needs_producer_id() || will_need_producer_id {
+            self.id_source.renew(&self.client, now)
         } else {
-            self.registration.cancel()
+            self.id_source.cancel()
         }
     }
 
@@ -46,10 +51,10 @@ impl Driver {
         let news = buffer.take_news();
         self.stale_topics.extend(news.topics);
         for id in news.partitions {
-            self.agenda.touch(id);
+            self.ready_queue.touch(id);
         }
         if news.is_hurried {
-            self.agenda.touch_lingering();
+            self.ready_queue.touch_lingering();
         }
     }
 
@@ -59,16 +64,18 @@ impl Driver {
         };
         let timeout = self.client.config().producer.delivery_timeout;
         queue.fail_while(|batch| {
-            (batch.ticket.origin.at + timeout <= now).then(|| {
+            (batch.ticket.first_record.at + timeout <= now).then(|| {
                 let trouble = (self.lookups.trouble(topic).cloned())
                     .or_else(|| missing_partition(topic, batch.requested(), count))
                     .or_else(|| self.client.last_error().map(Cause::Client));
                 Cause::TimedOut(timeout, trouble.map(Box::new))
             })
         });
-        let expiry = queue.oldest().map(|batch| batch.ticket.origin.at + timeout);
+        let expiry = queue
+            .oldest()
+            .map(|batch| batch.ticket.first_record.at + timeout);
         self.unplaced.set(topic, expiry);
-        if expiry.is_some() || self.agenda.needs_leader(topic) {
+        if expiry.is_some() || self.ready_queue.needs_leader(topic) {
             self.lookups.pursue(&self.dedicated, topic, count == 0, now)
         } else {
             self.lookups.end(topic)
@@ -78,44 +85,44 @@ impl Driver {
     fn review_partitions(&mut self, buffer: &mut Buffer, now: Instant) {
         let linger = buffer.linger();
         let mut partitions = mem::take(&mut self.partitions);
-        for id in self.agenda.take_stale(now) {
+        for id in self.ready_queue.take_stale(now) {
             let Some(queue) = buffer.queue(&id) else {
                 continue;
             };
             let partition = partitions.entry(id.clone()).or_insert_with(|| {
                 Partition::new(id.clone(), self.client.config(), self.client.random())
             });
-            let standing = self.standing(&id, partition, queue, linger, now);
-            self.agenda.set(&id, standing);
-            if standing.is_some_and(|standing| standing.leader.is_none()) {
+            let status = self.status(&id, partition, queue, linger, now);
+            self.ready_queue.set(&id, status);
+            if status.is_some_and(|status| status.leader.is_none()) {
                 self.stale_topics.insert(id.topic);
             }
         }
         self.partitions = partitions;
     }
 
-    fn standing(
+    fn status(
         &self,
         id: &PartitionId,
         partition: &mut Partition,
         queue: &mut Queue,
         linger: Linger,
         now: Instant,
-    ) -> Option<Standing> {
+    ) -> Option<Status> {
         let leader = leader(&self.metadata, id);
         // This comes first, since the batches that it recalls can be stranded.
         let is_routed = !self.replaced.contains(&id.topic)
             && leader.is_some_and(|it| partition.follow(it, |former| self.awaits(former)));
-        let mut standing = Standing {
+        let mut status = Status {
             until: self.expire(id, partition, queue, now)?,
             leader: leader.map(|leader| leader.broker),
-            needs_identity: !partition.can_number(self.registration.identity()),
+            needs_producer_id: !partition.can_number(self.id_source.producer_id()),
             offer: None,
         };
-        if is_routed && !standing.needs_identity {
-            add_offer(&mut standing, partition, queue, linger, now);
+        if is_routed && !status.needs_producer_id {
+            add_offer(&mut status, partition, queue, linger, now);
         }
-        Some(standing)
+        Some(status)
     }
 
     /// Without idempotence a resend may duplicate, so a former leader that lives gets to answer.
@@ -134,15 +141,15 @@ impl Driver {
         now: Instant,
     ) -> Option<Instant> {
         let timeout = self.client.config().producer.delivery_timeout;
-        let verdict = |partition: &Partition, queued_at| {
+        let action = |partition: &Partition, queued_at| {
             let trouble = || self.trouble(id, partition).map(Box::new);
             (queued_at + timeout <= now).then(|| Cause::TimedOut(timeout, trouble()))
         };
-        partition.fail_while(verdict);
-        queue.fail_while(|batch| verdict(partition, batch.ticket.origin.at));
+        partition.fail_while(action);
+        queue.fail_while(|batch| action(partition, batch.ticket.first_record.at));
         let sent = partition.oldest().map(|batch| &batch.ticket);
         let oldest = sent.or(queue.oldest().map(|batch| &batch.ticket))?;
-        Some(oldest.origin.at + timeout)
+        Some(oldest.first_record.at + timeout)
     }
 
     /// The likeliest reason why the partition's batches are held up.
@@ -157,37 +164,37 @@ impl Driver {
             );
         };
         let unreachable = self
-            .links
+            .channels
             .get(leader.broker)
-            .and_then(|link| link.failure());
+            .and_then(|channel| channel.failure());
         (unreachable.cloned().map(Cause::Client))
-            .or_else(|| partition.trouble().or(self.registration.trouble()).cloned())
+            .or_else(|| partition.trouble().or(self.id_source.trouble()).cloned())
             .or_else(|| self.client.last_error().map(Cause::Client))
     }
 }
 
 fn add_offer(
-    standing: &mut Standing,
+    status: &mut Status,
     partition: &Partition,
     queue: &Queue,
     linger: Linger,
     now: Instant,
 ) {
     if let Some(end) = partition.paused_until().filter(|end| *end > now) {
-        standing.until = standing.until.min(end);
+        status.until = status.until.min(end);
         return;
     }
     let (queued_at, due) = match (partition.next(now), queue.oldest()) {
-        (Next::Send(batch), _) => (batch.ticket.origin.at, now),
-        (Next::Admit, Some(batch)) => (batch.ticket.origin.at, linger.end(batch)),
+        (Next::Send(batch), _) => (batch.ticket.first_record.at, now),
+        (Next::Admit, Some(batch)) => (batch.ticket.first_record.at, linger.end(batch)),
         (Next::Admit, None) | (Next::Wait, _) => return,
     };
     // A batch from another thread can be younger than this turn, and still have no wait.
     let is_due = due <= now.max(queued_at);
     if !is_due {
-        standing.until = standing.until.min(due);
+        status.until = status.until.min(due);
     }
-    standing.offer = Some(Offer { queued_at, is_due });
+    status.offer = Some(Offer { queued_at, is_due });
 }
 
 pub(super) fn leader(metadata: &Metadata, id: &PartitionId) -> Option<Leader> {

@@ -70,7 +70,7 @@ pub(crate) struct Place {
 }
 
 #[derive(Debug)]
-pub(crate) struct Slot {
+pub(crate) struct Cursor {
     serial: Serial,
     progress: Progress,
     route: Option<Route>,
@@ -113,9 +113,9 @@ pub(crate) struct Slot {
     pub is_fetched_alone: bool,
 }
 
-impl Slot {
+impl Cursor {
     pub fn new(assignment: u64, start: Start) -> Self {
-        let mut slot = Self {
+        let mut cursor = Self {
             serial: Serial {
                 assignment,
                 rewinds: 0,
@@ -144,8 +144,8 @@ impl Slot {
             needs_full_wait: false,
             is_fetched_alone: false,
         };
-        slot.seek(start);
-        slot
+        cursor.seek(start);
+        cursor
     }
 
     /// Starts at the stored offset, or else where it did `earlier`, or else at `start`.
@@ -175,7 +175,7 @@ impl Slot {
     }
 
     /// Where reading began.
-    pub fn outset(&self) -> Option<Place> {
+    pub fn beginning(&self) -> Option<Place> {
         let topic_id = self.topic_id;
         let place = self.lowest.map(|position| Place { position, topic_id });
         place.or(self.earlier)
@@ -225,7 +225,7 @@ impl Slot {
         ((0..self.position()?.epoch).contains(&self.route?.leader_epoch)).then_some(until)
     }
 
-    /// What the slot needs once any backoff is over.
+    /// What the cursor needs once any backoff is over.
     pub fn due(&self) -> Option<Need> {
         if self.halted || self.revoked {
             return None;
@@ -282,7 +282,7 @@ impl Slot {
     /// The end of a partition that doesn't exist yet is its beginning.
     pub fn note_missing(&mut self) {
         let seeks_end = matches!(self.progress, Progress::Seeking(Start::End));
-        if seeks_end && self.origin == Start::End && self.outset().is_none() && !self.halted {
+        if seeks_end && self.origin == Start::End && self.beginning().is_none() && !self.halted {
             self.seek(Start::Beginning);
         }
     }

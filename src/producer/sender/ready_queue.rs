@@ -11,9 +11,9 @@ use crate::producer::buffer::PartitionId;
 
 /// Where a partition with batches stands.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Standing {
+pub(super) struct Status {
     pub leader: Option<i32>,
-    pub needs_identity: bool,
+    pub needs_producer_id: bool,
     /// The batch that could go to the leader now.
     pub offer: Option<Offer>,
     /// When this changes by itself.
@@ -37,9 +37,9 @@ struct Line {
 }
 
 #[derive(Default)]
-pub(super) struct Agenda {
-    standings: BTreeMap<PartitionId, Standing>,
-    /// The partitions whose standing may be out of date.
+pub(super) struct ReadyQueue {
+    statuses: BTreeMap<PartitionId, Status>,
+    /// The partitions whose status may be out of date.
     stale: BTreeSet<PartitionId>,
     timers: Timers<PartitionId>,
     lines: BTreeMap<i32, Line>,
@@ -49,36 +49,36 @@ pub(super) struct Agenda {
     unnumbered: usize,
 }
 
-impl Agenda {
+impl ReadyQueue {
     pub fn touch(&mut self, id: PartitionId) {
         self.stale.insert(id);
     }
 
     pub fn touch_all(&mut self) {
-        self.stale.extend(self.standings.keys().cloned());
+        self.stale.extend(self.statuses.keys().cloned());
     }
 
     pub fn touch_lingering(&mut self) {
         self.stale.append(&mut self.lingering);
     }
 
-    /// Each of these must be given its standing again.
+    /// Each of these must be given its status again.
     pub fn take_stale(&mut self, now: Instant) -> BTreeSet<PartitionId> {
         self.stale.extend(self.timers.take_due(now));
         mem::take(&mut self.stale)
     }
 
     /// `None` is for a partition that has no batch left.
-    pub fn set(&mut self, id: &PartitionId, standing: Option<Standing>) {
-        self.timers.set(id, standing.map(|standing| standing.until));
-        let old = match standing {
-            Some(standing) => self.standings.insert(id.clone(), standing),
-            None => self.standings.remove(id),
+    pub fn set(&mut self, id: &PartitionId, status: Option<Status>) {
+        self.timers.set(id, status.map(|status| status.until));
+        let old = match status {
+            Some(status) => self.statuses.insert(id.clone(), status),
+            None => self.statuses.remove(id),
         };
         if let Some(old) = old {
             self.withdraw(id, old);
         }
-        if let Some(new) = standing {
+        if let Some(new) = status {
             self.enter(id, new);
         }
     }
@@ -87,7 +87,7 @@ impl Agenda {
     pub fn take_offer(&mut self, broker: i32) -> Option<PartitionId> {
         let line = self.lines.get_mut(&broker)?;
         let (_, id) = line.offers.pop_first()?;
-        let offer = self.standings.get_mut(&id)?.offer.take()?;
+        let offer = self.statuses.get_mut(&id)?.offer.take()?;
         line.due -= usize::from(offer.is_due);
         self.lingering.remove(&id);
         self.touch(id.clone());
@@ -106,7 +106,7 @@ impl Agenda {
         self.lines.get(&broker).is_some_and(|line| line.due > 0)
     }
 
-    pub fn needs_identity(&self) -> bool {
+    pub fn needs_producer_id(&self) -> bool {
         self.unnumbered > 0
     }
 
@@ -118,7 +118,7 @@ impl Agenda {
     }
 
     pub fn has_batches(&self, topic: &Arc<str>) -> bool {
-        self.standings
+        self.statuses
             .range(PartitionId::all_of(topic))
             .next()
             .is_some()
@@ -128,16 +128,16 @@ impl Agenda {
         self.timers.earliest()
     }
 
-    fn enter(&mut self, id: &PartitionId, standing: Standing) {
-        self.unnumbered += usize::from(standing.needs_identity);
-        let Some(broker) = standing.leader else {
+    fn enter(&mut self, id: &PartitionId, status: Status) {
+        self.unnumbered += usize::from(status.needs_producer_id);
+        let Some(broker) = status.leader else {
             self.leaderless.insert(id.clone());
             return;
         };
         self.changed_lines.insert(broker);
         let line = self.lines.entry(broker).or_default();
         line.partitions += 1;
-        if let Some(offer) = standing.offer {
+        if let Some(offer) = status.offer {
             line.offers.insert((offer.queued_at, id.clone()));
             line.due += usize::from(offer.is_due);
             if !offer.is_due {
@@ -146,16 +146,16 @@ impl Agenda {
         }
     }
 
-    fn withdraw(&mut self, id: &PartitionId, standing: Standing) {
-        self.unnumbered -= usize::from(standing.needs_identity);
-        let Some(broker) = standing.leader else {
+    fn withdraw(&mut self, id: &PartitionId, status: Status) {
+        self.unnumbered -= usize::from(status.needs_producer_id);
+        let Some(broker) = status.leader else {
             self.leaderless.remove(id);
             return;
         };
         self.changed_lines.insert(broker);
         let line = self.lines.entry(broker).or_default();
         line.partitions -= 1;
-        if let Some(offer) = standing.offer {
+        if let Some(offer) = status.offer {
             line.offers.remove(&(offer.queued_at, id.clone()));
             line.due -= usize::from(offer.is_due);
             self.lingering.remove(id);
@@ -179,10 +179,10 @@ mod tests {
         }
     }
 
-    fn offering(queued_at: Instant, is_due: bool) -> Option<Standing> {
-        Some(Standing {
+    fn offering(queued_at: Instant, is_due: bool) -> Option<Status> {
+        Some(Status {
             leader: Some(1),
-            needs_identity: false,
+            needs_producer_id: false,
             offer: Some(Offer { queued_at, is_due }),
             until: queued_at + Duration::from_secs(10),
         })
@@ -190,30 +190,33 @@ mod tests {
 
     #[test]
     fn only_what_was_touched_or_has_timed_out_is_stale() {
-        let (mut agenda, start) = (Agenda::default(), Instant::now());
+        let (mut ready_queue, start) = (ReadyQueue::default(), Instant::now());
         let after = |seconds| start + Duration::from_secs(seconds);
         for index in 0..100 {
-            agenda.set(&id(index), offering(after(index as u64), index != 50));
+            ready_queue.set(&id(index), offering(after(index as u64), index != 50));
         }
-        assert_eq!(agenda.take_stale(start), [].into());
-        agenda.touch(id(7));
-        agenda.touch_lingering();
-        assert_eq!(agenda.take_stale(after(11)), [0, 1, 7, 50].map(id).into());
-        assert_eq!(agenda.deadline(), Some(after(12)));
+        assert_eq!(ready_queue.take_stale(start), [].into());
+        ready_queue.touch(id(7));
+        ready_queue.touch_lingering();
+        assert_eq!(
+            ready_queue.take_stale(after(11)),
+            [0, 1, 7, 50].map(id).into()
+        );
+        assert_eq!(ready_queue.deadline(), Some(after(12)));
     }
 
     #[test]
-    fn offers_leave_oldest_first_and_a_drained_agenda_waits_for_nothing() {
-        let (mut agenda, start) = (Agenda::default(), Instant::now());
-        agenda.set(&id(0), offering(start + Duration::from_secs(1), false));
-        assert!(!agenda.is_due_at(1));
-        agenda.set(&id(1), offering(start, true));
-        assert!(agenda.is_due_at(1));
-        assert_eq!(agenda.take_offer(1), Some(id(1)));
-        assert!(!agenda.is_due_at(1));
+    fn offers_leave_oldest_first_and_a_drained_ready_queue_waits_for_nothing() {
+        let (mut ready_queue, start) = (ReadyQueue::default(), Instant::now());
+        ready_queue.set(&id(0), offering(start + Duration::from_secs(1), false));
+        assert!(!ready_queue.is_due_at(1));
+        ready_queue.set(&id(1), offering(start, true));
+        assert!(ready_queue.is_due_at(1));
+        assert_eq!(ready_queue.take_offer(1), Some(id(1)));
+        assert!(!ready_queue.is_due_at(1));
 
-        (0..2).for_each(|index| agenda.set(&id(index), None));
-        assert!(!agenda.waits_for(1) && agenda.lingering.is_empty());
-        assert_eq!(agenda.deadline(), None);
+        (0..2).for_each(|index| ready_queue.set(&id(index), None));
+        assert!(!ready_queue.waits_for(1) && ready_queue.lingering.is_empty());
+        assert_eq!(ready_queue.deadline(), None);
     }
 }
