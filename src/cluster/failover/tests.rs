@@ -26,7 +26,7 @@ fn acknowledged_and_only_another_address_answers_so_it_switches() {
 
 #[test]
 fn acknowledged_and_the_same_address_answers_or_is_the_only_one_so_it_waits() {
-    play("quiet no-others 1000: Suspect LookUpOthers RefreshMetadata LookUpOthers");
+    play("quiet no-others 1000: Suspect LookUpOthers LookUpOthers RefreshMetadata");
     play(
         "quiet others other-answers: Suspect LookUpOthers DialOnSide Check
          same-answers others 1249: LookUpOthers RefreshMetadata
