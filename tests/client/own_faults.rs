@@ -37,7 +37,8 @@ async fn paused<T>(after_ms: u64, work: impl Future<Output = T>) -> T {
 #[cfg(unix)]
 #[tokio::test(start_paused = true)]
 async fn a_lack_of_descriptors_or_ports_is_named_and_counts_against_no_address() {
-    let cases: [(fn() -> io::Error, &str); 3] = [
+    type Fault = fn() -> io::Error;
+    let cases: [(Fault, &str); 3] = [
         (|| io::Error::from_raw_os_error(24), "ulimit -n"),
         (|| io::Error::from_raw_os_error(23), "fs.file-max"),
         (|| io::ErrorKind::AddrNotAvailable.into(), "no local port"),

@@ -22,7 +22,7 @@ impl Login {
     }
 
     pub fn configure(self, config: &mut Config) {
-        let mut set = |name, value| _ = config.set(name, value).unwrap();
+        let mut set = |name, value| config.set(name, value).unwrap();
         set("security.protocol", "SASL_PLAINTEXT");
         set("sasl.mechanism", self.mechanism);
         if self.mechanism == "PLAIN" {
