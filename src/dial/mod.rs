@@ -23,7 +23,7 @@ pub use health::AddressState;
 pub(crate) use health::Health;
 pub(crate) use identity::{Identity, cluster_id};
 pub(crate) use lookup::Candidate;
-pub(crate) use race::{FailedRound, Race, RaceEvent, SideDial};
+pub(crate) use race::{FailedRound, Race, RaceEvent, RoundPlan, SideDial};
 pub(crate) use stages::Ready;
 
 use crate::config::{Config, Endpoint};

@@ -27,6 +27,15 @@ const MAX_RUNNING: usize = 128;
 
 type Lookup = ((Destination, Question), Result<Vec<Candidate>, LookupError>);
 
+#[derive(Debug, Default)]
+pub(crate) struct RoundPlan {
+    pub freshness: Freshness,
+    /// The far end of a connection that is in trouble. It is dialled beside the first of the others.
+    pub suspect: Option<Peer>,
+    /// Whether a slow login keeps the round going, since a connection is still in use.
+    pub awaits_login: bool,
+}
+
 /// A dial beside a connection that may only be slow. It stops at the first answer.
 #[derive(Debug)]
 pub(crate) struct SideDial {
@@ -62,6 +71,7 @@ pub(crate) struct Race {
     dialer: Arc<Dialer>,
     /// Whether a round fails only when its last attempt has.
     waits_for_all: bool,
+    awaits_login: bool,
     /// The width and deadline of a side dial that is not to log in yet.
     side: Option<(usize, Instant)>,
     began: Instant,
@@ -80,6 +90,7 @@ impl Race {
         Self {
             dialer: Arc::clone(dialer),
             waits_for_all: dialer.config.dial_stagger.is_none(),
+            awaits_login: false,
             side: None,
             began: Instant::now(),
             seeds: BTreeSet::new(),
@@ -96,7 +107,7 @@ impl Race {
     pub async fn once(dialer: &Arc<Dialer>, destinations: Vec<Destination>) -> Result<Ready> {
         let mut race = Self::new(dialer);
         race.waits_for_all = true;
-        race.begin_round(destinations, Freshness::Fresh, None);
+        race.begin_round(destinations, RoundPlan::default());
         loop {
             match race.next().await {
                 RaceEvent::Won(ready) => return Ok(ready),
@@ -119,26 +130,21 @@ impl Race {
         (self.attempts).keep_answered(deadline.min(Instant::now() + self.setup_timeout));
     }
 
-    /// The address of a `stuck` connection is dialled together with the first of the others.
-    pub fn begin_round(
-        &mut self,
-        destinations: Vec<Destination>,
-        freshness: Freshness,
-        stuck: Option<Peer>,
-    ) {
+    pub fn begin_round(&mut self, destinations: Vec<Destination>, plan: RoundPlan) {
         let now = Instant::now();
         let mut schedule = Schedule::new(destinations.len(), now);
         self.seeds.clear();
+        self.awaits_login = plan.awaits_login;
         for destination in &destinations {
             for &question in self.dialer.questions(destination) {
-                self.ask((destination.clone(), question), freshness);
+                self.ask((destination.clone(), question), plan.freshness);
             }
         }
         let config = &self.dialer.config;
         let overlaps =
             config.dial_stagger.is_some() && config.client_dns_lookup != DnsLookup::FirstOnly;
         let listed = |peer: &Peer| destinations.contains(&Destination::of(peer));
-        if let Some(stuck) = stuck.filter(|peer| overlaps && listed(peer)) {
+        if let Some(stuck) = plan.suspect.filter(|peer| overlaps && listed(peer)) {
             schedule.claim(&stuck);
             self.attempts
                 .start(stuck, false, now + self.setup_timeout, Duration::ZERO);
@@ -266,7 +272,9 @@ impl Race {
     fn round_ends(&self, now: Instant) -> Option<Instant> {
         let round = self.round.as_ref().filter(|it| it.schedule.is_empty())?;
         let awaits_name = self.asked.keys().any(|key| key.1 == Question::Main);
-        if self.waits_for_all && (awaits_name || self.attempts.count(Stage::Tcp) > 0) {
+        if (self.waits_for_all && (awaits_name || self.attempts.count(Stage::Tcp) > 0))
+            || (self.awaits_login && self.attempts.count(Stage::Auth) > 0)
+        {
             return None;
         }
         let lookups = (!self.asked.is_empty()).then_some(round.began + ROUND_TIMEOUT);

@@ -16,10 +16,11 @@ const WITHDRAWAL: Duration = Duration::from_secs(300);
 const MAX_TTL: Duration = Duration::from_secs(3600);
 
 /// Whether an answer that is still within its TTL will do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Freshness {
     Cached,
     /// Something failed, so the records may have changed.
+    #[default]
     Fresh,
 }
 

@@ -4,17 +4,74 @@
 use std::any::Any;
 use std::time::Duration;
 
-use kafka_protocol::messages::{self, ApiKey, FetchRequest, JoinGroupRequest, ProduceRequest};
+use kafka_protocol::messages::{self, FetchRequest, JoinGroupRequest, ProduceRequest};
 use kafka_protocol::protocol::Request;
 
 /// A longer throttle is a mistake or an attack.
 const MAX_THROTTLE: Duration = Duration::from_secs(300);
 
-/// Evaluates `$read` if `$message` is one of the listed types.
-macro_rules! read_any {
-    ($message:expr, |$it:ident| $read:expr, $($kind:ident),+ $(,)?) => {
-        None$(.or_else(|| $message.downcast_ref::<messages::$kind>().map(|$it| $read)))+
+/// Makes `facts`, `own_wait` and `throttle_time` from one row for each API.
+macro_rules! apis {
+    ($($request:ident: $purpose:ident, $repeat:ident $(, $wait:ident)?;)+) => {
+        fn facts(api_key: i16) -> (Purpose, Repeat) {
+            match api_key {
+                $(messages::$request::KEY => (Purpose::$purpose, Repeat::$repeat),)+
+                _ => (Purpose::General, Repeat::Never),
+            }
+        }
+
+        fn own_wait(request: &dyn Any) -> Option<i32> {
+            None$($(.or_else(|| Some(request.downcast_ref::<messages::$request>()?.$wait)))?)+
+        }
+
+        fn throttle_time(response: &dyn Any) -> Option<i32> {
+            None$(.or_else(|| {
+                let found = response.downcast_ref::<<messages::$request as Request>::Response>();
+                Some(found?.throttle_time_ms)
+            }))+
+        }
     };
+}
+
+// The connection that it takes, whether it may be repeated, and the field that lets the broker wait.
+apis! {
+    ProduceRequest: Produce, Never, timeout_ms;
+    FetchRequest: Fetch, Freely, max_wait_ms;
+    ShareFetchRequest: Fetch, Never, max_wait_ms;
+
+    JoinGroupRequest: Rebalance, Never, rebalance_timeout_ms;
+    SyncGroupRequest: Rebalance, Never;
+    HeartbeatRequest: Group, Never;
+    ConsumerGroupHeartbeatRequest: Group, Never;
+    LeaveGroupRequest: Group, Never;
+    OffsetCommitRequest: Group, Never;
+    OffsetFetchRequest: Group, Freely;
+
+    ApiVersionsRequest: General, Freely;
+    MetadataRequest: General, Freely;
+    ListOffsetsRequest: General, Freely;
+    OffsetForLeaderEpochRequest: General, Freely;
+    FindCoordinatorRequest: General, Freely;
+    DescribeGroupsRequest: General, Freely;
+    ConsumerGroupDescribeRequest: General, Freely;
+    ListGroupsRequest: General, Freely;
+    DescribeAclsRequest: General, Freely;
+    DescribeConfigsRequest: General, Freely;
+    DescribeLogDirsRequest: General, Freely;
+    DescribeClusterRequest: General, Freely;
+    DescribeProducersRequest: General, Freely;
+    DescribeTransactionsRequest: General, Freely;
+    ListTransactionsRequest: General, Freely;
+    DescribeTopicPartitionsRequest: General, Freely;
+    ListPartitionReassignmentsRequest: General, Freely;
+
+    InitProducerIdRequest: General, Never;
+    CreateTopicsRequest: General, Never, timeout_ms;
+    DeleteTopicsRequest: General, Never, timeout_ms;
+    CreatePartitionsRequest: General, Never, timeout_ms;
+    DeleteRecordsRequest: General, Never, timeout_ms;
+    ElectLeadersRequest: General, Never, timeout_ms;
+    AlterPartitionReassignmentsRequest: General, Never, timeout_ms;
 }
 
 /// What a connection carries.
@@ -43,45 +100,11 @@ impl Purpose {
     }
 }
 
+/// Whether a broker may get a request twice.
 #[derive(PartialEq)]
-enum Effect {
-    Reads,
-    Writes,
-}
-
-/// The connection that each API takes, and whether it changes anything.
-fn facts(api_key: i16) -> (Purpose, Effect) {
-    use ApiKey::*;
-    use Effect::{Reads, Writes};
-    let Ok(api) = ApiKey::try_from(api_key) else {
-        return (Purpose::General, Writes);
-    };
-    match api {
-        Produce => (Purpose::Produce, Writes),
-        Fetch => (Purpose::Fetch, Reads),
-        ShareFetch => (Purpose::Fetch, Writes),
-        JoinGroup | SyncGroup => (Purpose::Rebalance, Writes),
-        Heartbeat | ConsumerGroupHeartbeat | LeaveGroup | OffsetCommit => (Purpose::Group, Writes),
-        OffsetFetch => (Purpose::Group, Reads),
-        ApiVersions
-        | Metadata
-        | ListOffsets
-        | OffsetForLeaderEpoch
-        | FindCoordinator
-        | DescribeGroups
-        | ConsumerGroupDescribe
-        | ListGroups
-        | DescribeAcls
-        | DescribeConfigs
-        | DescribeLogDirs
-        | DescribeCluster
-        | DescribeProducers
-        | DescribeTransactions
-        | ListTransactions
-        | DescribeTopicPartitions
-        | ListPartitionReassignments => (Purpose::General, Reads),
-        _ => (Purpose::General, Writes),
-    }
+enum Repeat {
+    Never,
+    Freely,
 }
 
 /// How a broker treats one request.
@@ -99,40 +122,25 @@ pub(crate) struct Profile {
 
 impl Profile {
     pub fn of<R: Request + 'static>(request: &R) -> Self {
-        let (request, mut profile) = (request as &dyn Any, Self::default());
-        // A fetch in a session moves the session on.
-        let in_session = |fetch: &FetchRequest| fetch.session_epoch > 0;
-        profile.is_repeatable =
-            facts(R::KEY).1 == Effect::Reads && !request.downcast_ref().is_some_and(in_session);
-        if let Some(produce) = request.downcast_ref::<ProduceRequest>() {
-            profile.one_way = produce.acks == 0;
-            profile.wait = millis(if profile.one_way {
-                0
+        let request = request as &dyn Any;
+        let ((purpose, repeat), wait) = (facts(R::KEY), millis(own_wait(request).unwrap_or(0)));
+        let mut profile = Self {
+            wait,
+            hold: if purpose == Purpose::Fetch {
+                wait
             } else {
-                produce.timeout_ms
-            });
-        } else if let Some(poll) = read_any!(
-            request,
-            |it| it.max_wait_ms,
-            FetchRequest,
-            ShareFetchRequest
-        ) {
-            profile.hold = millis(poll);
-            profile.wait = profile.hold;
+                Duration::ZERO
+            },
+            one_way: false,
+            is_repeatable: repeat == Repeat::Freely,
+        };
+        if let Some(ProduceRequest { acks: 0, .. }) = request.downcast_ref() {
+            (profile.one_way, profile.wait) = (true, Duration::ZERO);
+        } else if let Some(fetch) = request.downcast_ref::<FetchRequest>() {
+            // A fetch in a session moves the session on.
+            profile.is_repeatable = fetch.session_epoch <= 0;
         } else if let Some(join) = request.downcast_ref::<JoinGroupRequest>() {
-            profile.wait = millis(join.rebalance_timeout_ms.max(join.session_timeout_ms));
-        } else {
-            let timeout = read_any!(
-                request,
-                |it| it.timeout_ms,
-                CreateTopicsRequest,
-                DeleteTopicsRequest,
-                CreatePartitionsRequest,
-                DeleteRecordsRequest,
-                ElectLeadersRequest,
-                AlterPartitionReassignmentsRequest,
-            );
-            profile.wait = millis(timeout.unwrap_or(0));
+            profile.wait = wait.max(millis(join.session_timeout_ms));
         }
         profile
     }
@@ -142,26 +150,7 @@ impl Profile {
 ///
 /// After any other response a throttle looks like a slow broker, which is also waited for.
 pub(crate) fn throttle(response: &dyn Any) -> Duration {
-    let throttle = read_any!(
-        response,
-        |it| it.throttle_time_ms,
-        ProduceResponse,
-        FetchResponse,
-        MetadataResponse,
-        ListOffsetsResponse,
-        OffsetCommitResponse,
-        OffsetFetchResponse,
-        FindCoordinatorResponse,
-        JoinGroupResponse,
-        HeartbeatResponse,
-        SyncGroupResponse,
-        ConsumerGroupHeartbeatResponse,
-        InitProducerIdResponse,
-        CreateTopicsResponse,
-        CreatePartitionsResponse,
-        DeleteTopicsResponse,
-    );
-    millis(throttle.unwrap_or(0)).min(MAX_THROTTLE)
+    millis(throttle_time(response).unwrap_or(0)).min(MAX_THROTTLE)
 }
 
 /// The newest version that keeps the request's meaning.

@@ -12,7 +12,7 @@ use super::{Action, Input, Limiter, Readings};
 use crate::config::{ClusterChange, Config};
 use crate::connection::Condition::{self, Healthy, Quiet, Stuck};
 use crate::diagnostics::{Error, ErrorKind, Event, FailoverReason, Outcome, Peer, Problem};
-use crate::dial::FailedRound;
+use crate::dial::{FailedRound, RoundPlan};
 use crate::dns::Freshness;
 use crate::retry::Backoff;
 use crate::wire::api::Purpose;
@@ -63,7 +63,11 @@ pub struct Machine {
     wake: Option<Instant>,
     /// While replacing, the next round if the connection is suspect by then.
     hurry: Option<Instant>,
+    /// Failed rounds of this phase, and how many of them were hurried.
     failed_rounds: u32,
+    hurried_rounds: u32,
+    /// Grows with each failure to get a connection that lasts.
+    reconnect: Backoff,
     freshness: Freshness,
     connected_since: Option<Instant>,
     current: Option<Connection>,
@@ -76,6 +80,7 @@ pub struct Machine {
 impl Machine {
     pub fn new(config: Arc<Config>, purpose: Purpose, seed: u64) -> Self {
         Self {
+            reconnect: Backoff::reconnect(&config, !seed),
             config,
             purpose,
             random: fastrand::Rng::with_seed(seed),
@@ -83,6 +88,7 @@ impl Machine {
             wake: None,
             hurry: None,
             failed_rounds: 0,
+            hurried_rounds: 0,
             freshness: Freshness::Cached,
             connected_since: None,
             current: None,
@@ -166,7 +172,7 @@ impl Machine {
             (_, Healthy, None) => Phase::Healthy,
         };
         if due != self.phase {
-            self.failed_rounds = 0;
+            (self.failed_rounds, self.hurried_rounds) = (0, 0);
             self.enter(due, now);
         }
     }
@@ -214,6 +220,7 @@ impl Machine {
 
     fn timeout(&mut self, now: Instant, limiter: &mut Limiter) {
         if self.phase_timeout().is_some_and(|at| at <= now) {
+            self.hurried_rounds += u32::from(self.wake > Some(now));
             (self.wake, self.hurry) = (None, None);
             match (self.phase, self.current.as_ref().map(|it| it.peer.clone())) {
                 (Phase::Idle, _) => {}
@@ -222,8 +229,11 @@ impl Machine {
                     self.act(Action::CheckDns(peer));
                 }
                 (phase, peer) => {
-                    let stuck = peer.filter(|_| phase == Phase::Escaping);
-                    self.act(Action::Dial(self.freshness, stuck));
+                    self.act(Action::Dial(RoundPlan {
+                        freshness: self.freshness,
+                        suspect: peer.filter(|_| phase == Phase::Escaping),
+                        awaits_login: phase == Phase::Replacing,
+                    }));
                     self.freshness = Freshness::Fresh;
                 }
             }
@@ -284,7 +294,8 @@ impl Machine {
             Phase::Replacing => {
                 let [first, longest] = REPLACE_BACKOFF;
                 let mut patient = Backoff::new(first, longest, self.random.u64(..));
-                self.wake = Some(last_start + patient.pause_after(self.failed_rounds));
+                let earlier = self.failed_rounds.saturating_sub(self.hurried_rounds);
+                self.wake = Some(last_start + patient.pause_after(earlier));
                 let hurry = last_start + self.pause();
                 self.hurry = (error.kind() != ErrorKind::Auth).then_some(hurry);
                 return;
@@ -306,6 +317,9 @@ impl Machine {
     }
 
     fn pause(&mut self) -> Duration {
+        if self.current.is_none() {
+            return self.reconnect.pause();
+        }
         let mut backoff = Backoff::reconnect(&self.config, self.random.u64(..));
         self.failed_rounds = self.failed_rounds.saturating_add(1);
         backoff.pause_after(self.failed_rounds - 1)
@@ -414,7 +428,7 @@ impl Machine {
         let config = &self.config;
         let longest = config.reconnect_backoff_max.max(config.reconnect_backoff);
         match self.connected_since.take() {
-            Some(since) if now - since >= longest => self.failed_rounds = 0,
+            Some(since) if now - since >= longest => self.reconnect.reset(),
             _ => self.wake = Some(now + self.pause()),
         }
     }

@@ -20,8 +20,7 @@ pub(super) use machine::{Machine, Phase};
 
 use crate::connection::Condition;
 use crate::diagnostics::{Error, Event, FailoverReason, Outcome, Peer};
-use crate::dial::{Candidate, FailedRound, SideDial};
-use crate::dns::Freshness;
+use crate::dial::{Candidate, FailedRound, RoundPlan, SideDial};
 
 #[derive(Debug)]
 pub(super) enum Input {
@@ -65,9 +64,8 @@ pub(super) struct Readings {
 
 #[derive(Debug)]
 pub(super) enum Action {
-    /// Begins a round of the race, while silent attempts of earlier rounds go on. The peer is a
-    /// stuck one, to dial together with the first of the others.
-    Dial(Freshness, Option<Peer>),
+    /// Begins a round of the race, while silent attempts of earlier rounds go on.
+    Dial(RoundPlan),
     DialOnSide(SideDial),
     /// Lets the side dial that answered log in, until then.
     Finish(Instant),

@@ -41,6 +41,25 @@ fn none_answers_so_it_waits_and_asks_who_leads() {
 }
 
 #[test]
+fn one_dial_alone_gives_no_verdict_against_the_address() {
+    let start = "quiet others: Suspect LookUpOthers DialOnSide Check\n";
+    play(&format!("{start} same-answers other-answers: LookUpOthers"));
+    play(&format!("{start} unreachable same-answers: LookUpOthers"));
+    play(&format!("{start} unreachable 1000: RefreshMetadata"));
+}
+
+#[test]
+fn the_pause_grows_for_connections_that_turn_quiet_before_they_are_lost() {
+    let short_life = "quiet lost 39 wanted: Suspect LookUpOthers Disconnected Abandon";
+    play(&format!(
+        "{short_life}
+         11 wanted ready-1: Dial Publish
+         quiet lost 79 wanted: Suspect LookUpOthers Disconnected Abandon
+         21 wanted: Dial"
+    ));
+}
+
+#[test]
 fn any_reply_cancels_the_verdict() {
     play("quiet others other-answers healthy ready-2 29999: Suspect LookUpOthers DialOnSide Check");
     play("stuck healthy ready-2 30000: Suspect Dial CheckDns");
@@ -58,6 +77,10 @@ fn a_renewal_is_hurried_for_a_suspect_connection_unless_its_login_was_rejected()
     let renewal = "drained 50 wanted login 6499: Retire Dial Publish\n 1001: Dial\n";
     play(&format!("{renewal} unreachable 100 quiet: Suspect Dial"));
     play(&format!("{renewal} rejected 100 quiet: Suspect"));
+    let hurried = "quiet unreachable 50 unreachable 100 unreachable 200: Suspect Dial Dial Dial";
+    play(&format!(
+        "{renewal} {hurried}\n healthy unreachable 250: Dial"
+    ));
 }
 
 #[test]
@@ -70,6 +93,11 @@ fn no_order_of_inputs_leaks_a_connection_drops_one_on_time_alone_or_strands_the_
         for step in 0..60 {
             let words = words.split(' ').chain((step > 40).then_some("close"));
             let word = random.choice(Vec::from_iter(words)).unwrap();
+            let readings = &mut slot.readings;
+            (readings.was_used, readings.has_requests) = (random.u8(..4) > 0, random.bool());
+            readings.has_unacknowledged_bytes = random.bool();
+            // A connection that nobody has used is not worth a new login.
+            let may_end = !word.ends_with('0') || !readings.was_used;
             is_ready |= word.starts_with("ready") || word == "login";
             is_dialling &= !matches!(word, "unreachable" | "rejected");
             for action in slot.tell(word) {
@@ -79,7 +107,7 @@ fn no_order_of_inputs_leaks_a_connection_drops_one_on_time_alone_or_strands_the_
                         (is_connected, is_ready) = (true, false);
                     }
                     Action::Abandon(_) | Action::Retire => {
-                        assert!(is_connected && !word.ends_with('0'), "seed {seed}");
+                        assert!(is_connected && may_end, "seed {seed}");
                         is_connected = false;
                     }
                     Action::Cancel => (is_ready, is_dialling) = (false, false),
@@ -121,6 +149,7 @@ struct Slot {
     machine: Machine,
     limiter: Limiter,
     now: Instant,
+    readings: Readings,
 }
 
 impl Slot {
@@ -129,13 +158,17 @@ impl Slot {
             machine: Machine::new(Config::default().into(), Purpose::General, 0),
             limiter: Limiter::default(),
             now: Instant::now(),
+            readings: Readings {
+                was_used: true,
+                stagger: Duration::from_millis(100),
+                ..Readings::default()
+            },
         }
     }
 
     fn tell(&mut self, word: &str) -> Vec<Action> {
         let end = self.now + Duration::from_millis(word.parse().unwrap_or(0));
-        let mut readings = Readings::default();
-        (readings.was_used, readings.stagger) = (true, Duration::from_millis(100));
+        let readings = self.readings;
         loop {
             (self.machine).handle(self.now, input(word, self.now), readings, &mut self.limiter);
             let next = self.machine.poll_timeout();

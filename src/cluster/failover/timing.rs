@@ -1,4 +1,5 @@
-//! Every timer of failover. `liveness.suspect.ms` comes before them all, in `connection::liveness`.
+//! The timers of failover. Those that judge one connection are in `connection`, and those that pace
+//! one round of dialling in `dial`.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;

@@ -118,10 +118,10 @@ impl Supervisor {
         let registry = Arc::clone(&self.registry);
         let dialer = Arc::clone(&registry.dialer);
         match action {
-            Action::Dial(freshness, stuck) => {
+            Action::Dial(plan) => {
                 let destinations = self.destinations();
                 let race = self.race.get_or_insert_with(|| Race::new(&dialer));
-                race.begin_round(destinations, freshness, stuck);
+                race.begin_round(destinations, plan);
             }
             Action::DialOnSide(side) => self.race = Some(Race::on_side(&dialer, side)),
             Action::Finish(deadline) => {
