@@ -47,6 +47,7 @@ struct State {
     fronts: u8,
     ports: u16,
     clusters: usize,
+    hides_tcp_counters: bool,
 }
 
 impl Network {
@@ -56,7 +57,7 @@ impl Network {
         Self::seeded(0)
     }
 
-    /// As [`memory`](Self::memory), with another seed for packet loss and the clients' jitter.
+    /// As [`memory`](Self::memory), with another seed for loss, jitter and the clients' randomness.
     pub fn seeded(seed: u64) -> Self {
         Self::new(Dns::default(), seed, CancellationToken::new(), None)
     }
@@ -92,6 +93,7 @@ impl Network {
             fronts: 0,
             ports: 0,
             clusters: 0,
+            hides_tcp_counters: false,
         });
         Self(Arc::new(Inner {
             dns,
@@ -142,6 +144,21 @@ impl Network {
         config.dns_resolver = DnsResolver::Builtin;
         config.dns_servers = vec![server];
         Client::builder(config)
+    }
+
+    /// Makes the sockets of later dials give no [`tcp_state`](Socket::tcp_state), as on macOS
+    /// and Windows.
+    ///
+    /// # Panics
+    ///
+    /// On loopback.
+    #[track_caller]
+    pub fn hide_tcp_counters(&self) {
+        assert!(
+            self.0.runtime.is_none(),
+            "this needs Network::memory, not Network::loopback"
+        );
+        self.0.state.lock().hides_tcp_counters = true;
     }
 
     /// Starts a cluster under the bootstrap name `kafka.test`. Broker N, counting from 1, is
@@ -288,6 +305,7 @@ impl Connector for Network {
     fn connect(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Socket>>> {
         let mut state = self.0.state.lock();
         let (site, rng) = (state.sites.get(&address).cloned(), state.rng.fork());
+        let hides_counters = state.hides_tcp_counters;
         Box::pin(async move {
             if self.0.runtime.is_some() {
                 let reason = "a loopback network is reached through TCP, not as a Connector";
@@ -297,7 +315,7 @@ impl Connector for Network {
                 sleep(Link::default().round_trip).await;
                 return Err(io::ErrorKind::ConnectionRefused.into());
             };
-            memory::connect(site, rng).await
+            memory::connect(site, rng, hides_counters).await
         })
     }
 }

@@ -1,10 +1,10 @@
-//! Byte quotas. `tests/kafka/testkit.rs` checks the same replies against Kafka.
+//! Quotas. `tests/kafka/testkit.rs` checks the replies under a byte quota against Kafka.
 
-use redial::protocol::messages::FetchResponse;
+use redial::protocol::messages::{ApiVersionsRequest, FetchResponse};
 use tokio::time::Instant;
 
 use crate::script::requests::batch;
-use crate::support::{ms, ping, with_topic};
+use crate::support::{ms, open, ping, with_topic};
 
 fn bytes_in(response: &FetchResponse) -> Option<usize> {
     let partition = &response.responses.first()?.partitions[0];
@@ -53,4 +53,31 @@ async fn a_produce_over_the_quota_is_carried_out_and_then_its_connection_waits()
     let start = Instant::now();
     ping(&mut wire).await.unwrap();
     assert_eq!(start.elapsed(), ms(pause as u64));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_quota_counts_every_api_and_connection_of_a_broker() {
+    let (network, cluster, mut wire, topic) = with_topic(2).await;
+    let mut second = open(&network, &cluster.broker(1)).await;
+    let mut elsewhere = open(&network, &cluster.broker(2)).await;
+    cluster.append("t", 0, ["a"]);
+    cluster.set_request_quota(Some(1));
+    let start = Instant::now();
+    for _ in 0..12 {
+        ping(&mut wire).await.unwrap();
+    }
+    // The reply to the eleventh had no field for its pause.
+    assert_eq!(start.elapsed(), ms(1002));
+
+    let fetch = topic.fetch(0, 1000);
+    let reply = second.call(&fetch).await;
+    assert_eq!((bytes_in(&reply), reply.throttle_time_ms), (None, 1000));
+    let versions = ApiVersionsRequest::default();
+    for (wire, pause) in [(&mut second, 1000), (&mut elsewhere, 0)] {
+        let reply = wire.exchange(&versions, 1).await.unwrap();
+        assert_eq!(reply.throttle_time_ms, pause);
+    }
+
+    cluster.set_request_quota(None);
+    assert!(bytes_in(&second.call(&fetch).await) > Some(0));
 }

@@ -137,6 +137,22 @@ impl Address {
             .change(|state| state.link.round_trip = round_trip);
     }
 
+    /// Makes each packet's trip longer by up to `jitter`, chosen by the seed. Packets stay in
+    /// order, and the round trip that a socket reports includes the mean.
+    #[track_caller]
+    pub fn set_jitter(&self, jitter: Duration) {
+        self.in_memory().change(|state| state.link.jitter = jitter);
+    }
+
+    /// Makes an MTU hole: a client's packet with more than `bytes` of data is dropped, so
+    /// handshakes and small requests pass. A full packet has 1,448. Zero lifts the limit.
+    #[track_caller]
+    pub fn set_largest_packet(&self, bytes: usize) {
+        let limit = (bytes > 0).then_some(bytes);
+        self.in_memory()
+            .change(|state| state.link.largest_packet = limit);
+    }
+
     /// Limits each direction of each connection. Zero lifts the limit.
     #[track_caller]
     pub fn set_bandwidth(&self, bytes_per_second: u64) {

@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep};
 use super::api;
 use super::intercept::Plan;
 use super::login::Session;
+use super::quota::LONGEST_REQUEST_PAUSE;
 use super::state::Shared;
 use crate::config::Limits;
 use crate::wire::{self, DecodeError, EncodeError, handshake};
@@ -30,6 +31,7 @@ pub(super) struct Incoming {
     pub session: Arc<Mutex<Session>>,
     pub header: RequestHeader,
     pub body: Bytes,
+    pub exceeds_request_quota: bool,
     throttle: Mutex<Duration>,
 }
 
@@ -181,6 +183,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             return Err(format!("API {key} is used outside a session").into());
         }
         let throttle = state.node(self.broker).throttles.get(&key).copied();
+        let client = header.client_id.as_deref().unwrap_or_default();
+        let pause = state
+            .request_quota
+            .charge(self.broker, client, 1, Instant::now())
+            .min(LONGEST_REQUEST_PAUSE);
         Ok(Incoming {
             shared: self.shared.clone(),
             broker: self.broker,
@@ -188,7 +195,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             session: self.session.clone(),
             header,
             body,
-            throttle: Mutex::new(throttle.unwrap_or_default()),
+            exceeds_request_quota: !pause.is_zero(),
+            throttle: Mutex::new(throttle.unwrap_or_default().max(pause)),
         })
     }
 

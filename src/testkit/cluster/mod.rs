@@ -124,6 +124,17 @@ impl Cluster {
         self.shared.lock().produce_quota.set(bytes_a_second);
     }
 
+    /// Sets a quota like `request_percentage`, but in requests: each broker counts those of a
+    /// client id, of every API and on every connection. `None` lifts it.
+    ///
+    /// Ten seconds' worth can come at once. A request over the quota is carried out, but a fetch
+    /// lists no topics. Its connection is then ignored for up to a second, which the reply reports
+    /// if its version can.
+    #[track_caller]
+    pub fn set_request_quota(&self, requests_a_second: Option<u64>) {
+        self.shared.lock().request_quota.set(requests_a_second);
+    }
+
     /// Offers the API versions of `release`, in place of any set before.
     pub fn imitate(&self, release: Release) {
         self.shared.lock().versions = Versions::of(release);

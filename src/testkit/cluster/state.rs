@@ -81,6 +81,7 @@ pub(super) struct State {
     pub max_message_bytes: usize,
     pub fetch_quota: Quota,
     pub produce_quota: Quota,
+    pub request_quota: Quota,
     /// The heartbeat interval and the session timeout of `group.protocol=consumer`.
     pub consumer_group_timing: (Duration, Duration),
     pub last_producer_id: i64,
@@ -117,6 +118,7 @@ impl State {
             max_message_bytes: MAX_MESSAGE_BYTES,
             fetch_quota: Quota::default(),
             produce_quota: Quota::default(),
+            request_quota: Quota::default(),
             consumer_group_timing: (Duration::from_secs(5), Duration::from_secs(45)),
             last_producer_id: 0,
             connections: 0,

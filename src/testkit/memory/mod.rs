@@ -20,13 +20,15 @@ const SYN_ATTEMPTS: u32 = 7;
 pub(super) async fn connect(
     site: Arc<Site>,
     mut rng: fastrand::Rng,
+    hides_counters: bool,
 ) -> io::Result<Box<dyn Socket>> {
     let lease = site.note_dial();
     let mut sent = Instant::now();
     for attempt in 0..SYN_ATTEMPTS {
         let link = site.link();
-        if !link.round_trip.is_zero() {
-            sleep(link.round_trip).await;
+        let round_trip = link.trip(&mut rng) + link.trip(&mut rng);
+        if !round_trip.is_zero() {
+            sleep(round_trip).await;
         }
         let lost = link.loses(&mut rng) || link.loses(&mut rng);
         match site.behavior() {
@@ -34,7 +36,8 @@ pub(super) async fn connect(
             Behavior::BlackHoled => {}
             Behavior::Refusing => return Err(io::ErrorKind::ConnectionRefused.into()),
             _ => {
-                let (client, server) = socket::pair(link, rng, lease);
+                let (mut client, server) = socket::pair(link, rng, lease);
+                client.hides_counters = hides_counters;
                 site.accept(Box::new(server));
                 return Ok(Box::new(client));
             }

@@ -20,6 +20,9 @@ use crate::testkit::address::Accepted;
 use crate::testkit::alarm::Alarm;
 use crate::testkit::link::Link;
 
+const CLIENT: usize = 0;
+const SERVER: usize = 1;
+
 /// The client's and the server's socket of a new connection. The client's holds `lease`.
 pub(super) fn pair(link: Link, rng: fastrand::Rng, lease: Arc<()>) -> (MemorySocket, MemorySocket) {
     let now = Instant::now();
@@ -39,9 +42,10 @@ pub(super) fn pair(link: Link, rng: fastrand::Rng, lease: Arc<()>) -> (MemorySoc
         side,
         alarms: Default::default(),
         reset_on_drop: AtomicBool::new(false),
+        hides_counters: false,
         _lease: lease,
     };
-    (socket(0, Some(lease)), socket(1, None))
+    (socket(CLIENT, Some(lease)), socket(SERVER, None))
 }
 
 struct Connection {
@@ -113,7 +117,11 @@ impl Connection {
                 .is_some_and(|(arrival, _)| *arrival == at);
             match arrived.then(|| end.inbound.pop_front()).flatten() {
                 None => end.tcp.tick(at),
-                Some((_, packet)) if self.severed || self.link.loses(&mut self.rng) => {
+                Some((_, packet))
+                    if self.severed
+                        || self.link.loses(&mut self.rng)
+                        || (side == SERVER && self.link.is_too_large(packet.size())) =>
+                {
                     self.ends[1 - side].tcp.note_dropped(packet);
                 }
                 Some((_, packet)) => end.tcp.receive(packet, at),
@@ -123,17 +131,17 @@ impl Connection {
     }
 
     fn launch(&mut self, now: Instant) {
-        let arrival = now + self.link.round_trip / 2;
         let [client, server] = &mut self.ends;
         for (outbox, inbound) in [
             (&mut client.tcp.outbox, &mut server.inbound),
             (&mut server.tcp.outbox, &mut client.inbound),
         ] {
-            // A link that has just become faster still keeps its packets in order.
-            let arrival = inbound
-                .back()
-                .map_or(arrival, |(last, _)| arrival.max(*last));
-            inbound.extend(outbox.drain(..).map(|packet| (arrival, packet)));
+            for packet in outbox.drain(..) {
+                // Neither jitter nor a link that has just become faster reorders packets.
+                let earliest = inbound.back().map_or(now, |(last, _)| *last);
+                let arrival = now + self.link.trip(&mut self.rng);
+                inbound.push_back((arrival.max(earliest), packet));
+            }
         }
     }
 
@@ -160,6 +168,7 @@ pub(super) struct MemorySocket {
     /// By [`Interest`], since a reader and a writer may be different tasks.
     alarms: [Alarm; 2],
     reset_on_drop: AtomicBool,
+    pub hides_counters: bool,
     _lease: Option<Arc<()>>,
 }
 
@@ -226,7 +235,7 @@ impl AsyncWrite for MemorySocket {
 
 impl Socket for MemorySocket {
     fn tcp_state(&self) -> Option<TcpState> {
-        Some(self.with_tcp(|tcp, now| tcp.state(now)))
+        (!self.hides_counters).then(|| self.with_tcp(|tcp, now| tcp.state(now)))
     }
 
     fn reset_on_drop(&self) {

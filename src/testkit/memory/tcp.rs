@@ -17,6 +17,8 @@ const RECEIVE_WINDOW: u64 = 1 << 20;
 const MIN_TIMEOUT: Duration = Duration::from_millis(200);
 const MAX_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_TIMEOUTS: u32 = 15;
+/// Linux's TCP_TIMEOUT_MIN_US, which a tail-loss probe waits beyond two round trips.
+const LOSS_PROBE_MARGIN: Duration = Duration::from_millis(2);
 
 /// Bytes at a position in the stream. An empty segment is the FIN, and takes one position.
 #[derive(Clone)]
@@ -48,6 +50,15 @@ pub(super) struct Packet {
     payload: Payload,
 }
 
+impl Packet {
+    pub fn size(&self) -> usize {
+        match &self.payload {
+            Payload::Segment(segment) => segment.data.len(),
+            _ => 0,
+        }
+    }
+}
+
 pub(super) struct Tcp {
     pub link: Link,
     /// Packets for the wire, which the connection collects after every call.
@@ -74,6 +85,9 @@ struct Sender {
     link_busy_until: Option<Instant>,
     timer: Option<Instant>,
     timeouts: u32,
+    loss_probe: Option<Instant>,
+    /// What had been sent at the last resend. No probe is due until that is acknowledged.
+    recovery_end: u64,
     retransmissions: u32,
     unanswered_probes: u32,
 }
@@ -117,7 +131,7 @@ impl Tcp {
             unsent: self.sender.unsent.len() as u32,
             acknowledged: self.sender.acknowledged,
             since_acknowledgement: now - self.heard_at,
-            round_trip: self.link.round_trip,
+            round_trip: self.link.mean_round_trip(),
         }
     }
 
@@ -224,11 +238,15 @@ impl Tcp {
     pub fn deadline(&self) -> Option<Instant> {
         let sender = &self.sender;
         let paced = sender.link_busy_until.filter(|_| sender.sendable() > 0);
-        [paced, sender.timer].into_iter().flatten().min()
+        [paced, sender.timer, sender.loss_probe]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn tick(&mut self, now: Instant) {
-        if self.sender.timer.is_some_and(|timer| timer <= now) {
+        let timers = [self.sender.timer, self.sender.loss_probe];
+        if timers.into_iter().flatten().any(|timer| timer <= now) {
             self.time_out();
         }
         self.transmit(now);
@@ -238,9 +256,18 @@ impl Tcp {
         let sender = &mut self.sender;
         sender.timer = None;
         sender.timeouts += 1;
-        match sender.in_flight.front().cloned() {
+        let segment = match sender.loss_probe.take() {
+            Some(_) => sender.in_flight.back(),
+            None => sender.in_flight.front(),
+        };
+        match segment.cloned() {
             Some(_) if sender.timeouts > MAX_TIMEOUTS => self.fail(io::ErrorKind::TimedOut),
-            Some(segment) => self.retransmit(segment),
+            Some(segment) => {
+                sender
+                    .dropped
+                    .retain(|(_, lost)| lost.start != segment.start);
+                self.retransmit(segment);
+            }
             None if sender.unanswered_probes >= MAX_TIMEOUTS => self.fail(io::ErrorKind::TimedOut),
             None => {
                 sender.unanswered_probes += 1;
@@ -252,7 +279,8 @@ impl Tcp {
     fn take_acknowledgement(&mut self, packet: &Packet, now: Instant) {
         let sender = &mut self.sender;
         sender.unanswered_probes = 0;
-        if packet.acknowledged > sender.acknowledged {
+        let advanced = packet.acknowledged > sender.acknowledged;
+        if advanced {
             sender.acknowledged = packet.acknowledged;
             sender.restart_timer();
         }
@@ -264,6 +292,9 @@ impl Tcp {
             .is_some_and(|segment| segment.end() <= acknowledged)
         {
             sender.in_flight.pop_front();
+        }
+        if advanced {
+            self.schedule_loss_probe(now);
         }
         while self
             .sender
@@ -284,16 +315,16 @@ impl Tcp {
             let count = self.sender.sendable().min(self.link.segment_size());
             let data = self.sender.unsent.split_to(count).freeze();
             self.sender.link_busy_until = self.link.time_to_send(count).map(|time| now + time);
-            self.send(data);
+            self.send(data, now);
         }
         if self.sender.closing && !self.sender.closed && self.sender.unsent.is_empty() {
             self.sender.closed = true;
-            self.send(Bytes::new());
+            self.send(Bytes::new(), now);
         }
         self.arm_timer(now);
     }
 
-    fn send(&mut self, data: Bytes) {
+    fn send(&mut self, data: Bytes, now: Instant) {
         let sender = &mut self.sender;
         if sender.in_flight.is_empty() {
             sender.restart_timer();
@@ -304,12 +335,24 @@ impl Tcp {
         };
         sender.next = segment.end();
         sender.in_flight.push_back(segment.clone());
+        self.schedule_loss_probe(now);
         self.emit(Payload::Segment(segment));
     }
 
     fn retransmit(&mut self, segment: Segment) {
         self.sender.retransmissions += 1;
+        self.sender.recovery_end = self.sender.next;
+        self.sender.loss_probe = None;
         self.emit(Payload::Segment(segment));
+    }
+
+    /// Brings the first timeout forward. A lone segment may meet a delayed acknowledgement, so
+    /// Linux does this only for two or more.
+    fn schedule_loss_probe(&mut self, now: Instant) {
+        let sender = &mut self.sender;
+        let applies = sender.in_flight.len() > 1 && sender.acknowledged >= sender.recovery_end;
+        sender.loss_probe =
+            applies.then(|| now + 2 * self.link.mean_round_trip() + LOSS_PROBE_MARGIN);
     }
 
     /// The first timeout is Linux's tail-loss probe, which does not back off. So resends fall
@@ -321,7 +364,7 @@ impl Tcp {
             sender.restart_timer();
         } else if sender.timer.is_none() {
             let backoff = 1 << sender.timeouts.saturating_sub(1).min(MAX_TIMEOUTS);
-            let timeout = (MIN_TIMEOUT + self.link.round_trip) * backoff;
+            let timeout = (MIN_TIMEOUT + self.link.longest_round_trip()) * backoff;
             sender.timer = Some(now + timeout.min(MAX_TIMEOUT));
         }
     }

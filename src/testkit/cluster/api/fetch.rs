@@ -74,11 +74,12 @@ impl Api for FetchRequest {
 fn exceeds_quota(state: &mut State, incoming: &Incoming, bytes: usize) -> bool {
     let (quota, client) = (&mut state.fetch_quota, incoming.client_id());
     let pause = quota.charge(incoming.broker, client, bytes, Instant::now());
-    if !pause.is_zero() {
+    let exceeds = !pause.is_zero() || incoming.exceeds_request_quota;
+    if exceeds {
         quota.refund(incoming.broker, client, bytes);
         incoming.throttle_for(pause);
     }
-    !pause.is_zero()
+    exceeds
 }
 
 /// One pass over the partitions of a request.
