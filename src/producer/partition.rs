@@ -141,10 +141,10 @@ impl Partition {
     }
 
     /// Fails batches from the oldest on, and then any that can no longer be sent.
-    pub fn fail_while(&mut self, mut action: impl FnMut(&Self, Instant) -> Option<Cause>) {
+    pub fn fail_while(&mut self, mut cause_of: impl FnMut(&Self, Instant) -> Option<Cause>) {
         while let Some(cause) = self
             .oldest()
-            .and_then(|it| action(self, it.ticket.first_record.at))
+            .and_then(|it| cause_of(self, it.ticket.first_record.at))
         {
             fail(self.sequencer.give_up_oldest(), cause);
         }

@@ -67,8 +67,8 @@ impl Queue {
         self.batches.pop_front()
     }
 
-    pub fn fail_while(&mut self, mut action: impl FnMut(&OpenBatch) -> Option<Cause>) {
-        while let Some(cause) = self.oldest().and_then(&mut action) {
+    pub fn fail_while(&mut self, mut cause_of: impl FnMut(&OpenBatch) -> Option<Cause>) {
+        while let Some(cause) = self.oldest().and_then(&mut cause_of) {
             if let Some(batch) = self.batches.pop_front() {
                 batch.ticket.fail(cause, false);
             }

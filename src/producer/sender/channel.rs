@@ -46,7 +46,7 @@ impl Manifest {
     }
 }
 
-pub(super) enum LinkEvent {
+pub(super) enum ChannelEvent {
     /// It may take a request now.
     Ready,
     Unreachable(Error),
@@ -144,7 +144,7 @@ impl BrokerChannel {
             .push_back((manifest, Exchange::Submitting(submit.boxed())));
     }
 
-    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<LinkEvent> {
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ChannelEvent> {
         if let State::Connecting(started, connect) = &mut self.state {
             let (started, result) = (*started, ready!(connect.poll_unpin(cx)));
             return Poll::Ready(self.on_connected(result, started));
@@ -157,12 +157,12 @@ impl BrokerChannel {
                 self.state = State::Down;
             }
             *newest = Exchange::Submitted(result);
-            return Poll::Ready(LinkEvent::Ready);
+            return Poll::Ready(ChannelEvent::Ready);
         }
         self.poll_oldest(cx)
     }
 
-    fn poll_oldest(&mut self, cx: &mut Context<'_>) -> Poll<LinkEvent> {
+    fn poll_oldest(&mut self, cx: &mut Context<'_>) -> Poll<ChannelEvent> {
         let result = match self.exchanges.front_mut() {
             Some((_, Exchange::Submitted(Ok(reply)))) => ready!(reply.poll_unpin(cx)),
             Some((_, Exchange::Submitted(Err(error)))) => Err(error.clone()),
@@ -171,7 +171,7 @@ impl BrokerChannel {
         if result.is_err() {
             self.state = State::Down;
         }
-        let answered = |(manifest, _)| Poll::Ready(LinkEvent::Answered(manifest, result));
+        let answered = |(manifest, _)| Poll::Ready(ChannelEvent::Answered(manifest, result));
         self.exchanges.pop_front().map_or(Poll::Pending, answered)
     }
 
@@ -179,15 +179,15 @@ impl BrokerChannel {
         &mut self,
         result: Result<Channel<ProduceRequest>>,
         started: Instant,
-    ) -> LinkEvent {
+    ) -> ChannelEvent {
         match result {
             Ok(channel) => {
                 (self.state, self.failure) = (State::Up(channel), None);
-                LinkEvent::Ready
+                ChannelEvent::Ready
             }
             Err(error) => {
                 (self.state, self.failure) = (State::Down, Some((error.clone(), started)));
-                LinkEvent::Unreachable(error)
+                ChannelEvent::Unreachable(error)
             }
         }
     }

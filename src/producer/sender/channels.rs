@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 
-use super::channel::{BrokerChannel, LinkEvent};
+use super::channel::{BrokerChannel, ChannelEvent};
 
 #[derive(Default)]
 pub(super) struct BrokerChannels {
@@ -22,12 +22,12 @@ struct Woken {
     sender: AtomicWaker,
 }
 
-struct LinkWaker {
+struct ChannelWaker {
     broker: i32,
     woken: Arc<Woken>,
 }
 
-impl Wake for LinkWaker {
+impl Wake for ChannelWaker {
     fn wake(self: Arc<Self>) {
         self.woken.brokers.lock().insert(self.broker);
         self.woken.sender.wake();
@@ -46,7 +46,7 @@ impl BrokerChannels {
             let woken = Arc::clone(&self.woken);
             (
                 BrokerChannel::default(),
-                Arc::new(LinkWaker { broker, woken }).into(),
+                Arc::new(ChannelWaker { broker, woken }).into(),
             )
         });
         channel
@@ -65,7 +65,7 @@ impl BrokerChannels {
     }
 
     /// Gives every event that is ready, with its broker.
-    pub fn poll(&mut self, cx: &mut Context<'_>) -> Vec<(i32, LinkEvent)> {
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Vec<(i32, ChannelEvent)> {
         self.woken.sender.register(cx.waker());
         let woken = mem::take(&mut *self.woken.brokers.lock());
         let mut events = Vec::new();

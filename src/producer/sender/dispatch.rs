@@ -31,11 +31,11 @@ impl Sender {
         let mut brokers = self.ready_queue.take_changed_lines();
         brokers.append(&mut self.stale_channels);
         for broker in brokers {
-            self.tend_link(broker, now);
+            self.tend_channel(broker, now);
         }
     }
 
-    fn tend_link(&mut self, broker: i32, now: Instant) {
+    fn tend_channel(&mut self, broker: i32, now: Instant) {
         let config = self.client.config();
         let channel = self.channels.edit(broker);
         // Closing is all that a broker can do to refuse a batch that wants no reply.

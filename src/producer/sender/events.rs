@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use tokio::time::Instant;
 
 use super::Sender;
-use super::channel::{LinkEvent, Manifest};
+use super::channel::{ChannelEvent, Manifest};
 use super::review::{leader, missing_partition};
 use crate::cluster::{LeaderHint, Metadata};
 use crate::config::{Acks, Endpoint};
@@ -24,7 +24,7 @@ impl Sender {
         let events = self.channels.poll(cx);
         let mut progress = !events.is_empty();
         for (broker, event) in events {
-            self.on_link_event(broker, event);
+            self.on_channel_event(broker, event);
         }
         while let Poll::Ready((topic, trouble)) = self.lookups.poll(cx) {
             self.on_lookup(&topic, trouble, Instant::now());
@@ -45,16 +45,16 @@ impl Sender {
         }
     }
 
-    fn on_link_event(&mut self, broker: i32, event: LinkEvent) {
+    fn on_channel_event(&mut self, broker: i32, event: ChannelEvent) {
         self.stale_channels.insert(broker);
         match event {
-            LinkEvent::Ready => {}
-            LinkEvent::Unreachable(error) => {
+            ChannelEvent::Ready => {}
+            ChannelEvent::Unreachable(error) => {
                 self.fail_if_final(&Cause::Client(error), |metadata, id, _| {
                     leader(metadata, id).is_some_and(|leader| leader.broker == broker)
                 });
             }
-            LinkEvent::Answered(manifest, result) => {
+            ChannelEvent::Answered(manifest, result) => {
                 self.on_answer(broker, &manifest, &result, Instant::now());
             }
         }

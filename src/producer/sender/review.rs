@@ -141,12 +141,12 @@ impl Sender {
         now: Instant,
     ) -> Option<Instant> {
         let timeout = self.client.config().producer.delivery_timeout;
-        let action = |partition: &Partition, queued_at| {
+        let cause_of = |partition: &Partition, queued_at| {
             let trouble = || self.trouble(id, partition).map(Box::new);
             (queued_at + timeout <= now).then(|| Cause::TimedOut(timeout, trouble()))
         };
-        partition.fail_while(action);
-        queue.fail_while(|batch| action(partition, batch.ticket.first_record.at));
+        partition.fail_while(cause_of);
+        queue.fail_while(|batch| cause_of(partition, batch.ticket.first_record.at));
         let sent = partition.oldest().map(|batch| &batch.ticket);
         let oldest = sent.or(queue.oldest().map(|batch| &batch.ticket))?;
         Some(oldest.first_record.at + timeout)
