@@ -171,6 +171,48 @@ async fn a_topic_is_followed_until_the_last_of_its_users_is_done_with_it() {
     assert!(!is_followed().await);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_topic_that_needed_no_lookup_is_followed_all_the_same() {
+    let rig = Rig::new(1, &[]);
+    // The second time, the producer has forgotten the topic for being idle.
+    for _ in 0..2 {
+        let other = rig.client.dedicated();
+        other.metadata([TOPIC, "other"]).await.unwrap();
+        let delivery = rig.producer.try_send(Record::to(TOPIC)).unwrap();
+        // The sender finds the record and a change of metadata in one turn.
+        other.forget_topic("other");
+        delivery.await.unwrap();
+        other.forget_topic(TOPIC);
+        assert!(rig.client.cached_metadata().topic(TOPIC).is_some());
+        sleep(ms(660_000)).await;
+        assert!(rig.client.cached_metadata().topic(TOPIC).is_none());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deleted_topic_is_created_again_only_while_a_producer_uses_it() {
+    for is_closed in [true, false] {
+        let rig = Rig::new(1, &[]);
+        rig.cluster.auto_create_topics(1);
+        rig.deliver_all(0..1).await;
+        let reader = rig.client.dedicated();
+        let comes_back = async || {
+            rig.cluster.delete_topic(TOPIC);
+            // The first answer may only say that the topic is being created.
+            reader.refresh_metadata([TOPIC]).await.unwrap();
+            let metadata = reader.refresh_metadata([TOPIC]).await.unwrap();
+            metadata.topic(TOPIC).unwrap().error.is_none()
+        };
+        assert!(comes_back().await);
+        if is_closed {
+            rig.producer.close().await;
+        } else {
+            sleep(ms(660_000)).await;
+        }
+        assert!(!comes_back().await, "closed: {is_closed}");
+    }
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn many_threads_share_a_producer_and_each_keeps_its_order() {
     let rig = std::sync::Arc::new(Rig::new(

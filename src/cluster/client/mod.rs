@@ -204,6 +204,8 @@ impl Client {
     }
 
     /// Follows a topic, and lets the broker create it if it does not exist.
+    ///
+    /// That lasts until this client [forgets](Self::forget_topic) the topic or is dropped.
     pub fn allow_creation(&self, topic: &str) {
         // A topic that can't be followed fails the call that asks about it.
         let _ = self.cache().follow(self.0.pool.id, &names([topic]), true);

@@ -40,10 +40,15 @@ pub struct Refresh {
 #[derive(Debug, Default)]
 struct Followed {
     /// Those who have asked for it. It is dropped when the last of them is done with it.
-    users: Vec<ClientId>,
+    users: Vec<User>,
+    history: History,
+}
+
+#[derive(Debug)]
+struct User {
+    id: ClientId,
     /// Whether asking about the topic may create it.
     may_create: bool,
-    history: History,
 }
 
 #[derive(Debug, Default)]
@@ -73,7 +78,7 @@ impl MetadataCache {
         Arc::clone(&self.state.lock().metadata)
     }
 
-    pub fn follow(&self, user: ClientId, topics: &[String], may_create: bool) -> Result<()> {
+    pub fn follow(&self, id: ClientId, topics: &[String], may_create: bool) -> Result<()> {
         let mut state = self.state.lock();
         for topic in topics {
             if topic.len() > MAX_TOPIC_BYTES {
@@ -83,17 +88,18 @@ impl MetadataCache {
             if state.followed.len() >= MAX_TOPICS && !state.followed.contains_key(topic) {
                 return Err(Problem::TooManyTopics(MAX_TOPICS).into());
             }
-            let followed = state.followed.entry(topic.clone()).or_default();
-            followed.may_create |= may_create;
-            if !followed.users.contains(&user) {
-                followed.users.push(user);
+            let users = &mut state.followed.entry(topic.clone()).or_default().users;
+            match users.iter_mut().find(|user| user.id == id) {
+                Some(user) => user.may_create |= may_create,
+                None => users.push(User { id, may_create }),
             }
         }
         Ok(())
     }
 
     pub fn may_create(&self, topic: &str) -> bool {
-        (self.state.lock().followed.get(topic)).is_some_and(|it| it.may_create)
+        (self.state.lock().followed.get(topic))
+            .is_some_and(|it| it.users.iter().any(|user| user.may_create))
     }
 
     /// Ends the use of one topic or of all, by one user or by all.
@@ -107,7 +113,7 @@ impl MetadataCache {
             let Some(Followed { users, .. }) = state.followed.get_mut(name) else {
                 continue;
             };
-            users.retain(|other| user.is_some_and(|user| user != *other));
+            users.retain(|other| user.is_some_and(|user| user != other.id));
             if users.is_empty() {
                 state.followed.remove(name);
                 self.revise(&mut state.metadata).forget_topic(name);

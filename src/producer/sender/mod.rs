@@ -43,6 +43,8 @@ pub(super) struct Sender {
     dedicated: Client,
     shared: Arc<Shared>,
     metadata: Arc<Metadata>,
+    /// The topics that `dedicated` follows, so that they stay when their other users are done.
+    followed: BTreeSet<Arc<str>>,
     partitions: BTreeMap<PartitionId, Partition>,
     ready_queue: ReadyQueue,
     /// The topics with records that wait for metadata, and when the first of those expires.
@@ -67,6 +69,7 @@ impl Sender {
             dedicated: client.dedicated(),
             shared,
             metadata: client.cached_metadata(),
+            followed: BTreeSet::new(),
             partitions: BTreeMap::new(),
             ready_queue: ReadyQueue::default(),
             unplaced: Timers::default(),
@@ -169,8 +172,10 @@ impl Sender {
             return;
         }
         self.partitions.retain(|id, _| !idle.contains(&id.topic));
-        idle.iter()
-            .for_each(|topic| self.dedicated.forget_topic(topic));
+        for topic in &idle {
+            self.followed.remove(topic);
+            self.dedicated.forget_topic(topic);
+        }
         // Numbering from 0 again under the same id would make new batches look like repeats.
         self.id_source.forget();
         self.ready_queue.touch_all();

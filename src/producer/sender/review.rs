@@ -49,7 +49,13 @@ impl Sender {
 
     fn take_news(&mut self, buffer: &mut Buffer) {
         let news = buffer.take_news();
-        self.stale_topics.extend(news.topics);
+        for topic in news.topics {
+            // A topic that is in the cache already may never need a lookup.
+            if self.followed.insert(Arc::clone(&topic)) {
+                self.dedicated.allow_creation(&topic);
+            }
+            self.stale_topics.insert(topic);
+        }
         for id in news.partitions {
             self.ready_queue.touch(id);
         }
