@@ -1,9 +1,16 @@
 //! The right cluster, and the right broker.
 
+use std::pin::pin;
+
+use futures_util::FutureExt;
 use redial::diagnostics::Outcome::{Connected, WrongCluster};
 use redial::diagnostics::{Event, FailoverReason};
 use redial::protocol::ResponseError;
-use redial::protocol::messages::{ApiKey, MetadataRequest, MetadataResponse, ProduceRequest};
+use redial::protocol::messages::find_coordinator_response::Coordinator;
+use redial::protocol::messages::{
+    ApiKey, FindCoordinatorRequest, FindCoordinatorResponse, MetadataRequest, MetadataResponse,
+    ProduceRequest,
+};
 use redial::testkit::Behavior::{Live, Slow};
 use redial::testkit::{Action, Cluster, Release};
 use redial::{ErrorKind, NO_TOPICS, Target};
@@ -125,6 +132,31 @@ async fn following_a_new_cluster_is_an_event_and_fails_what_was_meant_for_the_ol
             .any(|event| matches!(event, Event::ClusterChanged { to, .. } if to == "made-again"))
     );
     client.send(BROKER, produce(-1, 10)).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_coordinator_of_the_old_cluster_is_not_taken_for_one_of_the_new() {
+    let world = World::new(1);
+    let client = world.warm(&[("cluster.change", "follow")]).await;
+    let gone = FindCoordinatorResponse::default().with_coordinators(vec![
+        Coordinator::default()
+            .with_node_id(7.into())
+            .with_host("gone.test".into())
+            .with_port(9092),
+    ]);
+    (world.cluster).intercept_next::<FindCoordinatorRequest>(Action::Reply(gone));
+    // The reply arrives, and its caller gets no turn until the cluster has changed.
+    let mut finding = pin!(client.coordinator("billing"));
+    assert!(finding.as_mut().now_or_never().is_none());
+    sleep(ms(100)).await;
+    assert_eq!(world.cluster.requests(ApiKey::FindCoordinator), 1);
+    world.cluster.set_id("made-again");
+    world.cluster.broker(1).address().reset_flows();
+    let metadata = client.refresh_metadata(NO_TOPICS).await.unwrap();
+    assert_eq!(metadata.generation, 1);
+
+    assert_eq!(finding.await.unwrap(), 1);
+    assert!(client.cached_metadata().broker(7).is_none());
 }
 
 #[tokio::test(start_paused = true)]

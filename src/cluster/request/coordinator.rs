@@ -20,7 +20,13 @@ pub(super) async fn find(pool: &Pool, group: &str) -> Result<i32> {
     if let Some(id) = cached.filter(|&id| cache.current().broker(id).is_some()) {
         return Ok(id);
     }
+    let generation = cache.current().generation;
     let (id, endpoint) = ask(pool, group).await?;
+    // While this is held, the cluster can't change.
+    let _identity = pool.registry.dialer.identity.lock();
+    if cache.current().generation != generation {
+        return Err(Problem::Interrupted("the client moved to another cluster").into());
+    }
     // The coordinator can be news to our metadata.
     pool.registry.learn_endpoint(id, endpoint);
     let mut coordinators = coordinators.lock();
