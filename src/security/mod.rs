@@ -21,8 +21,9 @@ pub use rustls;
 pub(crate) use sasl::Sasl;
 pub use sasl::{Token, TokenError, TokenProvider};
 
-use crate::config::SecurityConfig;
+use crate::config::Config;
 use crate::net::Socket;
+use crate::tasks::Tasks;
 use tls::Tls;
 
 /// What a program supplies in code, in place of settings.
@@ -50,8 +51,12 @@ pub(crate) struct Secured {
 
 impl Security {
     /// Reads every store now, so that a bad one fails the start and not the first dial.
-    pub fn new(config: &SecurityConfig, overrides: Overrides) -> Result<Self, SecurityError> {
-        let protocol = config.protocol;
+    pub fn new(
+        config: &Config,
+        overrides: Overrides,
+        tasks: &Tasks,
+    ) -> Result<Self, SecurityError> {
+        let protocol = config.security.protocol;
         #[cfg(feature = "tls")]
         if overrides.tls.is_some() && !protocol.uses_tls() {
             return Err(SecurityError::settings(
@@ -59,8 +64,10 @@ impl Security {
                  set it to SSL or SASL_SSL",
             ));
         }
-        let tls = protocol.uses_tls().then(|| Tls::new(config, &overrides));
-        let sasl = (protocol.uses_sasl()).then(|| Sasl::new(config, overrides.tokens));
+        let tls = protocol
+            .uses_tls()
+            .then(|| Tls::new(&config.security, &overrides));
+        let sasl = (protocol.uses_sasl()).then(|| Sasl::new(config, overrides.tokens, tasks));
         Ok(Self {
             tls: tls.transpose()?,
             sasl: sasl.transpose()?,

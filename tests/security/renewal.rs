@@ -120,3 +120,38 @@ async fn a_session_as_long_as_its_token_is_renewed_with_a_new_one() {
     assert_eq!(sasl.hang_ups(), 0);
     assert_uneventful(&mut events);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_hung_token_provider_holds_up_no_login_and_ends_with_the_client() {
+    for is_closed in [true, false] {
+        let rig = Rig::new();
+        let sasl = Sasl::require(&rig.cluster).lasting(SESSION);
+        let (calls, running) = (AtomicUsize::new(0), Arc::new(()));
+        let watched = Arc::downgrade(&running);
+        let provider = move || {
+            let (is_first, running) = (calls.fetch_add(1, Relaxed) == 0, watched.upgrade());
+            async move {
+                let _running = running;
+                if !is_first {
+                    std::future::pending::<()>().await;
+                }
+                Ok(Token::new(TOKEN).expires_in(5 * SESSION))
+            }
+        };
+        let builder = rig.net.client(rig.config(Sasl::BEARER));
+        let client = builder.token_provider(provider).connect().await.unwrap();
+        let mut events = client.events();
+
+        keep_asking(&client, SESSION * 9 / 2).await;
+        assert_eq!(sasl.hang_ups(), 0);
+        assert_uneventful(&mut events);
+        assert_eq!(Arc::strong_count(&running), 2);
+        if is_closed {
+            client.close().await;
+        } else {
+            drop(client);
+        }
+        sleep(Duration::from_millis(1)).await;
+        assert_eq!(Arc::strong_count(&running), 1);
+    }
+}

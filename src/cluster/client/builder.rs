@@ -80,10 +80,10 @@ impl ClientBuilder {
         for warning in self.config.warnings() {
             tracing::warn!(target: "redial::config", "{warning}");
         }
-        let security =
-            Security::new(&self.config.security, self.security).map_err(Problem::Security)?;
-        let (config, observer) = (Arc::new(self.config), Arc::<Observer>::default());
         let tasks = Tasks::default();
+        let security =
+            Security::new(&self.config, self.security, &tasks).map_err(Problem::Security)?;
+        let (config, observer) = (Arc::new(self.config), Arc::<Observer>::default());
         let own = self.resolver.map(|own| (own, None));
         let (resolver, dns_advice) = own.unwrap_or_else(|| dns::configured(&config));
         let listener = report_answers(&observer);

@@ -3,24 +3,36 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::{Token, TokenError, TokenProvider, join_extensions};
 use crate::BoxFuture;
-use crate::config::SecurityConfig;
+use crate::config::Config;
 use crate::panics::catch_async;
 use crate::security::error::excerpt;
 use crate::security::file::{self, FileBytes, Rotating};
 use crate::security::{SecurityError, SecurityErrorKind};
+use crate::tasks::Tasks;
 
 const SEPARATOR: char = '\x01';
+/// A token with less than this left may expire before the broker reads it.
+const LAST_MOMENTS: Duration = Duration::from_secs(2);
 
 pub(super) struct Bearer {
+    source: Arc<Source>,
+    /// Held while the provider works, so that logins that come together share its answer.
+    turn: Arc<tokio::sync::Mutex<()>>,
+    tasks: Tasks,
+    /// Ends a call that no login's deadline does, or one that hangs would be the last.
+    refresh_timeout: Duration,
+}
+
+struct Source {
     provider: Arc<dyn TokenProvider>,
     extensions: Vec<(String, String)>,
-    /// Held while the provider works, so that logins that come together share its answer.
-    latest: tokio::sync::Mutex<Option<Arc<Issued>>>,
+    latest: parking_lot::Mutex<Option<Arc<Issued>>>,
 }
 
 struct Issued {
@@ -34,11 +46,13 @@ pub(super) struct Exchange(Arc<Issued>);
 
 impl Bearer {
     pub fn new(
-        config: &SecurityConfig,
+        config: &Config,
         provider: Option<Arc<dyn TokenProvider>>,
+        tasks: &Tasks,
     ) -> Result<Self, SecurityError> {
-        join_extensions(&config.sasl_extensions, SEPARATOR).map_err(SecurityError::settings)?;
-        let provider = match (provider, &config.sasl_oauthbearer_token_file) {
+        let security = &config.security;
+        join_extensions(&security.sasl_extensions, SEPARATOR).map_err(SecurityError::settings)?;
+        let provider = match (provider, &security.sasl_oauthbearer_token_file) {
             (Some(provider), _) => provider,
             (None, Some(path)) => Arc::new(TokenFile::open(path)?),
             (None, None) => {
@@ -49,9 +63,15 @@ impl Bearer {
             }
         };
         Ok(Self {
-            provider,
-            extensions: config.sasl_extensions.clone(),
-            latest: tokio::sync::Mutex::default(),
+            source: Arc::new(Source {
+                provider,
+                extensions: security.sasl_extensions.clone(),
+                latest: parking_lot::Mutex::default(),
+            }),
+            turn: Arc::default(),
+            tasks: tasks.clone(),
+            refresh_timeout: (config.socket_connection_setup_timeout_max)
+                .max(config.socket_connection_setup_timeout),
         })
     }
 
@@ -63,22 +83,54 @@ impl Bearer {
     }
 
     async fn current(&self) -> Result<Arc<Issued>, SecurityError> {
-        let mut latest = self.latest.lock().await;
-        if let Some(issued) = latest.as_ref().filter(|i| i.is_fresh(Instant::now())) {
-            return Ok(Arc::clone(issued));
+        let now = Instant::now();
+        if let Some(issued) = self.source.valid(now) {
+            if !issued.is_fresh(now) {
+                self.refresh_in_background();
+            }
+            let Some(patience) = issued.patience(now) else {
+                return Ok(issued);
+            };
+            let _ = timeout(patience, self.turn.lock()).await;
+            if let Some(issued) = self.source.valid(Instant::now()) {
+                return Ok(issued);
+            }
         }
-        let error = match self.fetch().await {
-            Ok(issued) => return Ok(Arc::clone(latest.insert(Arc::new(issued)))),
-            Err(error) => SecurityError::new(
-                SecurityErrorKind::Token,
-                format!("the token provider failed: {}", with_sources(&*error)),
-            ),
+        let _turn = self.turn.lock().await;
+        match self.source.valid(Instant::now()) {
+            Some(issued) => Ok(issued),
+            None => self.source.refresh().await,
+        }
+    }
+
+    fn refresh_in_background(&self) {
+        let Ok(turn) = Arc::clone(&self.turn).try_lock_owned() else {
+            return;
         };
-        let Some(issued) = latest.as_ref().filter(|i| i.is_valid(Instant::now())) else {
-            return Err(error);
-        };
-        tracing::warn!("{error}; using the last token, which has not expired");
-        Ok(Arc::clone(issued))
+        let (source, limit) = (Arc::clone(&self.source), self.refresh_timeout);
+        self.tasks.spawn(async move {
+            let _turn = turn;
+            let trouble = match timeout(limit, source.refresh()).await {
+                Ok(Ok(_)) => return,
+                Ok(Err(error)) => error.to_string(),
+                Err(_) => format!("the token provider gave no answer in {limit:?}"),
+            };
+            tracing::warn!("{trouble}; the last token serves until it expires");
+        });
+    }
+}
+
+impl Source {
+    fn valid(&self, now: Instant) -> Option<Arc<Issued>> {
+        self.latest.lock().clone().filter(|it| it.is_valid(now))
+    }
+
+    async fn refresh(&self) -> Result<Arc<Issued>, SecurityError> {
+        let issued = self.fetch().await.map_err(|error| {
+            let message = format!("the token provider failed: {}", with_sources(&*error));
+            SecurityError::new(SecurityErrorKind::Token, message)
+        })?;
+        Ok(Arc::clone(self.latest.lock().insert(Arc::new(issued))))
     }
 
     async fn fetch(&self) -> Result<Issued, TokenError> {
@@ -104,9 +156,15 @@ impl Issued {
         !self.refused.load(Ordering::Relaxed) && now - self.asked_at < self.token.lifetime
     }
 
-    /// Ends before the session is renewed, so that renewing gets a new token.
+    /// Ends before the session is renewed, so that renewing asks for a new token.
     fn is_fresh(&self, now: Instant) -> bool {
         self.is_valid(now) && now - self.asked_at < self.token.lifetime / 5 * 3
+    }
+
+    /// How long a login waits for the next token, since a broker's refusal of this one is final.
+    fn patience(&self, now: Instant) -> Option<Duration> {
+        let left = self.token.lifetime.saturating_sub(now - self.asked_at);
+        (!self.is_fresh(now) && left < LAST_MOMENTS).then_some(left / 2)
     }
 }
 
@@ -193,8 +251,10 @@ impl TokenProvider for TokenFile {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
+    use std::future::pending;
+    use std::sync::atomic::AtomicUsize;
 
+    use futures_util::FutureExt;
     use tokio::time::{advance, sleep};
 
     use super::*;
@@ -211,11 +271,43 @@ mod tests {
                 Ok(token.ok_or("down")?)
             }
         };
-        let config = SecurityConfig {
-            sasl_extensions: vec![("pool".into(), "a".into()), ("site".into(), "b".into())],
-            ..SecurityConfig::default()
-        };
-        Bearer::new(&config, Some(Arc::new(provider))).unwrap()
+        bearer_of(provider)
+    }
+
+    fn bearer_of(provider: impl TokenProvider) -> Bearer {
+        let mut config = Config::default();
+        config.security.sasl_extensions =
+            vec![("pool".into(), "a".into()), ("site".into(), "b".into())];
+        Bearer::new(&config, Some(Arc::new(provider)), &Tasks::default()).unwrap()
+    }
+
+    /// Gives the number of each call as its token, but the second goes into `trouble`.
+    async fn aged<F>(age: Duration, trouble: fn() -> F) -> Bearer
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let calls = AtomicUsize::new(1);
+        let bearer = bearer_of(move || {
+            let call = calls.fetch_add(1, Ordering::Relaxed);
+            async move {
+                if call == 2 {
+                    trouble().await;
+                }
+                Ok(lasting(&call.to_string()))
+            }
+        });
+        token(&bearer).await.unwrap();
+        advance(age).await;
+        bearer
+    }
+
+    #[track_caller]
+    fn at_once(bearer: &Bearer) -> String {
+        token(bearer).now_or_never().expect("it waits").unwrap()
+    }
+
+    fn secs(count: u64) -> Duration {
+        Duration::from_secs(count)
     }
 
     fn lasting(value: &str) -> Token {
@@ -239,10 +331,48 @@ mod tests {
         let bearer = bearer([lasting("one"), lasting("two")]);
         let together = tokio::try_join!(token(&bearer), token(&bearer)).unwrap();
         assert_eq!(together, ("one".into(), "one".into()));
-        advance(Duration::from_secs(59)).await;
-        assert_eq!(token(&bearer).await.unwrap(), "one");
-        advance(Duration::from_secs(1)).await;
-        assert_eq!(token(&bearer).await.unwrap(), "two");
+        advance(secs(59)).await;
+        for expected in ["one", "one", "two"] {
+            assert_eq!(at_once(&bearer), expected);
+            sleep(secs(1)).await;
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_provider_is_asked_once_and_holds_up_no_login() {
+        let bearer = aged(secs(60), || sleep(Duration::from_millis(19_500))).await;
+        for _ in 0..20 {
+            assert_eq!(at_once(&bearer), "1");
+            sleep(secs(1)).await;
+        }
+        assert_eq!(at_once(&bearer), "2");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_provider_that_hangs_is_asked_again_after_the_token_has_expired() {
+        let bearer = aged(secs(90), pending).await;
+        assert_eq!(at_once(&bearer), "1");
+        let began = Instant::now();
+        sleep(secs(10)).await;
+        assert_eq!(token(&bearer).await.unwrap(), "3");
+        assert_eq!(began.elapsed(), secs(30));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_panic_in_the_background_costs_only_that_call() {
+        let bearer = aged(secs(60), || async { panic!("s3cret") }).await;
+        for expected in ["1", "1", "3"] {
+            assert_eq!(at_once(&bearer), expected);
+            sleep(secs(1)).await;
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_token_that_is_about_to_expire_is_the_second_choice() {
+        let bearer = aged(secs(99), || sleep(Duration::from_millis(400))).await;
+        assert_eq!(token(&bearer).await.unwrap(), "2");
+        let bearer = aged(secs(99), pending).await;
+        assert_eq!(token(&bearer).await.unwrap(), "1");
     }
 
     #[tokio::test(start_paused = true)]

@@ -10,7 +10,8 @@ use bytes::Bytes;
 pub use token::{Token, TokenError, TokenProvider};
 
 use super::SecurityError;
-use crate::config::{SaslMechanism, Secret, SecurityConfig};
+use crate::config::{Config, SaslMechanism, Secret, SecurityConfig};
+use crate::tasks::Tasks;
 use bearer::Bearer;
 use scram::{Hash, Scram};
 
@@ -37,20 +38,22 @@ enum Pending {
 
 impl Sasl {
     pub(super) fn new(
-        config: &SecurityConfig,
+        config: &Config,
         tokens: Option<Arc<dyn TokenProvider>>,
+        tasks: &Tasks,
     ) -> Result<Self, SecurityError> {
+        let security = &config.security;
         let scram = |hash| {
-            let scram = Scram::new(hash, Login::new(config)?, &config.sasl_extensions)?;
+            let scram = Scram::new(hash, Login::new(security)?, &security.sasl_extensions)?;
             Ok(Mechanism::Scram(Arc::new(scram)))
         };
-        let mechanism = match config.sasl_mechanism {
-            SaslMechanism::Plain => Mechanism::Plain(Login::new(config)?),
+        let mechanism = match security.sasl_mechanism {
+            SaslMechanism::Plain => Mechanism::Plain(Login::new(security)?),
             SaslMechanism::ScramSha256 => scram(Hash::SHA_256)?,
             SaslMechanism::ScramSha512 => scram(Hash::SHA_512)?,
-            SaslMechanism::OAuthBearer => Mechanism::Bearer(Bearer::new(config, tokens)?),
+            SaslMechanism::OAuthBearer => Mechanism::Bearer(Bearer::new(config, tokens, tasks)?),
         };
-        let name = config.sasl_mechanism.as_str();
+        let name = security.sasl_mechanism.as_str();
         Ok(Self { name, mechanism })
     }
 
@@ -155,13 +158,17 @@ mod tests {
     use super::*;
 
     fn plain(user: &str, password: &str) -> Result<Sasl, SecurityError> {
-        let config = SecurityConfig {
+        let security = SecurityConfig {
             sasl_mechanism: SaslMechanism::Plain,
             sasl_username: Some(user.to_owned()),
             sasl_password: Some(Secret::new(password)),
             ..SecurityConfig::default()
         };
-        Sasl::new(&config, None)
+        let config = Config {
+            security,
+            ..Config::default()
+        };
+        Sasl::new(&config, None, &Tasks::default())
     }
 
     #[tokio::test]

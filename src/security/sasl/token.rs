@@ -27,8 +27,8 @@ pub type TokenError = Box<dyn std::error::Error + Send + Sync>;
 pub trait TokenProvider: Send + Sync + 'static {
     /// Gets a token.
     ///
-    /// A client makes one call at a time, and drops the future if the login runs out of time.
-    /// A panic counts as an error.
+    /// A client makes one call at a time, and drops the future if it runs out of time or the
+    /// client ends. A panic counts as an error.
     fn token(&self) -> BoxFuture<'_, Result<Token, TokenError>>;
 }
 
@@ -63,7 +63,8 @@ impl Token {
     /// Says how long the token has left, which lets logins share it.
     ///
     /// The provider is asked again after three fifths of that time, or once a broker refuses the
-    /// token. If the provider then fails, the token serves until it expires.
+    /// token. While the provider works or fails, a token that was not refused serves
+    /// until it expires.
     #[must_use]
     pub fn expires_in(mut self, lifetime: Duration) -> Self {
         self.lifetime = lifetime;
