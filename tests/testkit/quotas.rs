@@ -1,6 +1,6 @@
 //! Quotas. `tests/kafka/testkit.rs` checks the replies under a byte quota against Kafka.
 
-use redial::protocol::messages::{ApiVersionsRequest, FetchResponse};
+use redial::protocol::messages::{ApiVersionsRequest, FetchResponse, SaslHandshakeRequest};
 use tokio::time::Instant;
 
 use crate::script::requests::batch;
@@ -80,4 +80,17 @@ async fn a_request_quota_counts_every_api_and_connection_of_a_broker() {
 
     cluster.set_request_quota(None);
     assert!(bytes_in(&second.call(&fetch).await) > Some(0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_quota_spares_logins() {
+    let (_, cluster, mut wire, _) = with_topic(1).await;
+    cluster.require_login(|_| Ok(None));
+    cluster.set_request_quota(Some(1));
+    let handshake = SaslHandshakeRequest::default().with_mechanism("PLAIN".into());
+    let start = Instant::now();
+    for _ in 0..20 {
+        wire.call(&handshake).await;
+    }
+    assert_eq!(start.elapsed(), ms(40));
 }

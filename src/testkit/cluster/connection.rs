@@ -184,10 +184,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         }
         let throttle = state.node(self.broker).throttles.get(&key).copied();
         let client = header.client_id.as_deref().unwrap_or_default();
-        let pause = state
-            .request_quota
-            .charge(self.broker, client, 1, Instant::now())
-            .min(LONGEST_REQUEST_PAUSE);
+        let pause = match ApiKey::try_from(key) {
+            // Kafka's network threads carry out a login, and know of no quota.
+            Ok(ApiKey::SaslHandshake | ApiKey::SaslAuthenticate) => Duration::ZERO,
+            _ => state
+                .request_quota
+                .charge(self.broker, client, 1, Instant::now())
+                .min(LONGEST_REQUEST_PAUSE),
+        };
         Ok(Incoming {
             shared: self.shared.clone(),
             broker: self.broker,

@@ -125,7 +125,7 @@ impl Cluster {
     }
 
     /// Sets a quota like `request_percentage`, but in requests: each broker counts those of a
-    /// client id, of every API and on every connection. `None` lifts it.
+    /// client id, of every API but SASL's, on every connection. `None` lifts it.
     ///
     /// Ten seconds' worth can come at once. A request over the quota is carried out, but a fetch
     /// lists no topics. Its connection is then ignored for up to a second, which the reply reports
