@@ -1,28 +1,35 @@
 """One real Kafka broker, with its log in memory so that no disk is measured."""
 
 import os
+import re
+import socket
+import ssl
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-from clients import CACHE, JAVA, LOCAL
+from clients import CACHE, CERTIFICATE, JAVA, LOCAL, SCRATCH
 from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[import-not-found, attr-defined, unused-ignore]
 
-ADVERTISED = "b1.kafka.test"
+BOOTSTRAP, ADVERTISED = "kafka.test", "b1.kafka.test"
 KAFKA = [*JAVA, f"{CACHE}/libs/*"]
 SECURE = "127.0.0.1:9095"
-SCRATCH = CACHE / "scratch"
-CERTIFICATE = SCRATCH / "certificate.pem"
+# Clients dial 9092 for this listener too, so that they meet the same faults.
+SASL_PORT = 9096
+LOG = SCRATCH / "broker.log"
+LOG_GROUPS = "-Dorg.slf4j.simpleLogger.log.org.apache.kafka.coordinator.group=info"
 PROPERTIES = f"""
 process.roles=broker,controller
 node.id=1
 controller.quorum.voters=1@127.0.0.1:9093
 controller.listener.names=CONTROLLER
 inter.broker.listener.name=LOCAL
-listeners=LAB://0.0.0.0:9092,CONTROLLER://127.0.0.1:9093,LOCAL://{LOCAL},SSL://{SECURE}
-advertised.listeners=LAB://{ADVERTISED}:9092,LOCAL://{LOCAL},SSL://{SECURE}
-listener.security.protocol.map=LAB:PLAINTEXT,CONTROLLER:PLAINTEXT,LOCAL:PLAINTEXT,SSL:SSL
+listeners=LAB://0.0.0.0:9092,CONTROLLER://127.0.0.1:9093,LOCAL://{LOCAL},SSL://{SECURE},SASL://0.0.0.0:{SASL_PORT}
+advertised.listeners=LAB://{ADVERTISED}:9092,LOCAL://{LOCAL},SSL://{SECURE},SASL://{ADVERTISED}:9092
+listener.security.protocol.map=LAB:PLAINTEXT,CONTROLLER:PLAINTEXT,LOCAL:PLAINTEXT,SSL:SSL,SASL:SASL_SSL
+sasl.enabled.mechanisms=SCRAM-SHA-256
+listener.name.sasl.scram-sha-256.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
 ssl.keystore.type=PEM
 ssl.keystore.location={SCRATCH}/keystore.pem
 log.dirs={SCRATCH}/data
@@ -31,12 +38,13 @@ log.initial.task.delay.ms=100
 auto.create.topics.enable=false
 offsets.topic.replication.factor=1
 offsets.topic.num.partitions=1
+group.initial.rebalance.delay.ms=0
 """
-CERTIFY = """
+CERTIFY = f"""
 key="-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
 openssl req -x509 $key -subj /CN=lab -keyout ca.key -out certificate.pem
 openssl req -x509 $key -subj /CN=broker -CA certificate.pem -CAkey ca.key -keyout broker.key -out broker.pem \
-    -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE
+    -addext subjectAltName=IP:127.0.0.1,DNS:{BOOTSTRAP},DNS:{ADVERTISED} -addext basicConstraints=CA:FALSE
 cat broker.key broker.pem >keystore.pem
 """
 
@@ -52,6 +60,14 @@ def shell(script: str, directory: Path | None = None) -> str:
     if done.returncode:
         sys.exit(f"error: {script.strip()}: {done.stderr.strip()}")
     return done.stdout
+
+
+def rebalances(group: str) -> int:
+    """How many the coordinator has logged, under either protocol. The first join is one."""
+    pattern = (
+        rf"Preparing to rebalance group {group} |\[GroupId {group}\] Bumped group epoch"
+    )
+    return len(re.findall(pattern, LOG.read_text()))
 
 
 class Broker:
@@ -74,16 +90,17 @@ class Broker:
             "bGFiLWNsdXN0ZXItMDAwMQ",
             "-c",
             str(properties),
+            "--add-scram",
+            "SCRAM-SHA-256=[name=lab,password=lab]",
         ]
         subprocess.run(
             [*KAFKA, "-XX:TieredStopAtLevel=1", *storage],
             check=True,
             stdout=subprocess.DEVNULL,
         )
-        log = SCRATCH / "broker.log"
-        with log.open("w") as file:
+        with LOG.open("w") as file:
             process = subprocess.Popen(
-                [*KAFKA, "-Xms1g", "-Xmx1g", "kafka.Kafka", properties],
+                [*KAFKA, "-Xms1g", "-Xmx1g", LOG_GROUPS, "kafka.Kafka", properties],
                 stdout=file,
                 stderr=file,
             )
@@ -92,7 +109,7 @@ class Broker:
             ["kcat", "-b", LOCAL, "-L", "-m", "1"], capture_output=True, check=False
         ).returncode:
             if process.poll() is not None or time.monotonic() > deadline:
-                sys.exit(f"error: Kafka did not start\n{log.read_text()}")
+                sys.exit(f"error: Kafka did not start\n{LOG.read_text()}")
             time.sleep(0.2)
         self.admin = AdminClient({"bootstrap.servers": LOCAL})
 
@@ -138,3 +155,11 @@ class Broker:
         single = "-X enable.idempotence=true -X linger.ms=0 -X batch.num.messages=1"
         shell(f"seq 10000 | kcat -b {LOCAL} -P -t warm {single}")
         self.values("warm")
+
+    def warm_tls(self) -> None:
+        """The same for a handshake, which is part of every failover under TLS."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_verify_locations(CERTIFICATE)
+        for _ in range(300):
+            plain = socket.create_connection(("127.0.0.1", SASL_PORT), timeout=30)
+            context.wrap_socket(plain, server_hostname=ADVERTISED).close()

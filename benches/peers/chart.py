@@ -1,16 +1,21 @@
-"""Draws the producers' pauses, for each way that a path dies silently, as SVG."""
+"""Draws the producers' waits, for each way that a path fails silently, as SVG."""
 
 from html import escape
 
-from pauses import NAMES, Row, median, seconds, show
+from pauses import NAMES, TOTAL_RECORDS, TOTALS, Row, median, seconds, show
 
 PANELS = {
     "ip-dies": "One of two IPs dies",
     "dns-moves": "IP dies, DNS moves",
     "nat-forgets": "NAT forgets the flow",
     "proxy-hangs": "A proxy hangs",
+    "flow-hangs": "One IP, and a flow hangs",
+    "mtu-hole": "Large packets vanish",
+    "lossy-path": "20% of packets are lost",
+    "slow-path": "A path adds 150 ms",
 }
-MARGIN, LEFT, TOP, PANEL, BAR, ROW, LONGEST = 20, 150, 108, 178, 12, 36, 112
+MARGIN, LEFT, TOP, PANEL, BAR, ROW, LONGEST = 20, 150, 72, 178, 12, 34, 112
+COLUMNS, HEADINGS = 4, 54
 # The background is its own, because a page's theme need not be the system's.
 STYLE = """
 text { font: 12px system-ui, "Segoe UI", Helvetica, Arial, sans-serif; fill: #1f2328 }
@@ -45,15 +50,36 @@ def bar(row: Row, x: float, y: float, style: str, limit: int) -> str:
     )
 
 
+def panel(
+    rows: list[Row], scenario: str, clients: list[str], x: int, y: int, limit: int
+) -> list[str]:
+    found = {row["client"]: row for row in rows if row["scenario"] == scenario}
+    measure = (
+        f"total wait of {TOTAL_RECORDS} records"
+        if scenario in TOTALS
+        else "longest pause"
+    )
+    parts = [text(x, y - 24, PANELS[scenario], "head"), text(x, y - 8, measure, "note")]
+    for line, client in enumerate(clients):
+        styles = {
+            client: "ours" if client == "redial" else "defaults",
+            f"{client}+tuned": "tuned",
+        }
+        own = [(found[name], style) for name, style in styles.items() if name in found]
+        top = y + line * ROW + (ROW - len(own) * (BAR + 2) + 3) / 2
+        for place, (row, style) in enumerate(own):
+            parts.append(bar(row, x, top + place * (BAR + 2), style, limit))
+    return parts
+
+
 def draw(rows: list[Row], runs: int, limit: int) -> str:
-    found = {
-        (row["scenario"], row["client"]): row
-        for row in rows
-        if row["role"] == "produce"
-    }
-    clients = [client for client in NAMES if any(client == name for _, name in found)]
-    width, height = LEFT + PANEL * len(PANELS) + MARGIN, TOP + ROW * len(clients) + 36
-    title = "How long a producer pauses when its path to the broker dies silently"
+    rows = [row for row in rows if row["role"] == "produce"]
+    clients = [name for name in NAMES if any(row["client"] == name for row in rows)]
+    played = [name for name in PANELS if any(row["scenario"] == name for row in rows)]
+    bands = [played[at : at + COLUMNS] for at in range(0, len(played), COLUMNS)]
+    band_height = HEADINGS + ROW * len(clients)
+    width, height = LEFT + PANEL * COLUMNS + MARGIN, TOP + band_height * len(bands) + 36
+    title = "How long a producer waits when its path to the broker fails silently"
     parts = [
         f"<title>{title}</title><style>{STYLE}</style>",
         box(0, 0, width, height, "page"),
@@ -67,37 +93,14 @@ def draw(rows: list[Row], runs: int, limit: int) -> str:
     for place, (style, label) in enumerate(legend.items()):
         x = MARGIN + place * 185
         parts.append(box(x, 50, BAR, BAR, style) + text(x + BAR + 6, 60, label))
-    for column, heading in enumerate(PANELS.values()):
-        parts.append(text(LEFT + column * PANEL, TOP - 10, heading, "head"))
-    for line, client in enumerate(clients):
-        y = TOP + line * ROW
-        parts.append(box(MARGIN, y, width - 2 * MARGIN, 1, "rule"))
-        parts.append(
-            text(
-                MARGIN, y + 23, NAMES[client], "head" if client == "redial" else "name"
-            )
-        )
-        styles = {
-            client: "ours" if client == "redial" else "defaults",
-            f"{client}+tuned": "tuned",
-        }
-        for column, scenario in enumerate(PANELS):
-            own = [
-                (found[scenario, name], style)
-                for name, style in styles.items()
-                if (scenario, name) in found
-            ]
-            top = y + (ROW - len(own) * (BAR + 2) + 3) / 2
-            for place, (row, style) in enumerate(own):
-                parts.append(
-                    bar(
-                        row,
-                        LEFT + column * PANEL,
-                        top + place * (BAR + 2),
-                        style,
-                        limit,
-                    )
-                )
+    for number, band in enumerate(bands):
+        top = TOP + number * band_height + HEADINGS
+        for line, client in enumerate(clients):
+            y, style = top + line * ROW, "head" if client == "redial" else "name"
+            parts.append(box(MARGIN, y, width - 2 * MARGIN, 1, "rule"))
+            parts.append(text(MARGIN, y + 22, NAMES[client], style))
+        for column, scenario in enumerate(band):
+            parts += panel(rows, scenario, clients, LEFT + column * PANEL, top, limit)
     method = f"Median of {runs} trials" if runs > 1 else "One trial each,"
     note = f"Shorter is better. {method} against Apache Kafka. A faint bar is a client that did not recover."
     parts.append(text(MARGIN, height - 14, note, "note"))

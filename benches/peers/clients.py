@@ -2,10 +2,11 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Role = Literal["produce", "consume"]
 
@@ -19,6 +20,8 @@ JAVA = ["java", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp"]
 # Searching the broker's jars too would slow the Java client's start.
 JARS = [*CACHE.glob("libs/kafka-clients-*"), *CACHE.glob("libs/slf4j-*"), DRIVERS]
 LOCAL = "127.0.0.1:9094"
+SCRATCH = CACHE / "scratch"
+CERTIFICATE = SCRATCH / "certificate.pem"
 
 PEERS = {
     "java": [*JAVA, ":".join(map(str, JARS)), "Driver"],
@@ -32,18 +35,50 @@ PEERS = {
 TUNED = [f"{name}+tuned" for name in PEERS if name != "rskafka"]
 
 
+class Variant(NamedTuple):
+    roles: tuple[Role, ...] = ("produce", "consume")
+    settings: tuple[str, ...] = ()
+    wrapper: tuple[str, ...] = ()
+    least_target: float = 0
+    """A scenario's target is raised to this many seconds."""
+
+
+QEMU = f"qemu-{os.uname().machine}"
+LOGIN = (
+    "security.protocol=SASL_SSL",
+    f"ssl.ca.location={CERTIFICATE}",
+    "sasl.mechanism=SCRAM-SHA-256",
+    "sasl.username=lab",
+    "sasl.password=lab",
+)
+VARIANTS = {
+    "redial": Variant(),
+    "redial+sasl": Variant(settings=LOGIN),
+    "redial+pipelined": Variant(("produce",)),
+    "redial+group": Variant(("consume",), ("group.protocol=classic",)),
+    "redial+group848": Variant(("consume",), ("group.protocol=consumer",)),
+    # The fetch's own wait, and a hedge.
+    "redial+quiet": Variant(("consume",), least_target=0.5 + 0.15),
+    # QEMU does not pass on TCP's counters, which leaves only hedging.
+    "redial+qemu": Variant(wrapper=(QEMU,), least_target=0.15),
+}
+
+
 def command(client: str, role: Role, servers: str, topic: str) -> list[str]:
-    if client == "redial":
+    if variant := VARIANTS.get(client):
         options = (
             ["--report", "-X", "linger.ms=0"] if role == "produce" else ["-o", "end"]
         )
-        return [REDIAL, role, "-b", servers, "-t", topic, *options]
+        options += [word for setting in variant.settings for word in ("-X", setting)]
+        return [*variant.wrapper, REDIAL, role, "-b", servers, "-t", topic, *options]
     name, *tuned = client.split("+")
     return [*PEERS[name], role, servers, topic, *tuned]
 
 
 def require(clients: list[str]) -> None:
     """Stops at once if a client is not built, which would otherwise count as its failure."""
+    if "redial+qemu" in clients and not shutil.which(QEMU):
+        sys.exit(f"error: {QEMU} is missing; on Debian it is in qemu-user")
     for name in {client.partition("+")[0] for client in clients} - {
         "librdkafka",
         "kcat",

@@ -1,7 +1,9 @@
 """Runs clients through DNS and dead-address faults against a real broker.
 
-A start-up scenario reports the seconds to the first acknowledgement, and the others the longest
-wait for a record. Trials overlap, since they mostly wait.
+A record waits from when it is handed to a producer until it is acknowledged or, for a consumer,
+printed. A start-up scenario reports the seconds to the first acknowledgement, lossy-path and
+slow-path the total wait of 200 records, and the others the longest wait of a record. Trials overlap,
+since they mostly wait.
 """
 
 import argparse
@@ -11,16 +13,17 @@ import sys
 from collections import Counter, defaultdict
 from pathlib import Path
 from time import monotonic
+from typing import get_args
 
 import report
 from broker import Broker
-from clients import PEERS, TUNED, Role, require
+from clients import PEERS, TUNED, VARIANTS, Role, require
 from network import MAX_HOSTS, Host, Hub
-from pauses import Pause, Row, best_peer, median, seconds, show
+from pauses import TOTALS, Pause, Row, best_peer, median, seconds, show
 from scenarios import SCENARIOS
-from trial import TOPICS, Exited, NeverStarted, Trial, tick
+from trial import TOPICS, WRITTEN, Exited, NeverStarted, Quiet, Trial, kind, tick
 
-CLIENTS = ["redial", *PEERS, *TUNED]
+CLIENTS = [*VARIANTS, *PEERS, *TUNED]
 # The most that redial's pause may be of the best peer's, at its defaults and with 1 s timeouts.
 RATIOS = {False: 1 / 50, True: 0.4}
 
@@ -34,15 +37,17 @@ def plan(options: argparse.Namespace) -> list[Case]:
         for scenario in options.scenarios
         for role in options.roles
         for client in options.clients
-        if role == "produce" or SCENARIOS[scenario].is_silent_death
+        if role == "produce" or SCENARIOS[scenario].is_path_fault
         if client not in TUNED or SCENARIOS[scenario].has_silence
+        if client not in VARIANTS or role in VARIANTS[client].roles
+        if client != "redial+quiet" or scenario not in TOTALS
     ]
     if not 0 < len(cases) <= MAX_HOSTS:
         sys.exit(
             f"error: these options make {len(cases)} trials; there must be 1 to {MAX_HOSTS}"
         )
     # Those that wait longest start first.
-    return sorted(cases, key=lambda case: (case[2] == "redial", case[2] in TUNED))
+    return sorted(cases, key=lambda case: (case[2] in VARIANTS, case[2] in TUNED))
 
 
 async def calm(interval: float) -> bool:
@@ -63,7 +68,9 @@ async def calm(interval: float) -> bool:
 async def play(trial: Trial, scenario: str) -> Pause:
     await trial.host.start()
     try:
-        return round(await SCENARIOS[scenario].play(trial), 4)
+        pause = await SCENARIOS[scenario].play(trial)
+        await trial.watch()
+        return round(pause, 4)
     except TimeoutError:
         return "stuck"
     except Exited:
@@ -85,11 +92,15 @@ async def play_all(
         for number, (scenario, role, client) in enumerate(cases):
             if number % 50 == 0:
                 print(f"trial {number + 1} of {len(cases)}", file=sys.stderr)
-            trial = Trial(Host(hub), client, role, options.limit)
+            trial = kind(client, role)(Host(hub), client, options.limit)
+            if isinstance(trial, Quiet):
+                await asyncio.to_thread(broker.create, trial.topic())
             started[scenario, role, client].append(
                 (trial, group.create_task(play(trial, scenario)))
             )
-            crowded += not await calm(options.spacing / 1000)
+            # redial's pauses are so short that a neighbour's start would show in them.
+            spacing = options.spacing * (2 if client in VARIANTS else 1)
+            crowded += not await calm(spacing / 1000)
     ticker.cancel()
     await hub.stop()
     if crowded:
@@ -97,7 +108,7 @@ async def play_all(
             f"warning: {crowded} trials started on a busy machine, which lengthens pauses",
             file=sys.stderr,
         )
-    stored = Counter(broker.values(TOPICS["produce"]))
+    stored = Counter(broker.values(WRITTEN))
     rows = []
     for (scenario, role, client), own in started.items():
         pauses = sorted((task.result() for _, task in own), key=seconds)
@@ -125,34 +136,37 @@ async def play_all(
 def judge(rows: list[Row]) -> list[str]:
     """Prints redial's ratios, and returns the targets missed."""
     missed = []
-    for ours in (row for row in rows if row["client"] == "redial"):
-        name, scenario, pause = (
-            f"{ours['scenario']} {ours['role']}",
-            SCENARIOS[ours["scenario"]],
-            seconds(median(ours)),
-        )
-        if ours["mishaps"] or isinstance(ours["pauses"][-1], str):
-            missed.append(f"{name}: {ours['pauses']} {ours['mishaps']}")
-        elif ours["role"] == "produce" and pause > scenario.target:
-            missed.append(f"{name}: {pause:.2f} s, over {scenario.target}")
+    for ours in (row for row in rows if row["client"] in VARIANTS):
+        name = f"{ours['client']} {ours['scenario']} {ours['role']}"
+        scenario, pause = SCENARIOS[ours["scenario"]], seconds(median(ours))
+        target = max(scenario.target, VARIANTS[ours["client"]].least_target)
+        # One trial may meet a hiccup of the machine, but not be far off.
+        if ours["mishaps"] or seconds(ours["pauses"][-1]) > 2 * target + 0.3:
+            missed.append(
+                f"{name}: {ours['pauses']} {ours['mishaps']}, target {target}"
+            )
+        elif pause > target:
+            missed.append(f"{name}: {pause:.3f} s, over {target}")
+        if ours["client"] != "redial" or ours["scenario"] in TOTALS:
+            continue
         for tuned, most in RATIOS.items():
-            if scenario.is_silent_death and (peer := best_peer(rows, ours, tuned)):
+            if scenario.is_path_fault and (peer := best_peer(rows, ours, tuned)):
                 ratio = pause / seconds(median(peer))
                 print(text := f"{name}: {ratio:.3f} of {peer['client']}")
                 if ratio > most:
                     missed.append(f"{text}, over {most}")
     return (
         missed
-        if any(row["client"] == "redial" for row in rows)
+        if any(row["client"] in VARIANTS for row in rows)
         else ["redial did not run"]
     )
 
 
 def main() -> None:
     parser = report.parser("failover", __doc__, runs=3)
-    report.add_selection(parser, "--clients", CLIENTS)
+    report.add_selection(parser, "--clients", CLIENTS, ["redial", *PEERS, *TUNED])
     report.add_selection(parser, "--scenarios", SCENARIOS)
-    report.add_selection(parser, "--roles", TOPICS)
+    report.add_selection(parser, "--roles", get_args(Role))
     parser.add_argument(
         "--limit",
         type=report.positive,
@@ -163,15 +177,17 @@ def main() -> None:
         "--spacing",
         type=report.positive,
         default=250,
-        help="the least milliseconds between trials' starts",
+        help="the least milliseconds between trials' starts; twice this for redial's",
     )
     options = parser.parse_args()
     require(options.clients)
     cases = plan(options)
     broker = Broker()
-    for topic in TOPICS.values():
+    for topic in TOPICS:
         broker.create(topic)
     broker.warm()
+    if "redial+sasl" in options.clients:
+        broker.warm_tls()
     # These JVMs are short-lived, and start sooner without the optimising compiler.
     os.environ["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1"
     rows = asyncio.run(play_all(broker, cases, options))
@@ -180,6 +196,7 @@ def main() -> None:
         print(
             f"{row['role']:9}{row['scenario']:17}{row['client']:17}",
             *map(show, row["pauses"]),
+            *["(total wait)"] * (row["scenario"] in TOTALS),
             *notes,
         )
     report.finish(options, rows, judge(rows))

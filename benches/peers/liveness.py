@@ -11,8 +11,8 @@ from pathlib import Path
 from statistics import mean, stdev
 
 import report
-from broker import SCRATCH, Broker
-from clients import Role, require
+from broker import Broker
+from clients import SCRATCH, Role, require
 from workloads import SENT, WORKLOADS, Sample, measure
 
 WATCHED, UNWATCHED = "redial", "redial+unwatched"

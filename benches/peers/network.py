@@ -10,12 +10,11 @@ import re
 import sys
 from asyncio import StreamReader, StreamWriter
 from asyncio.subprocess import PIPE, Process
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from broker import ADVERTISED, SCRATCH, shell
-from clients import LAB
+from broker import ADVERTISED, BOOTSTRAP, SASL_PORT, shell
+from clients import LAB, SCRATCH
 
-BOOTSTRAP = "kafka.test"
 MAX_HOSTS = 64 * 256
 LIVE, REFUSED, BLACKHOLE, MUTE, CLOSER, PROXY, HTTP = 1, 20, 30, 40, 50, 60, 70
 RULES = """
@@ -26,10 +25,21 @@ table ip lab {
     set forgotten {
         type ipv4_addr . inet_service
     }
+    set lossy {
+        type ipv4_addr
+    }
+    set narrow {
+        type ipv4_addr
+    }
+    set secured {
+        type ipv4_addr
+    }
     chain inbound {
         type filter hook prerouting priority -300
         ip daddr @dead drop
         ip saddr . tcp sport @forgotten drop
+        ip daddr @lossy numgen random mod 100 < 20 drop
+        ip daddr @narrow meta length > 1200 drop
         ip daddr & 255.192.0.255 { 10.64.0.30, 10.64.0.31, 10.64.0.32 } drop
         ip daddr & 255.192.0.255 == 10.64.0.20 meta l4proto tcp reject with tcp reset
     }
@@ -37,13 +47,15 @@ table ip lab {
         type filter hook output priority -300
         ip saddr @dead drop
         ip daddr . tcp dport @forgotten drop
+        ip saddr @narrow meta length > 1200 drop
     }
     chain roles {
         type nat hook prerouting priority -100
         ip daddr & 255.192.0.255 == 10.64.0.40 tcp dport 9092 dnat to ip daddr : 9040
         ip daddr & 255.192.0.255 == 10.64.0.50 tcp dport 9092 dnat to ip daddr : 9050
-        ip daddr & 255.192.0.255 == 10.64.0.60 tcp dport 9092 dnat to ip daddr : 9060
+        ip daddr & 255.192.0.254 == 10.64.0.60 tcp dport 9092 dnat to ip daddr : 9060
         ip daddr & 255.192.0.255 == 10.64.0.70 tcp dport 9092 dnat to ip daddr : 9070
+        ip saddr @secured tcp dport 9092 dnat to ip daddr : $sasl
     }
 }
 """
@@ -66,10 +78,15 @@ class Hub:
     def __init__(self) -> None:
         self.hosts = 0
         self.frozen: dict[str, asyncio.Event] = {}
+        """By a proxy's address, or by a client's `address:port` for one flow."""
+        self.delays: dict[str, float] = {}
+        """The seconds that the proxy at an address adds to each request."""
+        self.secured: set[str] = set()
+        """The clients that are led to the SASL listener."""
         self.accepted: list[StreamWriter] = []
 
     async def start(self) -> None:
-        (SCRATCH / "rules").write_text(RULES)
+        (SCRATCH / "rules").write_text(f"define sasl = {SASL_PORT}{RULES}")
         (SCRATCH / "resolv.conf").write_text("nameserver 127.0.0.53\n")
         shell("ip route add local 10.64.0.0/10 dev lo; nft -f rules", SCRATCH)
         for octet, handler in {
@@ -109,17 +126,28 @@ class Hub:
             writer.write(b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\n")
 
     async def proxy(self, reader: StreamReader, writer: StreamWriter) -> None:
-        """A layer 4 proxy. While its address is frozen it acknowledges bytes and forwards none."""
+        """A layer 4 proxy. While it or a flow is frozen, it acknowledges bytes and forwards none."""
         self.accepted.append(writer)
         address = writer.get_extra_info("sockname")[0]
-        from_broker, to_broker = await asyncio.open_connection("127.0.0.1", 9092)
+        client, port = writer.get_extra_info("peername")
+        flow = f"{client}:{port}"
+        from_broker, to_broker = await asyncio.open_connection(
+            "127.0.0.1", SASL_PORT if client in self.secured else 9092
+        )
+
+        def forward_late(data: bytes) -> None:
+            if not to_broker.is_closing():
+                to_broker.write(data)
 
         async def pipe(source: StreamReader, sink: StreamWriter) -> None:
             with contextlib.closing(sink), contextlib.suppress(OSError):
                 while data := await source.read(65536):
-                    if thawed := self.frozen.get(address):
+                    if thawed := self.frozen.get(address) or self.frozen.get(flow):
                         await thawed.wait()
-                    sink.write(data)
+                    if source is reader and (delay := self.delays.get(address)):
+                        asyncio.get_running_loop().call_later(delay, forward_late, data)
+                    else:
+                        sink.write(data)
 
         await asyncio.gather(pipe(reader, to_broker), pipe(from_broker, writer))
 
@@ -200,8 +228,22 @@ class Host:
             reverse=True,
         )
 
-    async def black_hole(self, address: str) -> None:
-        await execute(f"nft add element ip lab dead {{ {address} }}")
+    async def busiest_address(self) -> str:
+        return (await self.flows())[0].address
+
+    async def secure(self) -> None:
+        self.hub.secured.add(self.own)
+        await execute(f"nft add element ip lab secured {{ {self.own} }}")
+
+    async def spoil(
+        self, address: str, fault: Literal["dead", "lossy", "narrow"]
+    ) -> None:
+        """Drops all its packets, a fifth of those to it, or those over 1,200 bytes."""
+        await execute(f"nft add element ip lab {fault} {{ {address} }}")
+
+    async def hang_flows(self) -> None:
+        for flow in await self.flows():
+            self.hub.freeze(f"{self.own}:{flow.port}")
 
     async def forget_flows(self) -> None:
         flows = ", ".join(f"{self.own} . {flow.port}" for flow in await self.flows())

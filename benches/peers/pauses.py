@@ -14,6 +14,8 @@ NAMES = {
     "confluent": "confluent-kafka",
     "rskafka": "rskafka",
 }
+# These report the total wait of this many records, and the others one record's.
+TOTALS, TOTAL_RECORDS = ("lossy-path", "slow-path"), 200
 
 Pause = float | str
 """Seconds, or `stuck` (the limit passed), `exits`, or `void` (it failed before the fault)."""
@@ -44,7 +46,7 @@ def best_peer(rows: Iterable[Row], ours: Row, tuned: bool) -> Row | None:
         row
         for row in rows
         if (row["scenario"], row["role"]) == (ours["scenario"], ours["role"])
-        and row["client"] != "redial"
+        and not row["client"].startswith("redial")
         and row["client"].endswith("+tuned") == tuned
     ]
     return min(peers, key=lambda row: seconds(median(row)), default=None)

@@ -1,14 +1,16 @@
 """Redraws docs/failover.svg, and rewrites the tables of docs/benchmarks.md, from results/."""
 
 import json
+import math
 import re
 import statistics
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import chart
-from pauses import NAMES, Row, best_peer, median, seconds, show
+from pauses import NAMES, TOTAL_RECORDS, TOTALS, Row, best_peer, median, seconds, show
 
 RESULTS = Path(__file__).resolve().parent / "results"
 DOCS = RESULTS.parents[2] / "docs"
@@ -38,7 +40,8 @@ def pause_cell(row: Row | None) -> str:
     return show(median(row)) + (f" <sup>{marks}</sup>" if marks else "")
 
 
-def pause_table(rows: list[Row], tuned: bool) -> str:
+def pause_table(rows: list[Row], tuned: bool, totals: bool = False) -> str:
+    rows = [row for row in rows if (row["scenario"] in TOTALS) == totals]
     found = {(row["scenario"], row["role"], row["client"]): row for row in rows}
     clients = [name + "+tuned" * tuned for name in NAMES]
     clients = [
@@ -48,10 +51,11 @@ def pause_table(rows: list[Row], tuned: bool) -> str:
         [f"`{scenario}`" + ", consumer" * (role == "consume")]
         + [pause_cell(found.get((scenario, role, client))) for client in clients]
         for scenario, role in dict.fromkeys(key[:2] for key in found)
-        if (scenario, role, clients[0]) in found
+        if any((scenario, role, client) in found for client in clients)
     ]
+    unit = f"Seconds in all, over {TOTAL_RECORDS} records" if totals else "Seconds"
     return table(
-        ["Seconds", *(NAMES[client.removesuffix("+tuned")] for client in clients)],
+        [unit, *(NAMES[client.removesuffix("+tuned")] for client in clients)],
         lines,
     )
 
@@ -61,14 +65,19 @@ def ratio_table(rows: list[Row]) -> str:
     for ours in (
         row
         for row in rows
-        if row["client"] == "redial" and row["scenario"] in chart.PANELS
+        if row["client"] == "redial"
+        and row["scenario"] in chart.PANELS
+        and row["scenario"] not in TOTALS
     ):
         cells = [f"`{ours['scenario']}`" + ", consumer" * (ours["role"] == "consume")]
         for tuned in (False, True):
             peer = best_peer(rows, ours, tuned)
             assert peer, "the published run includes peers of both kinds"
+            if math.isinf(seconds(median(peer))):
+                cells.append("no peer recovers")
+                continue
             ratio = seconds(median(ours)) / seconds(median(peer))
-            shown = f"{ratio:.2f}" if tuned else f"1/{1 / ratio:.0f}"
+            shown = f"{ratio:.2f}" if tuned or ratio > 0.1 else f"1/{1 / ratio:.0f}"
             cells.append(f"{shown} ({NAMES[peer['client'].removesuffix('+tuned')]})")
         lines.append(cells)
     return table(
@@ -197,6 +206,8 @@ def main() -> None:
     tables = {
         "defaults": lambda: pause_table(rows, tuned=False),
         "tuned": lambda: pause_table(rows, tuned=True),
+        "totals": lambda: pause_table(rows, tuned=False, totals=True),
+        "tuned_totals": lambda: pause_table(rows, tuned=True, totals=True),
         "ratios": lambda: ratio_table(rows),
         "produce": lambda: throughput_table("produce"),
         "consume": lambda: throughput_table("consume"),
@@ -207,6 +218,9 @@ def main() -> None:
         "scale": scale_table,
     }
     page = DOCS / "benchmarks.md"
+    for name in tables:
+        if (mark := f"<!-- table: {name} -->") not in page.read_text():
+            print(f"warning: {page.name} has no {mark}", file=sys.stderr)
     marked = re.compile(r"(<!-- table: (\w+) -->\n)(?:\|.*\n)*")
     page.write_text(
         marked.sub(lambda match: match[1] + tables[match[2]](), page.read_text())

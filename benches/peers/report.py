@@ -55,11 +55,14 @@ def parser(name: str, description: str | None, runs: int) -> argparse.ArgumentPa
 
 
 def add_selection(
-    parser: argparse.ArgumentParser, flag: str, known: Collection[str]
+    parser: argparse.ArgumentParser,
+    flag: str,
+    known: Collection[str],
+    default: Collection[str] = (),
 ) -> None:
-    """Adds an option that picks some of `known`, and all of them by default."""
+    """Adds an option that picks some of `known`, and all of them unless there is a default."""
     parser.add_argument(
-        flag, type=names(known), default=list(known), help=", ".join(known)
+        flag, type=names(known), default=list(default or known), help=", ".join(known)
     )
 
 

@@ -10,8 +10,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from broker import CERTIFICATE, SCRATCH, SECURE, Broker
-from clients import CACHE, DRIVERS, LOCAL, REDIAL, Role
+from broker import SECURE, Broker
+from clients import CACHE, CERTIFICATE, DRIVERS, LOCAL, REDIAL, SCRATCH, Role
 
 Sample = dict[str, float]
 
