@@ -9,9 +9,9 @@ PANELS = {
     "dns-moves": "IP dies, DNS moves",
     "nat-forgets": "NAT forgets the flow",
     "proxy-hangs": "A proxy hangs",
-    "flow-hangs": "One IP, and a flow hangs",
+    "flow-hangs": "One IP, a flow hangs",
     "mtu-hole": "Large packets vanish",
-    "lossy-path": "20% of packets are lost",
+    "lossy-path": "20% packet loss",
     "slow-path": "A path adds 150 ms",
 }
 MARGIN, LEFT, TOP, PANEL, BAR, ROW, LONGEST = 20, 150, 72, 178, 12, 34, 112
