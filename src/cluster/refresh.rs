@@ -9,6 +9,7 @@ use kafka_protocol::messages::{MetadataRequest, TopicName};
 use kafka_protocol::protocol::StrBytes;
 use tokio::time::Instant;
 
+use super::failover::timing::ELECTION_POLL;
 use super::pool::{Pool, Registry};
 use super::request::ask_anyone;
 use super::topology::{MetadataCache, Refresh, Scope, Topic};
@@ -29,6 +30,7 @@ pub(super) struct Refresher {
     /// Grows while refreshes follow each other and bring nothing new.
     pace: Backoff,
     not_before: Instant,
+    began: Instant,
     failing_since: Option<Instant>,
     age_check: Option<Instant>,
 }
@@ -41,6 +43,7 @@ impl Refresher {
             pool,
             registry,
             not_before: Instant::now(),
+            began: Instant::now(),
             failing_since: None,
             age_check: None,
         }
@@ -49,8 +52,8 @@ impl Refresher {
     pub async fn run(mut self) {
         loop {
             self.wait_until_due().await;
-            let began = Instant::now();
-            if began >= self.not_before + self.registry.config.retry_backoff_max {
+            self.began = Instant::now();
+            if self.began >= self.not_before + self.registry.config.retry_backoff_max {
                 self.pace.reset();
                 self.failing_since = None;
             }
@@ -68,7 +71,7 @@ impl Refresher {
                 Err(error) => Err(error),
             };
             self.cache().finish(&refresh, result.clone().map(drop));
-            self.account(&refresh, &result, began);
+            self.account(&refresh, &result);
         }
     }
 
@@ -87,12 +90,19 @@ impl Refresher {
                     cache.want(Scope::Everything);
                 }
             }
-            let wake = match cache.wanted() {
-                Some(_) if now >= self.not_before => return,
-                Some(Scope::NewTopics) if self.failing_since.is_none() => return,
-                Some(_) => Some(self.not_before),
-                None => self.age_check,
-            };
+            let unpaced = |at: Instant| self.failing_since.map_or(at, |_| self.not_before);
+            let wanted = cache.wanted().map(|scope| match scope {
+                Scope::NewTopics => unpaced(now),
+                Scope::Everything => self.not_before,
+            });
+            let leaders = cache
+                .wants_leaders()
+                .then(|| unpaced(self.began + ELECTION_POLL));
+            let due = wanted.into_iter().chain(leaders).min();
+            if due.is_some_and(|at| at <= now) {
+                return;
+            }
+            let wake = due.or(self.age_check);
             tokio::select! {
                 biased;
                 () = cache.demand() => {}
@@ -101,7 +111,7 @@ impl Refresher {
         }
     }
 
-    fn account(&mut self, refresh: &Refresh, result: &Result<bool>, began: Instant) {
+    fn account(&mut self, refresh: &Refresh, result: &Result<bool>) {
         let (now, config) = (Instant::now(), &self.registry.config);
         if matches!(result, Ok(true)) {
             self.pace.reset();
@@ -115,7 +125,7 @@ impl Refresher {
             self.age_check = refreshed.and_then(|at| at.checked_add(config.metadata_max_age));
             return (self.registry.topology.bootstrap_first).store(false, Relaxed);
         }
-        let overdue = now - *self.failing_since.get_or_insert(began)
+        let overdue = now - *self.failing_since.get_or_insert(self.began)
             >= config.metadata_recovery_rebootstrap_trigger;
         if overdue && config.metadata_recovery_strategy == RecoveryStrategy::Rebootstrap {
             self.failing_since = Some(now);

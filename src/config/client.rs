@@ -52,7 +52,10 @@ pub struct Config {
     /// How long a request waits for its reply.
     pub request_timeout: Duration,
     /// How long a connection may make no progress before its path is checked. `None` never checks.
+    /// Unless it has been set, requests that are safe to repeat leave a failing path sooner.
     pub liveness_suspect: Option<Duration>,
+    /// Whether a path is probed with the first bytes of the next frame, rather than with requests.
+    pub liveness_probe_bytes_enable: bool,
     /// How long an unused connection stays open. `None` is for ever.
     pub connections_max_idle: Option<Duration>,
     /// The most unanswered requests on one connection.
@@ -112,6 +115,7 @@ impl Default for Config {
             retry_backoff_max: Duration::from_secs(1),
             request_timeout: Duration::from_secs(30),
             liveness_suspect: Some(Duration::from_millis(250)),
+            liveness_probe_bytes_enable: true,
             connections_max_idle: Some(Duration::from_secs(180)),
             max_in_flight_requests_per_connection: 5,
             send_buffer_bytes: None,

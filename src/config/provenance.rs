@@ -100,6 +100,11 @@ impl Config {
         self.provenance.without_effect.iter().map(String::as_str)
     }
 
+    /// Whether the setting was given, even if with its default value.
+    pub(crate) fn is_set(&self, name: &str) -> bool {
+        table::find(name).is_some_and(|row| self.origin_of(row) != Origin::Default)
+    }
+
     /// Notes that `origin` has just set `row`.
     pub(super) fn record(&mut self, row: &Row, origin: &Origin) {
         let implied = row

@@ -12,9 +12,10 @@ use kafka_protocol::messages::ProduceResponse;
 use kafka_protocol::protocol::Request;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
+use super::RequestCopy;
 use crate::config::Limits;
 use crate::diagnostics::{Error, Problem, Result};
-use crate::wire::api::{Profile, throttle};
+use crate::wire::api::{Profile, refuses_records, throttle};
 use crate::wire::{self, DecodeError, Outgoing};
 
 /// Any request in [`protocol::messages`](crate::protocol::messages).
@@ -78,6 +79,7 @@ impl Call {
         let caller = Waiting::<R> {
             sender: Some(sender),
             version,
+            is_copied: false,
             _room: room,
         };
         (
@@ -111,11 +113,14 @@ pub(super) trait Caller: Send {
     fn written(&mut self);
     fn fail(&mut self, error: Error);
     fn is_waiting(&self) -> bool;
+    /// Copies the request's frame. From then on the request may have been sent.
+    fn copy(&mut self, frame: &Outgoing) -> Option<RequestCopy>;
 }
 
 struct Waiting<R: ApiRequest> {
     sender: Option<oneshot::Sender<Outcome<R>>>,
     version: i16,
+    is_copied: bool,
     _room: OwnedSemaphorePermit,
 }
 
@@ -133,7 +138,12 @@ impl<R: ApiRequest> Caller for Waiting<R> {
         let size = frame.len();
         let response = wire::decode_response::<R>(frame, self.version, limits)?;
         let throttle = throttle(&response);
-        self.finish(Ok((response, size)));
+        if self.is_copied && refuses_records(&response) {
+            let doubt = "the broker refused records whose copy may yet be written";
+            self.fail(Problem::Interrupted(doubt).into());
+        } else {
+            self.finish(Ok((response, size)));
+        }
         Ok(throttle)
     }
 
@@ -146,7 +156,16 @@ impl<R: ApiRequest> Caller for Waiting<R> {
     }
 
     fn fail(&mut self, error: Error) {
-        self.finish(Err(error));
+        self.finish(Err(if self.is_copied {
+            error.after_sending()
+        } else {
+            error
+        }));
+    }
+
+    fn copy(&mut self, frame: &Outgoing) -> Option<RequestCopy> {
+        self.is_copied = true;
+        RequestCopy::of::<R>(frame, self.version)
     }
 
     fn is_waiting(&self) -> bool {

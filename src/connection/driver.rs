@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
@@ -14,9 +14,10 @@ use super::deadline::{RequestClock, allowance};
 use super::handle::Message;
 use super::liveness::{Liveness, Outstanding};
 use super::pipeline::{Activity, Pipeline};
-use super::{Command, Condition, Connection, Link, Versions};
+use super::{Command, Condition, Connection, Lateness, Link, RequestCopy, Versions};
 use crate::Config;
 use crate::diagnostics::{Cause, Error, Observer, Pause, Peer, Problem};
+use crate::wire::api::Repeat;
 
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 const NO_DEADLINE: Duration = Duration::from_secs(86_400);
@@ -25,6 +26,8 @@ const NO_DEADLINE: Duration = Duration::from_secs(86_400);
 #[derive(Debug)]
 pub(crate) enum Signal {
     Changed(Condition),
+    /// Replies have come to take several times as long as they did.
+    Slowed,
     /// Nothing has used the connection for `connections.max.idle.ms`.
     Idle,
     /// The connection accepts no requests, and has finished those that it had.
@@ -42,6 +45,9 @@ pub(crate) struct Driver {
     pipeline: Pipeline,
     liveness: Option<Liveness>,
     condition: Condition,
+    /// What was outstanding when the connection turned late or stuck, until it recovers.
+    alarm: Option<Repeat>,
+    has_slowed: bool,
     turn: RequestClock,
     throttled_until: Instant,
     used: bool,
@@ -70,13 +76,20 @@ impl Driver {
         Self {
             connection,
             messages,
+            throttled_until: link.throttled_until,
             pipeline: Pipeline::new(link),
-            liveness: config
-                .liveness_suspect
-                .map(|suspect_after| Liveness::new(suspect_after, round_trip, now)),
+            liveness: config.liveness_suspect.map(|suspect_after| {
+                Liveness::new(
+                    suspect_after,
+                    config.liveness_probe_bytes_enable,
+                    round_trip,
+                    now,
+                )
+            }),
             condition: Condition::Healthy,
+            alarm: None,
+            has_slowed: false,
             turn: RequestClock::new(now),
-            throttled_until: now,
             used: false,
             timer: Box::pin(sleep_until(now + NO_DEADLINE)),
             config,
@@ -109,15 +122,42 @@ impl Driver {
             .is_none_or(|tcp| tcp.unacknowledged == 0)
     }
 
-    /// Runs the connection until there is something to decide. Cancel-safe.
-    pub async fn next(&mut self) -> Signal {
-        poll_fn(|cx| self.poll(cx)).await
+    pub fn is_path_silent(&self) -> bool {
+        (self.liveness.as_ref()).is_some_and(|it| it.is_path_silent(Instant::now()))
     }
 
-    /// Resets the connection, and fails its requests with `error`.
-    pub fn abandon(mut self, error: &Error) {
+    /// Whether all that may have been sent could go again over another connection.
+    pub fn repeat(&self) -> Repeat {
+        if self.connection.is_last() {
+            return Repeat::Never;
+        }
+        self.pipeline.repeat()
+    }
+
+    pub fn copy_oldest(&mut self) -> Option<RequestCopy> {
+        self.pipeline.copy_oldest()
+    }
+
+    /// Runs the connection until there is something to decide. Cancel-safe.
+    pub async fn next(&mut self, lateness: &mut Lateness) -> Signal {
+        poll_fn(|cx| self.poll(cx, lateness)).await
+    }
+
+    /// Fails the requests with `error`. The connection is reset when it is dropped.
+    pub fn abandon(&mut self, error: &Error, lateness: &mut Lateness) {
+        self.begin_turn(self.silent_since());
+        lateness.charge_alarm(self.alarm.take().unwrap_or_default());
         self.pipeline.socket().reset_on_drop();
         self.fail_requests(error);
+    }
+
+    /// Listens on an abandoned connection. If it speaks after all, gives how long it was silent.
+    pub async fn listen(mut self, limit: Duration) -> Option<Duration> {
+        timeout(limit, self.pipeline.socket().read_u8())
+            .await
+            .ok()?
+            .ok()?;
+        Some(self.turn.began.elapsed())
     }
 
     /// Closes the connection politely. A request that slipped in fails, unsent.
@@ -138,7 +178,7 @@ impl Driver {
         }
     }
 
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Signal> {
+    fn poll(&mut self, cx: &mut Context<'_>, lateness: &mut Lateness) -> Poll<Signal> {
         loop {
             let now = Instant::now();
             if let Some(pause) = Pause::since(self.timer.deadline(), now) {
@@ -147,15 +187,17 @@ impl Driver {
             if let Some(command) = self.accept(cx, now) {
                 return Poll::Ready(Signal::Command(command));
             }
-            if let Err(cause) = self.transfer(cx, now) {
+            if let Err(cause) = self.transfer(cx, now, lateness) {
                 let lost = Problem::Lost(self.connection.peer.clone(), cause);
                 return Poll::Ready(self.failed(lost));
             }
-            if self.check_liveness(now) {
-                self.pipeline.push_probe();
+            if self.check_liveness(now, lateness) {
+                self.observer.count_probe();
+                self.pipeline
+                    .push_probe(self.config.liveness_probe_bytes_enable);
                 continue;
             }
-            if let Some(signal) = self.news(now) {
+            if let Some(signal) = self.news(now, lateness) {
                 return Poll::Ready(signal);
             }
             // A timer that rings early costs less than moving it for every request.
@@ -200,8 +242,14 @@ impl Driver {
         None
     }
 
-    fn transfer(&mut self, cx: &mut Context<'_>, now: Instant) -> Result<(), Cause> {
+    fn transfer(
+        &mut self,
+        cx: &mut Context<'_>,
+        now: Instant,
+        lateness: &mut Lateness,
+    ) -> Result<(), Cause> {
         let mut activity = Activity::default();
+        let (oldest, silent_since) = (self.pipeline.oldest(), self.silent_since());
         // Reading first finds a closed socket while the next request still counts as unsent.
         self.pipeline.read(cx, &mut activity)?;
         if !activity.throttle.is_zero() {
@@ -213,6 +261,11 @@ impl Driver {
         }
 
         let heard = activity.read > 0 || activity.unblocked;
+        if let Some(oldest) = oldest.filter(|_| heard && self.liveness.is_some()) {
+            lateness.heard(now - silent_since);
+            self.has_slowed |=
+                activity.advanced && lateness.answered(oldest.api, oldest.repeat, now);
+        }
         if activity.advanced {
             self.begin_turn(now);
         }
@@ -225,7 +278,14 @@ impl Driver {
                 liveness.heard(now, self.pipeline.oldest().is_some());
             }
             if writing {
-                liveness.sent(now);
+                // Only a connection that may be left early needs so early a reading.
+                let is_hurried = self.pipeline.repeat() == Repeat::Freely;
+                liveness.sent(
+                    now,
+                    is_hurried
+                        .then(|| self.pipeline.socket().tcp_state())
+                        .flatten(),
+                );
             }
             let hold = self.pipeline.oldest().unwrap_or_default().hold;
             if (writing || activity.advanced) && !hold.is_zero() {
@@ -239,33 +299,63 @@ impl Driver {
         self.turn = RequestClock::new(now.max(self.throttled_until));
     }
 
-    /// Says whether to send a probe.
-    fn check_liveness(&mut self, now: Instant) -> bool {
-        let due = |liveness: &&mut Liveness| liveness.next_check().is_some_and(|at| at <= now);
-        let Some(liveness) = self.liveness.as_mut().filter(due) else {
+    /// The end of a throttle or of a long poll.
+    fn excused_until(&self) -> Instant {
+        self.turn.began + self.pipeline.oldest().unwrap_or_default().hold
+    }
+
+    fn silent_since(&self) -> Instant {
+        let excused = self.excused_until();
+        (self.liveness.as_ref()).map_or(excused, |it| it.progressed().max(excused))
+    }
+
+    /// Says whether to send a probe. A suspect connection is checked whenever its task wakes, so
+    /// that no switch rests on an old reading.
+    fn check_liveness(&mut self, now: Instant, lateness: &Lateness) -> bool {
+        let is_due = |it: &Liveness| {
+            it.next_check()
+                .is_some_and(|at| at <= now || it.condition() != Condition::Healthy)
+        };
+        if !self.liveness.as_ref().is_some_and(is_due) {
+            return false;
+        }
+        let (oldest, repeat, excused_until) = (
+            self.pipeline.oldest().unwrap_or_default(),
+            self.repeat(),
+            self.excused_until(),
+        );
+        let Some(liveness) = &mut self.liveness else {
             return false;
         };
-        let hold = self.pipeline.oldest().unwrap_or_default().hold;
         let outstanding = Outstanding {
             reply: self.pipeline.has_unanswered(),
             room_to_write: self.pipeline.has_unwritten(),
-            excused_until: self.turn.began + hold,
-            is_long_poll: !hold.is_zero(),
+            excused_until,
+            is_long_poll: !oldest.hold.is_zero(),
+            patience: lateness.patience(oldest.api, repeat, liveness.first_round_trip(), now),
         };
         let probe = liveness.check(now, outstanding, self.pipeline.socket().tcp_state());
         self.turn.progressed(liveness.progressed());
         probe
     }
 
-    fn news(&mut self, now: Instant) -> Option<Signal> {
+    fn news(&mut self, now: Instant, lateness: &mut Lateness) -> Option<Signal> {
         let condition = self
             .liveness
             .as_ref()
             .map_or(Condition::Healthy, Liveness::condition);
         if condition != self.condition {
+            match condition {
+                Condition::Healthy => lateness.charge_alarm(self.alarm.take().unwrap_or_default()),
+                Condition::Quiet => {}
+                Condition::Late | Condition::Stuck => self.alarm = Some(self.repeat()),
+            }
             self.condition = condition;
             self.connection.set_suspect(condition != Condition::Healthy);
             return Some(Signal::Changed(condition));
+        }
+        if std::mem::take(&mut self.has_slowed) {
+            return Some(Signal::Slowed);
         }
         if !self.connection.is_open() && self.pipeline.is_drained() {
             return Some(Signal::Drained);

@@ -11,8 +11,9 @@ use tokio::time::Instant;
 
 use super::call::{ApiRequest, Call, Reply};
 use super::{Profile, Versions};
-use crate::diagnostics::{Error, FailoverReason, Peer, Problem, Result};
+use crate::diagnostics::{Error, ErrorKind, FailoverReason, Peer, Problem, Result};
 use crate::wire::Outgoing;
+use crate::wire::api::Repeat;
 
 /// What the rest of the client can ask of the task that owns a connection.
 #[derive(Debug)]
@@ -76,14 +77,23 @@ impl Connection {
     }
 
     /// Waits for room, then queues the request. Dropped before it returns, it sends nothing.
-    pub async fn submit<R: ApiRequest>(&self, request: &R, version: i16) -> Result<Reply<R>> {
+    ///
+    /// `repeat` is the most that the caller allows, whatever the request would.
+    pub async fn submit<R: ApiRequest>(
+        &self,
+        request: &R,
+        version: i16,
+        repeat: Repeat,
+    ) -> Result<Reply<R>> {
         let room = Arc::clone(&self.room)
             .acquire_owned()
             .await
             .map_err(|_| self.why_closed())?;
         // The driver numbers the frame when it writes it.
         let frame = Outgoing::new(request, version, &self.client_id).map_err(Problem::Encode)?;
-        let (call, reply) = Call::new(frame, Profile::of(request), version, room);
+        let mut profile = Profile::of(request);
+        profile.repeat = profile.repeat.min(repeat);
+        let (call, reply) = Call::new(frame, profile, version, room);
         self.mailbox
             .send(Message::Call(call))
             .map_err(|_| self.why_closed())?;
@@ -122,6 +132,11 @@ impl Connection {
     pub fn stop_accepting(&self, error: Error) {
         self.ending.get_or_init(|| error);
         self.room.close();
+    }
+
+    /// Whether the client is closing, so that no other connection will take over.
+    pub(super) fn is_last(&self) -> bool {
+        (self.ending.get()).is_some_and(|error| error.kind() == ErrorKind::Closed)
     }
 
     pub(super) fn set_suspect(&self, suspect: bool) {

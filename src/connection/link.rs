@@ -6,12 +6,15 @@ use bytes::Bytes;
 use kafka_protocol::messages::ApiVersionsResponse;
 use kafka_protocol::protocol::{Request, StrBytes};
 use tokio::io::AsyncWriteExt;
+use tokio::time::Instant;
 
+use super::RequestCopy;
 use super::frames::{Frames, correlation_id};
 use crate::config::{Config, Limits};
 use crate::diagnostics::Cause;
 use crate::net::Socket;
-use crate::wire::{self, handshake};
+use crate::wire::api::throttle;
+use crate::wire::{self, ID_BYTES, handshake};
 
 /// A real ApiVersions reply is under a kilobyte.
 const FIRST_REPLY_LIMIT: u32 = 1024 * 1024;
@@ -25,6 +28,9 @@ pub(crate) struct Link {
     pub(super) frames: Frames,
     pub(super) client_id: StrBytes,
     pub(super) limits: Limits,
+    /// The version of ApiVersions that the peer took. An older one would reset the software's name.
+    pub(super) greeting_version: i16,
+    pub throttled_until: Instant,
     last_id: i32,
 }
 
@@ -35,6 +41,8 @@ impl Link {
             frames: Frames::default(),
             client_id: StrBytes::from_string(config.client_id.clone()),
             limits: config.limits,
+            greeting_version: 0,
+            throttled_until: Instant::now(),
             last_id: 0,
         }
     }
@@ -54,10 +62,15 @@ impl Link {
                 Cause::Closed if id == 1 && self.frames.partial().is_empty() => Cause::ClosedAtOnce,
                 other => other,
             })?;
-        handshake::decode(reply, version, &self.limits).map_err(Cause::Malformed)
+        let response = handshake::decode(reply, version, &self.limits).map_err(Cause::Malformed)?;
+        if expected.is_none() {
+            self.greeting_version = version;
+        }
+        self.throttled_until = Instant::now() + throttle(&response);
+        Ok(response)
     }
 
-    pub async fn call<R: Request>(
+    pub async fn call<R: Request + 'static>(
         &mut self,
         request: &R,
         version: i16,
@@ -66,7 +79,22 @@ impl Link {
         let frame = wire::encode_request(request, version, id, &self.client_id)
             .map_err(Cause::Unwritable)?;
         let reply = self.exchange(&frame, id).await?;
-        wire::decode_response::<R>(reply, version, &self.limits).map_err(Cause::Malformed)
+        let response =
+            wire::decode_response::<R>(reply, version, &self.limits).map_err(Cause::Malformed)?;
+        self.throttled_until = Instant::now() + throttle(&response);
+        Ok(response)
+    }
+
+    /// Sends the copy, and waits for a reply, whatever that says.
+    pub async fn send_copy(&mut self, mut copy: RequestCopy) -> Result<(), Cause> {
+        let id = self.next_id();
+        copy.frame[ID_BYTES].copy_from_slice(&id.to_be_bytes());
+        let reply = self.exchange(&copy.frame, id).await?;
+        let throttle = copy
+            .throttle(reply, &self.limits)
+            .map_err(Cause::Malformed)?;
+        self.throttled_until = Instant::now() + throttle;
+        Ok(())
     }
 
     pub(super) fn next_id(&mut self) -> i32 {

@@ -4,19 +4,24 @@
 //! into a [`Connection`], which callers share, and a [`Driver`], which one task polls.
 
 mod call;
+mod copy;
 mod deadline;
 mod driver;
 mod frames;
 mod handle;
+mod lateness;
 mod link;
 mod liveness;
+mod path;
 mod pipeline;
 mod versions;
 
 use crate::wire::api::Profile;
 pub use call::{ApiRequest, Reply};
+pub(crate) use copy::RequestCopy;
 pub(crate) use driver::{Driver, Signal};
 pub(crate) use handle::{Command, Connection};
+pub(crate) use lateness::Lateness;
 pub(crate) use link::Link;
 pub(crate) use liveness::Condition;
 pub(crate) use versions::Versions;

@@ -8,18 +8,22 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use kafka_protocol::messages::ApiVersionsRequest;
 use tokio::io::AsyncWrite;
 
 use super::call::Call;
 use super::frames::correlation_id;
-use super::{Link, Profile};
+use super::{Link, Profile, RequestCopy};
 use crate::diagnostics::{Cause, Error};
 use crate::net::Socket;
-use crate::wire::handshake;
+use crate::wire::api::{Repeat, throttle};
+use crate::wire::{Outgoing, handshake};
 
 const SLICES_PER_WRITE: usize = 64;
 /// After this many reads the task yields, so that a flood cannot starve its timers.
 const READS_PER_POLL: usize = 128;
+/// Each waits in the broker's socket until the request before it is answered.
+const MAX_PROBE_REQUESTS: usize = 64;
 
 /// What one round of reading and writing did.
 #[derive(Debug, Default)]
@@ -41,6 +45,8 @@ pub(super) struct Pipeline {
     blocked: bool,
     unanswered: VecDeque<(i32, Call)>,
     latest_one_way: Option<i32>,
+    /// The start of a length prefix that probes send ahead of the next frame.
+    sent_ahead: Vec<u8>,
 }
 
 impl Pipeline {
@@ -52,6 +58,7 @@ impl Pipeline {
             blocked: false,
             unanswered: VecDeque::new(),
             latest_one_way: None,
+            sent_ahead: Vec::new(),
         }
     }
 
@@ -60,19 +67,71 @@ impl Pipeline {
     }
 
     pub fn push(&mut self, mut call: Call) {
+        if !call
+            .frame
+            .length_prefix()
+            .starts_with(&mem::take(&mut self.sent_ahead))
+        {
+            self.push_probe_request();
+        }
         let id = self.link.next_id();
         call.frame.set_correlation_id(id);
         self.unwritten.push_back((id, call));
     }
 
-    /// Queues the smallest request there is, for the sake of its TCP acknowledgement.
-    pub fn push_probe(&mut self) {
-        let frame = handshake::encode(0, 0, &self.link.client_id, None).into();
+    /// Queues something for the sake of its TCP acknowledgement, when all else has been written.
+    ///
+    /// With `by_byte` that is one more byte of a length prefix, which costs the broker nothing and
+    /// counts towards no quota. Most frames start with the same zeros, and leave them out.
+    pub fn push_probe(&mut self, by_byte: bool) {
+        let requests = self.unanswered.iter().filter(|(_, it)| it.caller.is_none());
+        if requests.count() >= MAX_PROBE_REQUESTS {
+            return;
+        }
+        match self
+            .probe_frame()
+            .length_prefix()
+            .get(self.sent_ahead.len())
+        {
+            Some(&byte) if by_byte => self.sent_ahead.push(byte),
+            _ => self.push_probe_request(),
+        }
+    }
+
+    fn push_probe_request(&mut self) {
         self.push(Call {
-            frame,
-            profile: Profile::default(),
+            frame: self.probe_frame(),
+            profile: Profile::of(&ApiVersionsRequest::default()),
             caller: None,
         });
+    }
+
+    fn probe_frame(&self) -> Outgoing {
+        handshake::encode(self.link.greeting_version, 0, &self.link.client_id, None).into()
+    }
+
+    /// What leaving the connection now would ask of those whose requests may have been sent.
+    pub fn repeat(&self) -> Repeat {
+        let calls = self.unanswered.iter().chain(self.unwritten.front());
+        let least = calls
+            .filter(|(_, it)| it.caller.is_some())
+            .map(|(_, it)| it.profile.repeat)
+            .min();
+        // Nothing tells whether such a request has arrived.
+        least
+            .filter(|_| self.latest_one_way.is_none())
+            .unwrap_or_default()
+    }
+
+    /// Copies the oldest request that is no probe.
+    pub fn copy_oldest(&mut self) -> Option<RequestCopy> {
+        let mut calls = self.unanswered.iter_mut().chain(&mut self.unwritten);
+        let (_, call) = calls.find(|(_, call)| call.caller.is_some())?;
+        let caller = call
+            .caller
+            .as_mut()
+            .filter(|_| call.profile.repeat == Repeat::Freely)?;
+        caller.copy(&call.frame)
     }
 
     /// The profile of the request whose turn it is.
@@ -82,7 +141,7 @@ impl Pipeline {
     }
 
     pub fn has_unwritten(&self) -> bool {
-        !self.unwritten.is_empty()
+        !self.unwritten.is_empty() || self.written < self.sent_ahead.len() || self.blocked
     }
 
     pub fn has_unanswered(&self) -> bool {
@@ -113,12 +172,12 @@ impl Pipeline {
         let id = correlation_id(&frame).ok_or(Cause::OutOfTurn)?;
         match self.unanswered.front_mut() {
             Some((expected, call)) if *expected == id => {
-                if let Some(caller) = &mut call.caller {
-                    let throttle = caller
-                        .answer(frame, &self.link.limits)
-                        .map_err(Cause::Malformed)?;
-                    activity.throttle = activity.throttle.max(throttle);
-                }
+                let (version, limits) = (self.link.greeting_version, &self.link.limits);
+                let throttle = match &mut call.caller {
+                    Some(caller) => caller.answer(frame, limits),
+                    None => handshake::decode(frame, version, limits).map(|it| throttle(&it)),
+                };
+                activity.throttle = activity.throttle.max(throttle.map_err(Cause::Malformed)?);
                 self.unanswered.pop_front();
                 activity.advanced = true;
                 Ok(())
@@ -164,7 +223,18 @@ impl Pipeline {
             ready!(socket.poll_flush(cx))?;
             self.finish_writing(activity);
         }
-        Poll::Ready(Ok(()))
+        let mut socket = Pin::new(&mut self.link.socket);
+        if self.written < self.sent_ahead.len() {
+            match ready!(
+                socket
+                    .as_mut()
+                    .poll_write(cx, &self.sent_ahead[self.written..])
+            )? {
+                0 => return Poll::Ready(Err(Cause::Closed)),
+                count => self.written += count,
+            }
+        }
+        socket.poll_flush(cx).map_err(Cause::from)
     }
 
     fn finish_writing(&mut self, activity: &mut Activity) {
@@ -172,7 +242,9 @@ impl Pipeline {
             return;
         };
         self.written = 0;
-        drop(mem::take(&mut call.frame));
+        if call.profile.repeat != Repeat::Freely {
+            drop(mem::take(&mut call.frame));
+        }
         if !call.profile.one_way {
             return self.unanswered.push_back((id, call));
         }

@@ -88,6 +88,14 @@ pub enum Event {
     Missed(u64),
     /// The client did not run for at least this long, so sessions and deadlines may have run out.
     Paused(Duration),
+    /// A reply is late, so a copy of its request went over a new connection.
+    #[non_exhaustive]
+    Copied {
+        /// Where the request waits.
+        from: Peer,
+        /// Where the copy went.
+        to: Peer,
+    },
 }
 
 /// Why the client replaced a connection.
@@ -104,6 +112,10 @@ pub enum FailoverReason {
     BrokerMoved,
     /// The peer keeps denying roles that fresh metadata gives it, so it is another broker.
     WrongBroker,
+    /// The connection acknowledges bytes but answers nothing, while a new one to its address answers.
+    FlowHung,
+    /// Replies have become several times slower, and another address is clearly quicker.
+    PathSlow,
 }
 
 impl FailoverReason {
@@ -115,6 +127,8 @@ impl FailoverReason {
             Self::AddressWithdrawn => "address-withdrawn",
             Self::BrokerMoved => "broker-moved",
             Self::WrongBroker => "wrong-broker",
+            Self::FlowHung => "flow-hung",
+            Self::PathSlow => "path-slow",
         }
     }
 }
@@ -127,6 +141,8 @@ impl Display for FailoverReason {
             Self::AddressWithdrawn => "DNS has withdrawn the address",
             Self::BrokerMoved => "the broker has a new host or port",
             Self::WrongBroker => "it seems to be another broker",
+            Self::FlowHung => "the connection hangs, and a new one answers",
+            Self::PathSlow => "it has become much slower than another address",
         })
     }
 }
@@ -195,6 +211,9 @@ impl Display for Event {
                 )
             }
             Self::Paused(length) => write!(f, "{}", super::Pause::from(*length)),
+            Self::Copied { from, to } => {
+                write!(f, "{from} is late, so a copy went to {}", to.address)
+            }
             Self::Missed(count) => write!(f, "missed {count} events"),
         }
     }

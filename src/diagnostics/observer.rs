@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use metrics::{counter, histogram};
@@ -28,6 +29,7 @@ pub(crate) struct Observer {
     outage_logged: Mutex<Option<Instant>>,
     rebootstrap_logged: Mutex<Option<Instant>>,
     pause_ended: Mutex<Option<Instant>>,
+    pub probes: AtomicU64,
 }
 
 impl Observer {
@@ -53,6 +55,14 @@ impl Observer {
             // Fails only when nobody listens.
             let _ = subscribers.send(event);
         }
+    }
+
+    /// Probes are too many, and too harmless, to be events.
+    pub fn count_probe(&self) {
+        self.probes.fetch_add(1, Relaxed);
+        let _ = catch("the metrics recorder", || {
+            counter!("redial_probes_total").increment(1)
+        });
     }
 
     /// Tells of a pause that has just ended, once, however many connections notice it.
@@ -109,6 +119,7 @@ fn count(event: &Event) {
             counter!("redial_failovers_total", "reason" => reason.as_str()).increment(1);
             histogram!("redial_failover_seconds").record(*silence);
         }
+        Event::Copied { .. } => counter!("redial_copies_total").increment(1),
         Event::Disconnected(_) => counter!("redial_disconnects_total").increment(1),
         Event::Rebootstrapped(_) => counter!("redial_rebootstraps_total").increment(1),
         Event::Resolved { .. }

@@ -1,22 +1,28 @@
 //! Turns a destination into candidates, as `client.dns.lookup` directs.
 
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::{Destination, Dialer};
 use crate::config::{DnsLookup, Endpoint};
 use crate::diagnostics::{Origin, Peer};
 use crate::dns::{Addresses, Family, Freshness, LookupError};
 
-/// The two lookups of a name. They run side by side, so neither holds up the other's answer.
+/// A near name server answers sooner, and may save dialling addresses that have gone.
+const URGENT_LOOKUP: Duration = Duration::from_millis(10);
+
+/// The lookups of a name. They run side by side, so none holds up another's answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Question {
     /// The A records, or else the AAAA records. If this fails, the name has failed.
     Main,
     /// AAAA records to go between the A records.
     Extra,
+    /// What the cache has, should the main answer be slow while a connection is in trouble.
+    Known,
 }
 
 #[derive(Clone, Debug)]
@@ -26,6 +32,8 @@ pub(crate) struct Candidate {
     pub position: usize,
     /// Whether DNS has stopped listing it.
     pub lingering: bool,
+    /// Whether DNS has just been asked, and lists it.
+    pub is_listed: bool,
 }
 
 impl Candidate {
@@ -34,6 +42,7 @@ impl Candidate {
             peer,
             position,
             lingering: false,
+            is_listed: true,
         }
     }
 }
@@ -65,6 +74,10 @@ impl Dialer {
         let answer = match question {
             Question::Main => self.dns.lookup_preferred(host, freshness).await?,
             Question::Extra => self.dns.lookup(host, Family::V6, freshness).await?,
+            Question::Known => {
+                sleep(URGENT_LOOKUP).await;
+                self.dns.lookup_preferred(host, Freshness::Known).await?
+            }
         };
         let (mut listed, mut lingering) = (answer.listed, answer.lingering);
         if self.config.client_dns_lookup == DnsLookup::FirstOnly {
@@ -75,6 +88,7 @@ impl Dialer {
             peer: destination.at(SocketAddr::new(ip, destination.endpoint.port)),
             position: 2 * index + usize::from(ip.is_ipv6()),
             lingering: index >= listed.len(),
+            is_listed: index < listed.len() && question != Question::Known,
         };
         let all = listed.iter().chain(&lingering);
         Ok(all.enumerate().map(candidate).collect())
@@ -139,7 +153,7 @@ impl Dialer {
         Some(self.dns.lookup(host, family, freshness).await)
     }
 
-    fn takes_canonical_names(&self, destination: &Destination) -> bool {
+    pub(super) fn takes_canonical_names(&self, destination: &Destination) -> bool {
         self.config.client_dns_lookup == DnsLookup::ResolveCanonicalBootstrapServersOnly
             && destination.origin == Origin::Bootstrap
     }

@@ -87,7 +87,7 @@ impl Destination {
         Self { endpoint, origin }
     }
 
-    fn of(peer: &Peer) -> Self {
+    pub fn of(peer: &Peer) -> Self {
         Self::new(&peer.endpoint, peer.origin)
     }
 

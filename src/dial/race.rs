@@ -22,6 +22,8 @@ use crate::tasks::sleep_until_some;
 /// A round fails once everything has been silent this long. The silent attempts go on, but the next
 /// round asks DNS again and gives each address a fresh SYN.
 const ROUND_TIMEOUT: Duration = Duration::from_secs(1);
+/// The others' lead over a suspect address, which may pass a handshake and yet fail large packets.
+const HEAD_START: Duration = Duration::from_millis(20);
 /// The most sockets that one race has open.
 const MAX_RUNNING: usize = 128;
 
@@ -30,7 +32,7 @@ type Lookup = ((Destination, Question), Result<Vec<Candidate>, LookupError>);
 #[derive(Debug, Default)]
 pub(crate) struct RoundPlan {
     pub freshness: Freshness,
-    /// The far end of a connection that is in trouble. It is dialled beside the first of the others.
+    /// The far end of a connection that is in trouble. It is dialled just after the first of the others.
     pub suspect: Option<Peer>,
     /// Whether a slow login keeps the round going, since a connection is still in use.
     pub awaits_login: bool,
@@ -62,6 +64,8 @@ pub(crate) struct FailedRound {
 struct Round {
     destinations: Vec<Destination>,
     schedule: Schedule,
+    /// With when its turn comes at the latest.
+    suspect: Option<(Peer, Instant)>,
     began: Instant,
     last_start: Instant,
 }
@@ -72,6 +76,7 @@ pub(crate) struct Race {
     /// Whether a round fails only when its last attempt has.
     waits_for_all: bool,
     awaits_login: bool,
+    is_staggered: bool,
     /// The width and deadline of a side dial that is not to log in yet.
     side: Option<(usize, Instant)>,
     began: Instant,
@@ -91,6 +96,7 @@ impl Race {
             dialer: Arc::clone(dialer),
             waits_for_all: dialer.config.dial_stagger.is_none(),
             awaits_login: false,
+            is_staggered: dialer.config.dial_stagger.is_some(),
             side: None,
             began: Instant::now(),
             seeds: BTreeSet::new(),
@@ -120,7 +126,14 @@ impl Race {
     pub fn on_side(dialer: &Arc<Dialer>, side: SideDial) -> Self {
         let mut race = Self::new(dialer);
         (race.waits_for_all, race.side) = (true, Some((side.width, side.until)));
-        race.open_round(Vec::new(), Schedule::of(side.others, race.began));
+        race.open_round(Vec::new(), Schedule::of(side.others, race.began), None);
+        race
+    }
+
+    /// A race beside a connection that is in use, which `dial.stagger.ms=off` does not hold up.
+    pub fn staggered(dialer: &Arc<Dialer>) -> Self {
+        let mut race = Self::new(dialer);
+        (race.waits_for_all, race.is_staggered) = (false, true);
         race
     }
 
@@ -140,16 +153,19 @@ impl Race {
                 self.ask((destination.clone(), question), plan.freshness);
             }
         }
-        let config = &self.dialer.config;
         let overlaps =
-            config.dial_stagger.is_some() && config.client_dns_lookup != DnsLookup::FirstOnly;
+            self.is_staggered && self.dialer.config.client_dns_lookup != DnsLookup::FirstOnly;
         let listed = |peer: &Peer| destinations.contains(&Destination::of(peer));
-        if let Some(stuck) = plan.suspect.filter(|peer| overlaps && listed(peer)) {
-            schedule.claim(&stuck);
-            self.attempts
-                .start(stuck, false, now + self.setup_timeout, Duration::ZERO);
+        let suspect = plan.suspect.filter(|peer| overlaps && listed(peer));
+        if let Some(suspect) = &suspect {
+            schedule.claim(suspect);
+            let destination = Destination::of(suspect);
+            if !self.dialer.takes_canonical_names(&destination) {
+                self.ask((destination, Question::Known), Freshness::Known);
+            }
         }
-        self.open_round(destinations, schedule);
+        let turn = now + HEAD_START + 3 * self.dialer.health.lock().round_trip;
+        self.open_round(destinations, schedule, suspect.map(|peer| (peer, turn)));
     }
 
     /// Runs until there is something to decide. Cancel-safe.
@@ -157,11 +173,12 @@ impl Race {
         loop {
             let now = Instant::now();
             let login = self.side.is_none().then(|| self.attempts.promote(now));
-            let (start, end) = (self.start_attempts(now), self.round_ends(now));
+            let (start, suspect) = (self.start_attempts(now), self.start_suspect(now));
+            let end = self.round_ends(now).filter(|_| suspect.is_none());
             if end.is_some_and(|end| end <= now) {
                 return self.fail_round(now);
             }
-            let wakes = [login.flatten(), start, end];
+            let wakes = [login.flatten(), start, suspect, end];
             tokio::select! {
                 biased;
                 end = self.attempts.next() => match (end, self.side) {
@@ -184,10 +201,16 @@ impl Race {
         }
     }
 
-    fn open_round(&mut self, destinations: Vec<Destination>, schedule: Schedule) {
+    fn open_round(
+        &mut self,
+        destinations: Vec<Destination>,
+        schedule: Schedule,
+        suspect: Option<(Peer, Instant)>,
+    ) {
         self.round = Some(Round {
             destinations,
             schedule,
+            suspect,
             began: Instant::now(),
             last_start: Instant::now(),
         });
@@ -212,7 +235,7 @@ impl Race {
         let Some(name) = round.destinations.iter().position(|it| *it == destination) else {
             return;
         };
-        if question == Question::Main {
+        if question == Question::Main || (question == Question::Known && found.is_ok()) {
             round.schedule.answered(name);
         }
         match found {
@@ -250,22 +273,34 @@ impl Race {
         if deadline <= now && self.side.is_some() {
             round.schedule.clear();
         }
-        let has_room = |attempts: &Attempts| match (self.side, dialer.config.dial_stagger) {
+        let has_room = |attempts: &Attempts| match (self.side, self.is_staggered) {
             (Some((width, _)), _) => attempts.count(Stage::Tls) < width,
-            (None, Some(_)) => attempts.count(Stage::Tcp) < MAX_RUNNING,
-            (None, None) => attempts.count(Stage::Tcp) == 0,
+            (None, true) => attempts.count(Stage::Tcp) < MAX_RUNNING,
+            (None, false) => attempts.count(Stage::Tcp) == 0,
         };
         while has_room(&self.attempts) && !round.schedule.is_empty() {
             if let Some(stall) = self.attempts.all_stall_at().filter(|&at| at > now) {
                 return Some(stall);
             }
             match round.schedule.next(now)? {
-                Ok(it) => (self.attempts).start(it.peer, !it.lingering, deadline, stagger),
+                Ok(it) => (self.attempts).start(it.peer, it.is_listed, deadline, stagger),
                 Err(until) => return Some(until),
             }
             round.last_start = now;
         }
         None
+    }
+
+    /// Dials the suspect address once the others have had their lead, or there are none. It holds
+    /// nothing back. Gives the time of its turn, if that is still to come.
+    fn start_suspect(&mut self, now: Instant) -> Option<Instant> {
+        let (round, attempts) = (self.round.as_mut()?, &mut self.attempts);
+        let is_alone = round.schedule.is_spent() && attempts.count(Stage::Tcp) == 0;
+        if let Some((peer, _)) = round.suspect.take_if(|(_, turn)| is_alone || *turn <= now) {
+            attempts.start(peer, false, now + self.setup_timeout, Duration::ZERO);
+            round.last_start = now;
+        }
+        Some(round.suspect.as_ref()?.1)
     }
 
     /// When the round will have failed, if nothing else happens.

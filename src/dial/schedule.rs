@@ -72,6 +72,11 @@ impl Schedule {
         self.queue.is_empty()
     }
 
+    /// Whether every name has answered, and every address has had its turn.
+    pub fn is_spent(&self) -> bool {
+        self.queue.is_empty() && self.unanswered.is_empty()
+    }
+
     /// The next address, or the time until which it waits for a lookup.
     pub fn next(&mut self, now: Instant) -> Option<Result<Candidate, Instant>> {
         let best = self.queue.first_entry()?;
@@ -96,9 +101,8 @@ mod tests {
             address,
         };
         Candidate {
-            peer,
-            position,
             lingering,
+            ..Candidate::listed(peer, position)
         }
     }
 

@@ -34,7 +34,7 @@ pub(super) enum Progress {
 
 /// A socket that is ready for Kafka's protocol.
 pub(crate) struct Session {
-    link: Link,
+    pub link: Link,
     versions: Versions,
     pub info: SessionInfo,
     /// The cluster that it was checked against, if it was.
@@ -137,6 +137,12 @@ impl Dialer {
             progress = further;
         }
         false
+    }
+
+    /// How long the peer takes to show that it is a broker, if it does by `deadline`.
+    pub async fn time_handshake(&self, peer: &Peer, deadline: Instant) -> Option<Duration> {
+        let began = Instant::now();
+        self.answers(peer, deadline).await.then(|| began.elapsed())
     }
 
     async fn connect(&self, peer: &Peer, is_listed: bool) -> Result<Progress, Cause> {

@@ -18,6 +18,8 @@ const MAX_TTL: Duration = Duration::from_secs(3600);
 /// Whether an answer that is still within its TTL will do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Freshness {
+    /// Even an expired one will, since there is no time to wait.
+    Known,
     Cached,
     /// Something failed, so the records may have changed.
     #[default]
@@ -77,7 +79,11 @@ impl Entry {
 
     /// Whether the answer can be used with no regard to a query under way.
     pub fn satisfies(&self, now: Instant, freshness: Freshness) -> bool {
-        freshness == Freshness::Cached && self.expires.is_some_and(|expires| now < expires)
+        match freshness {
+            Freshness::Known => self.usable(now),
+            Freshness::Cached => self.expires.is_some_and(|expires| now < expires),
+            Freshness::Fresh => false,
+        }
     }
 
     pub fn query_started(&mut self, now: Instant) {

@@ -1,6 +1,7 @@
 //! Reads Linux's `TCP_INFO`.
 
 use std::mem::MaybeUninit;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use nix::sys::socket::getsockopt;
@@ -52,10 +53,13 @@ impl AsMut<[u8]> for Unread {
 }
 
 pub(super) fn read(stream: &TcpStream) -> Option<TcpState> {
-    // nix would panic on a short answer, which QEMU's user mode and Linux before 4.6 give.
-    if getsockopt(stream, option::AsLongAsAnswer).ok()?.len() < LENGTH {
-        return None;
+    static IS_WHOLE: OnceLock<bool> = OnceLock::new();
+    if IS_WHOLE.get().is_none() {
+        let answer = getsockopt(stream, option::AsLongAsAnswer).ok()?;
+        IS_WHOLE.get_or_init(|| answer.len() == LENGTH);
     }
+    // nix would panic on a short answer, which QEMU's user mode and Linux before 4.6 give.
+    IS_WHOLE.get().filter(|is_whole| **is_whole)?;
     parse(&getsockopt(stream, option::Answer).ok()?)
 }
 

@@ -4,8 +4,12 @@
 use std::any::Any;
 use std::time::Duration;
 
-use kafka_protocol::messages::{self, FetchRequest, JoinGroupRequest, ProduceRequest};
+use kafka_protocol::messages::{
+    self, FetchRequest, JoinGroupRequest, ProduceRequest, ProduceResponse,
+};
 use kafka_protocol::protocol::Request;
+
+use super::records::BatchHeader;
 
 /// A longer throttle is a mistake or an attack.
 const MAX_THROTTLE: Duration = Duration::from_secs(300);
@@ -41,10 +45,10 @@ apis! {
 
     JoinGroupRequest: Rebalance, Never, rebalance_timeout_ms;
     SyncGroupRequest: Rebalance, Never;
-    HeartbeatRequest: Group, Never;
-    ConsumerGroupHeartbeatRequest: Group, Never;
-    LeaveGroupRequest: Group, Never;
-    OffsetCommitRequest: Group, Never;
+    HeartbeatRequest: Group, Freely;
+    ConsumerGroupHeartbeatRequest: Group, ByCaller;
+    LeaveGroupRequest: Group, ByCaller;
+    OffsetCommitRequest: Group, ByCaller;
     OffsetFetchRequest: Group, Freely;
 
     ApiVersionsRequest: General, Freely;
@@ -65,7 +69,7 @@ apis! {
     DescribeTopicPartitionsRequest: General, Freely;
     ListPartitionReassignmentsRequest: General, Freely;
 
-    InitProducerIdRequest: General, Never;
+    InitProducerIdRequest: General, ByCaller;
     CreateTopicsRequest: General, Never, timeout_ms;
     DeleteTopicsRequest: General, Never, timeout_ms;
     CreatePartitionsRequest: General, Never, timeout_ms;
@@ -100,23 +104,30 @@ impl Purpose {
     }
 }
 
-/// Whether a broker may get a request twice.
-#[derive(PartialEq)]
-enum Repeat {
+/// Whether a request whose fate is unknown may go again. The surer that is, the sooner its
+/// connection may be left.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Repeat {
+    #[default]
     Never,
+    /// Its caller can make up for losing it, but a copy could undo what follows.
+    ByCaller,
+    /// A broker may get a copy of it at any time.
     Freely,
 }
 
 /// How a broker treats one request.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Profile {
+    pub api: i16,
     /// How long the request lets the broker take. It extends the deadline.
     pub wait: Duration,
     /// How long silence is normal, and so no ground for suspicion.
     pub hold: Duration,
     /// Whether the broker sends no reply.
     pub one_way: bool,
-    /// Whether it can be sent again without knowing its fate.
+    pub repeat: Repeat,
+    /// Whether the reply to a second try serves as the reply to the first.
     pub is_repeatable: bool,
 }
 
@@ -125,6 +136,8 @@ impl Profile {
         let request = request as &dyn Any;
         let ((purpose, repeat), wait) = (facts(R::KEY), millis(own_wait(request).unwrap_or(0)));
         let mut profile = Self {
+            api: R::KEY,
+            repeat,
             wait,
             hold: if purpose == Purpose::Fetch {
                 wait
@@ -136,6 +149,8 @@ impl Profile {
         };
         if let Some(ProduceRequest { acks: 0, .. }) = request.downcast_ref() {
             (profile.one_way, profile.wait) = (true, Duration::ZERO);
+        } else if request.downcast_ref().is_some_and(is_idempotent) {
+            profile.repeat = Repeat::Freely;
         } else if let Some(fetch) = request.downcast_ref::<FetchRequest>() {
             // A fetch in a session moves the session on.
             profile.is_repeatable = fetch.session_epoch <= 0;
@@ -144,6 +159,29 @@ impl Profile {
         }
         profile
     }
+}
+
+/// A transaction's batch is not, since a late copy could land in the next transaction.
+fn is_idempotent(produce: &ProduceRequest) -> bool {
+    let mut partitions = produce.topic_data.iter().flat_map(|it| &it.partition_data);
+    produce.transactional_id.is_none()
+        && partitions.all(|partition| {
+            let header = partition.records.as_ref().and_then(|it| it.first_chunk());
+            let header = header.map(BatchHeader::read);
+            header.is_some_and(|it| it.producer_id >= 0 && it.base_sequence >= 0)
+        })
+}
+
+/// Whether the response says that some records were not written.
+pub(crate) fn refuses_records(response: &dyn Any) -> bool {
+    let topics = response
+        .downcast_ref::<ProduceResponse>()
+        .map(|it| &it.responses);
+    let mut partitions = topics
+        .into_iter()
+        .flatten()
+        .flat_map(|it| &it.partition_responses);
+    partitions.any(|it| it.error_code != 0)
 }
 
 /// How long the broker will ignore the connection after this response (KIP-219).

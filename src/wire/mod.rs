@@ -22,4 +22,4 @@ pub use frame::{
     decode_request, decode_request_header, decode_response, encode_request, encode_response,
     supported_versions,
 };
-pub(crate) use outgoing::Outgoing;
+pub(crate) use outgoing::{ID_BYTES, Outgoing};

@@ -13,7 +13,7 @@ use super::{EncodeError, encode_request, varint};
 const SMALLEST_SHARED: usize = 4096;
 /// From this version on, lengths are varints and each structure ends in its tagged fields.
 const FIRST_FLEXIBLE: i16 = 9;
-const ID_BYTES: std::ops::Range<usize> = 8..12;
+pub(crate) const ID_BYTES: std::ops::Range<usize> = 8..12;
 
 #[derive(Default)]
 pub(crate) struct Outgoing {
@@ -44,6 +44,16 @@ impl Outgoing {
 
     pub fn set_correlation_id(&mut self, id: i32) {
         self.rest[ID_BYTES].copy_from_slice(&id.to_be_bytes());
+    }
+
+    pub fn length_prefix(&self) -> &[u8] {
+        &self.rest[..size_of::<i32>()]
+    }
+
+    pub fn to_vec(&self) -> Vec<u8> {
+        let mut slices = vec![IoSlice::new(&[]); 2 * self.shared.len() + 1];
+        let pieces = self.slices(0, &mut slices).iter();
+        Vec::from_iter(pieces.map(|piece| &**piece)).concat()
     }
 
     /// Puts what follows the first `skip` bytes in `slices`, and gives those that it used.

@@ -1,11 +1,15 @@
 //! No false alarms: what is slow but alive keeps its connection.
 
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use redial::Client;
 use redial::cluster::ApiRequest;
 use redial::diagnostics::Event;
 use redial::protocol::messages::{ApiKey, MetadataRequest, ProduceRequest};
-use redial::testkit::Behavior::Live;
-use redial::testkit::{Action, Address, Network};
-use tokio::time::{Instant, sleep};
+use redial::testkit::Behavior::{Live, Slow};
+use redial::testkit::{Action, Address, Call, Network};
+use tokio::time::{Instant, advance, sleep};
 
 use crate::support::*;
 
@@ -126,20 +130,209 @@ async fn a_broker_that_is_always_slow_is_dialled_less_and_less() {
     while Instant::now() < end {
         client.send(BROKER, ping()).await.unwrap();
     }
-    assert!(paths.iter().map(Address::dials).sum::<usize>() <= 27);
+    assert!(paths.iter().map(Address::dials).sum::<usize>() <= 31);
+}
+
+/// Sends `count` reads to a broker with two addresses, and calls `upset` before each. Every one must
+/// succeed. Gives what the client did, and its dials.
+async fn reads(
+    seed: u64,
+    count: usize,
+    mut upset: impl FnMut(&World, &[Address], usize),
+) -> (Doubts, usize) {
+    let world = World::on(Network::seeded(seed), 1);
+    let paths = world.paths([Live; 2]);
+    let client = world.warm(&[]).await;
+    let (mut events, mut doubts) = (client.events(), Doubts::default());
+    for number in 0..count {
+        upset(&world, &paths, number);
+        client.send(BROKER, ping()).await.unwrap();
+        doubts.add(&mut events);
+    }
+    (doubts, paths.iter().map(Address::dials).sum::<usize>() - 1)
+}
+
+fn stall(world: &World, length: Duration) {
+    let broker = world.cluster.broker(1);
+    broker.stall();
+    tokio::spawn(async move {
+        sleep(length).await;
+        broker.resume();
+    });
 }
 
 #[tokio::test(start_paused = true)]
-async fn one_percent_packet_loss_fails_no_request() {
-    let world = World::on(Network::seeded(7), 1);
-    let paths = world.paths([Live; 2]);
-    paths.iter().for_each(|path| path.set_loss(0.01));
-    let client = world.warm(&[]).await;
-    let (mut events, mut reconnects) = (client.events(), 0);
-    for _ in 0..10_000 {
-        client.send(BROKER, ping()).await.unwrap();
-        reconnects += failovers(&mut events).len();
+async fn a_healthy_broker_gets_no_dial_and_no_copy() {
+    assert_eq!(reads(0, 1000, |_, _, _| {}).await, (Doubts::default(), 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broker_that_stays_slow_gets_one_copy_at_most() {
+    for delay in [50, 70, 100, 200, 1000, 6000] {
+        let slow = |world: &World, _: &[Address], number| {
+            if number == 0 {
+                let delay = move |_: &Call<MetadataRequest>| Action::DelayReply(ms(delay));
+                world.cluster.intercept(delay);
+            }
+        };
+        let (doubts, _) = reads(0, 100, slow).await;
+        assert!(
+            doubts.copies <= 1 && doubts.drops() == 0,
+            "{delay}: {doubts:?}"
+        );
     }
-    println!("{reconnects} reconnects in 10,000 requests");
-    assert!(reconnects <= 10, "{reconnects}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stall_of_any_length_drops_nothing() {
+    for length in (50..400).step_by(7).chain([1000, 1300, 3000, 10_000]) {
+        let (doubts, dials) = reads(0, 1, |world, _, _| stall(world, ms(length))).await;
+        assert!(
+            doubts == Doubts::default() && dials as u64 <= 2 + length / 600,
+            "{length}: {doubts:?}, {dials} dials"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_tail_of_stalls_drops_nothing_and_draws_few_dials() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let tail = |world: &World, _: &[Address], _| {
+        if random.u8(..20) == 0 {
+            stall(world, ms(random.u64(1..=15).pow(2)));
+        }
+    };
+    let (doubts, dials) = reads(0, 5000, tail).await;
+    assert!(
+        doubts == Doubts::default() && dials < 150,
+        "{doubts:?}, {dials} dials"
+    );
+}
+
+/// Such a delay can't be told from a hung flow until the reply comes.
+#[tokio::test(start_paused = true)]
+async fn a_delay_that_spares_the_copy_is_taken_for_a_hang_only_once() {
+    let tail = |world: &World, _: &[Address], number| {
+        if number % 200 == 0 {
+            (world.cluster).intercept_next::<MetadataRequest>(Action::Delay(ms(300)));
+        }
+    };
+    let (doubts, _) = reads(0, 2000, tail).await;
+    assert_eq!((doubts.copies, doubts.drops()), (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn however_long_such_delays_are_under_two_percent_of_requests_are_copied() {
+    let tail = |world: &World, _: &[Address], number| {
+        if number % 20 == 0 {
+            (world.cluster).intercept_next::<MetadataRequest>(Action::Delay(secs(3)));
+        }
+    };
+    let (doubts, _) = reads(0, 2000, tail).await;
+    assert!(doubts.copies < 40, "{doubts:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_round_trip_with_jitter() {
+    for seed in 0..10 {
+        let far = |_: &World, paths: &[Address], _| {
+            for path in paths {
+                path.set_round_trip(ms(300));
+                path.set_jitter(ms(100));
+            }
+        };
+        let (doubts, dials) = reads(seed, 300, far).await;
+        assert!(
+            doubts == Doubts::default() && dials <= 6,
+            "{doubts:?}, {dials} dials"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_equally_slow_addresses() {
+    for delay in [40, 150, 400] {
+        let slow =
+            |_: &World, paths: &[Address], _| paths.iter().for_each(|it| it.set(Slow(ms(delay))));
+        let (doubts, dials) = reads(0, 200, slow).await;
+        assert!(
+            doubts == Doubts::default() && dials <= 30,
+            "{delay}: {doubts:?}, {dials} dials"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn packet_loss_on_every_address_fails_no_request() {
+    for (loss, count, most) in [(0.01, 10_000, 20), (0.2, 1000, 20)] {
+        let lossy = |_: &World, paths: &[Address], _| paths.iter().for_each(|it| it.set_loss(loss));
+        let (doubts, dials) = reads(7, count, lossy).await;
+        let (copies, drops) = (doubts.copies, doubts.drops());
+        println!(
+            "loss {loss}: {drops} reconnects, {copies} copies and {dials} dials in {count} requests"
+        );
+        assert!(drops <= most, "{drops}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_quota() {
+    let quota = |world: &World, _: &[Address], _| world.cluster.set_request_quota(Some(2));
+    assert_eq!(reads(0, 300, quota).await, (Doubts::default(), 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn our_own_pause_is_no_evidence() {
+    for length in [30, 100, 400, 5000] {
+        let pause = |world: &World, _: &[Address], _| {
+            // The reply is still to come when the client wakes, as when its whole machine has stood still.
+            let delay = Action::DelayReply(ms(length + 30));
+            world.cluster.intercept_next::<MetadataRequest>(delay);
+            tokio::spawn(async move {
+                sleep(ms(5)).await;
+                advance(ms(length)).await;
+            });
+        };
+        let (doubts, _) = reads(0, 1, pause).await;
+        assert_eq!(doubts, Doubts::default(), "{length}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_huge_read_on_a_slow_link_is_not_left_even_without_tcp_counters() {
+    let world = World::new(1);
+    world.net.hide_tcp_counters();
+    world.cluster.append(TOPIC, 0, [vec![0; 5_000_000]]);
+    world
+        .paths([Live; 2])
+        .iter()
+        .for_each(|path| path.set_bandwidth(100_000));
+    let client = world.lazy(&[]);
+    let mut events = client.events();
+    client.send(BROKER, fetch(ms(500))).await.unwrap();
+    assert_eq!(*Doubts::default().add(&mut events), Doubts::default());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_thousand_clients_whose_broker_stalls() {
+    for (length, most_dials) in [(100, 1000), (3000, 2000), (10_000, 4000)] {
+        let world = World::new(1);
+        let [path] = world.paths([Live]);
+        let clients = join_all((0..1000).map(|_| world.warm(&[]))).await;
+        let (mut events, before) = (
+            Vec::from_iter(clients.iter().map(Client::events)),
+            path.dials(),
+        );
+        stall(&world, ms(length));
+        let replies = join_all(clients.iter().map(|client| client.send(BROKER, ping()))).await;
+        let (mut doubts, dials) = (Doubts::default(), path.dials() - before);
+        events.iter_mut().for_each(|events| _ = doubts.add(events));
+        println!(
+            "a stall of {length} ms: {dials} dials, {} copies",
+            doubts.copies
+        );
+        assert!(
+            replies.iter().all(Result::is_ok) && doubts == Doubts::default() && dials <= most_dials
+        );
+    }
 }

@@ -16,20 +16,21 @@ use tokio::time::sleep;
 
 use crate::support::*;
 
-/// Breaks the address in use, and expects the next request to be answered within 400 ms.
+/// Breaks the address in use under a request that is not repeated, and expects a switch within 400 ms.
 async fn switches<const N: usize>(reason: FailoverReason, fault: impl FnOnce(&World, &Address)) {
     let world = World::new(1);
     let paths = world.paths([Live; N]);
     let client = world.warm(&[]).await;
     sleep(secs(5)).await;
-    let mut events = client.events();
+    let (mut events, channel) = (client.events(), client.channel(BROKER).await.unwrap());
     fault(&world, &paths[0]);
-    let (reply, took) = timed(client.send(BROKER, ping())).await;
+    let (reply, took) = timed(channel.submit(&ping(), 12).await.unwrap()).await;
     assert!(
-        reply.is_ok() && (ms(250)..ms(400)).contains(&took),
+        reply.unwrap_err().failed_over() && (ms(250)..ms(400)).contains(&took),
         "{took:?}"
     );
     assert_eq!(failovers(&mut events), [reason]);
+    assert!(timed(client.send(BROKER, ping())).await.1 < ms(10));
 }
 
 #[tokio::test(start_paused = true)]
@@ -137,8 +138,9 @@ async fn other_connections_leave_a_dead_address_without_waiting_to_be_used() {
     first.set(Frozen);
     client.send(BROKER, ping()).await.unwrap();
     sleep(ms(50)).await;
-    assert_eq!(first.client_sockets(), 0);
     assert!(timed(client.send(BROKER, fetch(ms(0)))).await.1 < ms(10));
+    sleep(secs(1)).await;
+    assert_eq!(first.client_sockets(), 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -157,17 +159,18 @@ async fn default_mode_never_moves_to_another_address() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_single_hung_flow_is_ended_by_the_request_timeout() {
+async fn a_single_hung_flow_under_a_write_is_ended_by_the_request_timeout() {
     let world = World::new(1);
     let [first, _] = world.paths([Live, Live]);
-    let client = world.warm(&[]).await;
+    let client = world.lazy(&[]);
+    client.send(BROKER, produce(-1, 10)).await.unwrap();
     first.freeze_flows();
-    let (reply, took) = timed(client.send(BROKER, ping())).await;
+    let (reply, took) = timed(client.send(BROKER, produce(-1, 10))).await;
     assert_eq!(
         (reply.unwrap_err().kind(), took.as_secs()),
-        (ErrorKind::Timeout, 30)
+        (ErrorKind::Timeout, 35)
     );
-    client.send(BROKER, ping()).await.unwrap();
+    client.send(BROKER, produce(-1, 10)).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
@@ -281,7 +284,7 @@ async fn pause<const N: usize>(
 async fn a_hung_proxy_is_left_past_dead_addresses() {
     assert!(pause([Live, Refusing, Http, Closing, Live], Frozen, &[]).await < ms(400));
     assert!(pause([Live, BlackHoled, BlackHoled, Live], Frozen, &[]).await < ms(600));
-    assert!(pause([Live, Mute, Live], Frozen, &[]).await < ms(1700));
+    assert!(pause([Live, Mute, Live], Frozen, &[]).await < ms(300));
 }
 
 #[tokio::test(start_paused = true)]

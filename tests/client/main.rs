@@ -2,11 +2,11 @@
 
 #![cfg(feature = "testkit")]
 
-mod blind;
 mod calm;
 mod dialling;
 mod explaining;
 mod failover;
+mod hedging;
 mod identity;
 mod lifecycle;
 #[cfg(target_os = "linux")]
@@ -17,6 +17,7 @@ mod panics;
 mod pipeline;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod probe;
+mod probes;
 mod recovery;
 mod routing;
 #[cfg(target_os = "linux")]

@@ -120,9 +120,7 @@ async fn a_failure_that_follows_a_pause_names_it() {
     world.cluster.intercept_next::<ProduceRequest>(Action::Hang);
     let request = paused(20, client.send(BROKER, produce(-1, 10))).await;
 
-    world
-        .cluster
-        .intercept_next::<MetadataRequest>(Action::Hang);
+    world.cluster.intercept::<MetadataRequest>(|_| Action::Hang);
     let refresh = paused(500, client.refresh_metadata(NO_TOPICS)).await;
 
     world.cluster.broker(1).stall();

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use redial::diagnostics::{Attempt, Event, Events, FailoverReason, Outcome};
 use redial::protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use redial::protocol::messages::metadata_request::MetadataRequestTopic;
 use redial::protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use redial::protocol::messages::{FetchRequest, MetadataRequest, ProduceRequest, TopicName};
 use redial::protocol::protocol::StrBytes;
@@ -140,4 +141,40 @@ pub fn fetch(wait: Duration) -> FetchRequest {
                 .with_topic(topic())
                 .with_partitions(vec![partition]),
         ])
+}
+
+/// What a client has done about a broker that it doubts.
+#[derive(Debug, Default, PartialEq)]
+pub struct Doubts {
+    pub copies: usize,
+    pub failovers: Vec<FailoverReason>,
+    pub disconnects: usize,
+}
+
+impl Doubts {
+    pub fn add(&mut self, events: &mut Events) -> &mut Self {
+        for event in events.drain() {
+            match event {
+                Event::Copied { .. } => self.copies += 1,
+                Event::FailedOver { reason, .. } => self.failovers.push(reason),
+                Event::Disconnected(_) => self.disconnects += 1,
+                Event::Missed(_) => panic!("{event}"),
+                _ => {}
+            }
+        }
+        self
+    }
+
+    pub fn drops(&self) -> usize {
+        self.failovers.len() + self.disconnects
+    }
+}
+
+/// A read of 4 kB, which fills several packets.
+pub fn large_ping() -> MetadataRequest {
+    let name = |number| Some(TopicName(format!("{number:0>200}").into()));
+    let topics = (0..20).map(|number| MetadataRequestTopic::default().with_name(name(number)));
+    ping()
+        .with_topics(Some(topics.collect()))
+        .with_allow_auto_topic_creation(false)
 }

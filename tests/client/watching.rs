@@ -73,7 +73,6 @@ async fn a_failover_shows_in_events_the_snapshot_and_metrics() {
         "failed",
         "connected",
         "suspect",
-        "failed",
         "failed over",
         "connected",
     ];
@@ -105,9 +104,10 @@ async fn a_failover_shows_in_events_the_snapshot_and_metrics() {
             .3
     };
     assert_eq!(value("redial_failovers_total"), &DebugValue::Counter(1));
+    assert_eq!(value("redial_probes_total"), &DebugValue::Counter(1));
     assert_eq!(value("redial_connects_total"), &DebugValue::Counter(3));
     assert!(
-        matches!(value("redial_failover_seconds"), DebugValue::Histogram(all) if (0.25..0.3).contains(&all[0].0))
+        matches!(value("redial_failover_seconds"), DebugValue::Histogram(all) if (0.02..0.05).contains(&all[0].0))
     );
 }
 

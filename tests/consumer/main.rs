@@ -7,6 +7,7 @@ mod excess;
 mod faults;
 mod groups;
 mod incremental;
+mod paths;
 mod reading;
 mod replaced;
 mod replies;

@@ -100,7 +100,8 @@ async fn a_member_that_starts_at_the_end_hears_why_it_misses_the_new_topics_firs
 async fn an_old_commit_that_lands_on_the_new_topic_misleads_no_later_reader() {
     let world = World::new(1);
     world.fill(0, 0..5);
-    let mut first = world.reader(&[GROUP, MANUAL], Start::Beginning);
+    let patient = ("liveness.suspect.ms", "10000");
+    let mut first = world.reader(&[GROUP, MANUAL, patient], Start::Beginning);
     offsets(&mut first, 5).await;
     let late = Action::Delay(seconds(5));
     world.cluster.intercept_next::<OffsetCommitRequest>(late);

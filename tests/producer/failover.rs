@@ -1,11 +1,13 @@
 //! Faults that no record should fail of, be duplicated by, or wait long for.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use redial::cluster::LeaderHint;
 use redial::producer::{ProduceErrorKind, Record};
 use redial::protocol::ResponseError::*;
 use redial::protocol::messages::{ApiKey, MetadataRequest, ProduceRequest, ProduceResponse};
 use redial::testkit::Behavior::{BlackHoled, Frozen, Live};
-use redial::testkit::{Action, Address, DnsFault, Release};
+use redial::testkit::{Action, Address, Broker, DnsFault, Release};
 use tokio::time::{Instant, sleep};
 
 use crate::rig::*;
@@ -36,14 +38,14 @@ async fn assert_recovers(rig: &Rig, within_ms: u64) {
 async fn the_address_in_use_dies() {
     let (rig, address) = warm(&[UNBATCHED]).await;
     address.set(BlackHoled);
-    assert_recovers(&rig, 400).await;
+    assert_recovers(&rig, 80).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_nat_forgets_the_flow() {
     let (rig, address) = warm(&[UNBATCHED]).await;
     address.forget_flows();
-    assert_recovers(&rig, 400).await;
+    assert_recovers(&rig, 80).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -51,7 +53,7 @@ async fn a_hung_proxy_thaws_after_the_switch_holding_five_batches() {
     let (rig, address) = warm(&[UNBATCHED]).await;
     let spy = rig.cluster.spy::<ProduceRequest>();
     address.set(Frozen);
-    assert_recovers(&rig, 500).await;
+    assert_recovers(&rig, 150).await;
     address.set(Live);
     address.thaw();
     sleep(ms(1000)).await;
@@ -78,12 +80,99 @@ async fn an_idle_socket_is_closed_and_retries_are_off() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_slow_broker_gets_no_resend() {
-    let (rig, _) = warm(&[]).await;
+async fn a_flow_hangs_with_five_batches_and_thaws_after_its_copy_was_answered() {
+    for thaw in (60..130).step_by(3) {
+        let (rig, address) = warm(&[UNBATCHED]).await;
+        address.freeze_flows();
+        let thawing = async {
+            sleep(ms(thaw)).await;
+            address.thaw();
+        };
+        tokio::join!(assert_recovers(&rig, 150), thawing);
+        sleep(ms(1000)).await;
+        rig.assert_stored(0..20);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_acks_all_gets_one_copy_and_no_resend() {
+    for (settings, copies) in [(&[][..], 1), (&[("enable.idempotence", "false")], 0)] {
+        let (rig, _) = warm(settings).await;
+        (rig.cluster).intercept::<ProduceRequest>(|_| Action::DelayReply(ms(3000)));
+        assert_recovers(&rig, 3010).await;
+        assert_eq!(rig.cluster.requests(ApiKey::Produce), 2 + copies);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_after_a_copy_has_left_does_not_promise_that_nothing_was_written() {
+    let (rig, address) = warm(&[]).await;
+    let refusal = rig
+        .cluster
+        .intercept::<ProduceRequest>(|_| Action::Error(TopicAuthorizationFailed));
+    let error = rig.deliver(Record::to(TOPIC)).await.unwrap_err();
+    assert!(!error.maybe_written());
+
+    // The original is held up until the copy is on its way.
+    refusal.remove();
+    let calls = AtomicUsize::new(0);
     rig.cluster
-        .intercept_next::<ProduceRequest>(Action::Delay(ms(3000)));
-    assert_recovers(&rig, 3010).await;
-    assert_eq!(rig.cluster.requests(ApiKey::Produce), 2);
+        .intercept::<ProduceRequest>(move |_| match calls.fetch_add(1, Relaxed) {
+            0 => Action::Delay(ms(5000)),
+            _ => Action::Error(TopicAuthorizationFailed),
+        });
+    address.freeze_flows();
+    let thawing = async {
+        sleep(ms(100)).await;
+        address.thaw();
+    };
+    let (error, ()) = tokio::join!(rig.deliver(Record::to(TOPIC)), thawing);
+    assert!(error.unwrap_err().maybe_written());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_leader_is_left_within_a_quarter_second_of_the_election() {
+    let faults: [fn(&Broker); 3] = [Broker::stall, Broker::kill, |it| {
+        it.address().set(BlackHoled)
+    }];
+    for (fault, election) in faults
+        .into_iter()
+        .flat_map(|it| (9000..9400).step_by(70).map(move |at| (it, at)))
+    {
+        let rig = Rig::new(1, &[]);
+        rig.cluster.create_topic("other", 1);
+        rig.cluster.move_leader("other", 0, 2);
+        rig.deliver(Record::to("other")).await.unwrap();
+        rig.deliver_all(0..1).await;
+        fault(&rig.cluster.broker(1));
+        let (delivery, spy) = (rig.queue(1..2).await, rig.cluster.spy::<MetadataRequest>());
+        sleep(ms(election)).await;
+        rig.cluster.broker(1).fence();
+        let elected = Instant::now();
+        offsets(delivery).await;
+        assert!(elected.elapsed() <= ms(250), "{:?}", elected.elapsed());
+        let calls = spy.calls();
+        let about_both = calls
+            .iter()
+            .filter(|it| it.request.topics.iter().flatten().count() > 1);
+        assert!(
+            calls.len() < 80 && about_both.count() < 15,
+            "{}",
+            calls.len()
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_overdue_election_is_asked_about_less_and_less() {
+    let rig = Rig::new(1, &[("request.timeout.ms", "100000")]);
+    rig.deliver_all(0..1).await;
+    rig.cluster.broker(1).stall();
+    let _delivery = rig.queue(1..2).await;
+    sleep(ms(21_000)).await;
+    let before = rig.cluster.requests(ApiKey::Metadata);
+    sleep(ms(60_000)).await;
+    assert!(rig.cluster.requests(ApiKey::Metadata) - before <= 13);
 }
 
 #[tokio::test(start_paused = true)]

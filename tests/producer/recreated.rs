@@ -167,7 +167,7 @@ async fn a_batch_that_a_broker_turned_away_as_never_its_own_moves() {
 
 #[tokio::test(start_paused = true)]
 async fn batches_in_flight_get_their_answer_before_the_rest_moves() {
-    let rig = Rig::new(1, &[UNBATCHED]);
+    let rig = Rig::new(1, &[UNBATCHED, ("liveness.suspect.ms", "5000")]);
     rig.deliver_all(0..1).await;
     rig.cluster
         .intercept_next::<ProduceRequest>(Action::Delay(ms(2000)));

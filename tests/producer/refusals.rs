@@ -234,7 +234,7 @@ async fn a_timeout_names_what_held_the_record_up() {
         ),
         (refuse, "NotEnoughReplicas", false),
         (
-            |rig| rig.cluster.intercept_next::<ProduceRequest>(Action::Hang),
+            |rig| _ = rig.cluster.intercept::<ProduceRequest>(|_| Action::Hang),
             "may have been written",
             true,
         ),

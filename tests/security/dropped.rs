@@ -63,6 +63,7 @@ async fn it_gets_no_password_from_a_dial_on_the_side() {
     let [used, spare] = rig.net.host(BROKER, &rig.cluster.broker(1), [Live, Live]);
     let client = rig.connect(rig.config(Sasl::PLAIN)).await.unwrap();
     ask(&client, 1).await.unwrap();
+    sleep(Duration::from_secs(1)).await;
     let before = sasl.logins().len();
     rig.net.dns().set(BROKER, [used.ip()]);
     used.set(Frozen);

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use redial::Client;
 use redial::diagnostics::{Event, Events};
 use redial::producer::{Producer, Record};
-use redial::protocol::messages::{ApiKey, ProduceRequest};
+use redial::protocol::messages::{ApiKey, ProduceRequest, SaslHandshakeRequest};
 use redial::security::Token;
+use redial::testkit::Behavior::{Frozen, Live};
 use redial::testkit::{Action, Call, Network};
+use redial::{Client, Target};
 use tokio::time::{Instant, sleep};
 
 use crate::support::*;
@@ -153,5 +154,49 @@ async fn a_hung_token_provider_holds_up_no_login_and_ends_with_the_client() {
         }
         sleep(Duration::from_millis(1)).await;
         assert_eq!(Arc::strong_count(&running), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_login_is_waited_for_and_not_repeated() {
+    let rig = Rig::new();
+    let sasl = Sasl::require(&rig.cluster).lasting(SESSION);
+    let config = with(
+        rig.config(Sasl::PLAIN),
+        &[("bootstrap.servers", "b1.kafka.test:9092")],
+    );
+    let client = rig.connect(config).await.unwrap();
+    ask(&client, 1).await.unwrap();
+    let (before, mut events) = (sasl.logins().len(), client.events());
+    let slow = |_: &Call<SaslHandshakeRequest>| Action::Delay(Duration::from_secs(2));
+    let handshakes = rig.cluster.requests(ApiKey::SaslHandshake);
+    rig.cluster.intercept(slow);
+    keep_asking(&client, SESSION).await;
+    assert_eq!(sasl.logins().len(), 2 * before);
+    assert_eq!(rig.cluster.requests(ApiKey::SaslHandshake), 2 * handshakes);
+    assert_uneventful(&mut events);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_proxy_that_hangs_during_a_renewal_is_left_as_at_any_other_time() {
+    for moment in (6300..7600).step_by(100) {
+        let rig = Rig::new();
+        Sasl::require(&rig.cluster).lasting(SESSION);
+        let [used, _] = rig
+            .net
+            .host("b1.kafka.test", &rig.cluster.broker(1), [Live, Live]);
+        let client = rig.connect(rig.config(Sasl::PLAIN)).await.unwrap();
+        let write = || client.send(Target::Broker(1), ProduceRequest::default().with_acks(1));
+        write().await.unwrap();
+        sleep(Duration::from_millis(moment)).await;
+        used.set(Frozen);
+        let began = Instant::now();
+        assert!(write().await.err().is_none_or(|error| error.failed_over()));
+        write().await.unwrap();
+        assert!(
+            began.elapsed() < Duration::from_millis(700),
+            "{moment}: {:?}",
+            began.elapsed()
+        );
     }
 }

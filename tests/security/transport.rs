@@ -219,3 +219,27 @@ async fn a_panic_in_a_programs_own_configuration_fails_only_its_handshake() {
     let error = builder.build().unwrap().metadata(["orders"]).await;
     assert_says(error.unwrap_err(), &["TLS handshake panicked: no clock"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn probes_and_copies_work_under_tls_and_a_login() {
+    use redial::testkit::Address;
+    for (fault, target) in [
+        (Address::forget_flows as fn(&_), 80),
+        (Address::freeze_flows, 150),
+    ] {
+        let rig = Rig::new();
+        Sasl::require(&rig.cluster);
+        let [address] = rig.publish([rig.listener(rig.server()).destination()]);
+        let config = with(rig.tls(Sasl::PLAIN), &[("security.protocol", "SASL_SSL")]);
+        let client = rig.connect(config).await.unwrap();
+        ask(&client, 1).await.unwrap();
+        fault(&address);
+        let began = tokio::time::Instant::now();
+        ask(&client, 1).await.unwrap();
+        assert!(
+            began.elapsed().as_millis() <= target,
+            "{:?}",
+            began.elapsed()
+        );
+    }
+}

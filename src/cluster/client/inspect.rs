@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
@@ -23,6 +24,8 @@ pub struct Snapshot {
     pub connections: Vec<ConnectionState>,
     /// The addresses that were tried in the last five minutes.
     pub addresses: Vec<AddressState>,
+    /// How many probes have gone out since the client was made.
+    pub probes: u64,
 }
 
 /// One open connection.
@@ -75,6 +78,7 @@ impl Client {
         Snapshot {
             connections: registry.connections().into_iter().map(describe).collect(),
             addresses: registry.dialer.health.lock().addresses(Instant::now()),
+            probes: registry.dialer.observer.probes.load(Relaxed),
         }
     }
 

@@ -7,15 +7,17 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::comparison::Comparison;
-use super::timing::{DNS_CHECK, LONGEST_UNASKED, RENEWAL, REPLACE_BACKOFF, ask_again_after};
+use super::hedge::{Hedge, Verdict};
+use super::inquiry::Inquiry;
+use super::timing::{DNS_CHECK, RENEWAL, REPLACE_BACKOFF, TIMING_GAP};
 use super::{Action, Input, Limiter, Readings};
 use crate::config::{ClusterChange, Config};
-use crate::connection::Condition::{self, Healthy, Quiet, Stuck};
+use crate::connection::Condition::{self, Healthy, Late, Quiet, Stuck};
 use crate::diagnostics::{Error, ErrorKind, Event, FailoverReason, Outcome, Peer, Problem};
 use crate::dial::{FailedRound, RoundPlan};
 use crate::dns::Freshness;
 use crate::retry::Backoff;
-use crate::wire::api::Purpose;
+use crate::wire::api::{Purpose, Repeat};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -24,6 +26,8 @@ pub enum Phase {
     Dialling,
     /// Only DNS could speak against the connection.
     Healthy,
+    /// A reply is late: find out whether a new connection gets it sooner.
+    Hedging,
     /// It is quiet: find out whether the address hangs.
     Comparing,
     /// It is stuck: any address that answers is better.
@@ -42,14 +46,26 @@ enum ReplaceReason {
     LoginExpires,
 }
 
+impl ReplaceReason {
+    /// Whether the connection is as good as ever, for the requests that it has.
+    fn is_routine(self) -> bool {
+        use FailoverReason::{AddressWithdrawn, PathSlow};
+        matches!(
+            self,
+            Self::LoginExpires | Self::Failover(AddressWithdrawn | PathSlow)
+        )
+    }
+}
+
 #[derive(Debug)]
 struct Connection {
     peer: Peer,
     condition: Condition,
     replace: Option<ReplaceReason>,
     renew_at: Option<Instant>,
-    /// When it became suspect, and when to ask next who leads now.
-    suspicion: Option<(Instant, Instant)>,
+    is_draining: bool,
+    /// Whether this silence has had its copy.
+    was_copied: bool,
     /// The longest recent suspicion that came to nothing.
     usual_quiet: Duration,
 }
@@ -72,7 +88,11 @@ pub struct Machine {
     connected_since: Option<Instant>,
     current: Option<Connection>,
     replacement: Option<Connection>,
+    hedge: Option<Hedge>,
     comparison: Option<Comparison>,
+    /// There is one while the connection is suspect, and while dials for one fail.
+    inquiry: Option<Inquiry>,
+    addresses_timed: Option<Instant>,
     readings: Readings,
     actions: VecDeque<Action>,
 }
@@ -93,7 +113,10 @@ impl Machine {
             connected_since: None,
             current: None,
             replacement: None,
+            hedge: None,
             comparison: None,
+            inquiry: None,
+            addresses_timed: None,
             readings: Readings::default(),
             actions: VecDeque::new(),
         }
@@ -108,11 +131,13 @@ impl Machine {
     }
 
     pub fn poll_timeout(&self) -> Option<Instant> {
-        let current = self.current.as_ref();
-        let ask_at = current.and_then(|it| Some(it.suspicion?.1));
-        let renew_at = current.and_then(|it| it.renew_at);
-        let compare_at = self.comparison.as_ref().and_then(Comparison::poll_timeout);
-        let timers = [self.phase_timeout(), ask_at, renew_at, compare_at];
+        let timers = [
+            self.phase_timeout(),
+            self.inquiry.as_ref().map(|it| it.next),
+            self.current.as_ref().and_then(|it| it.renew_at),
+            self.hedge.as_ref().and_then(Hedge::poll_timeout),
+            self.comparison.as_ref().and_then(Comparison::poll_timeout),
+        ];
         timers.into_iter().flatten().min()
     }
 
@@ -124,8 +149,13 @@ impl Machine {
         readings: Readings,
         limiter: &mut Limiter,
     ) {
-        use Phase::{Closed, Closing, Comparing, Dialling, Draining, Idle};
+        use Phase::{Closed, Closing, Comparing, Dialling, Draining, Hedging, Idle};
         self.readings = readings;
+        if let (Input::Ready(..) | Input::Checked(true), Some(inquiry)) =
+            (&input, &mut self.inquiry)
+        {
+            inquiry.has_answered = true;
+        }
         match (input, self.phase, &mut self.current) {
             (_, Closed, _) | (Input::Close, Closing, _) => {}
             (Input::Close, _, None) => self.enter(Closed, now),
@@ -134,6 +164,12 @@ impl Machine {
             (Input::Moved, Dialling, _) => self.enter(Dialling, now),
 
             (Input::Condition(condition), _, Some(_)) => self.note_condition(condition, now),
+            (Input::Slowed, Phase::Healthy, _)
+                if self.addresses_timed.is_none_or(|at| now >= at + TIMING_GAP) =>
+            {
+                self.addresses_timed = Some(now);
+                self.act(Action::TimeAddresses);
+            }
             (Input::Replace(reason), _, Some(it)) => {
                 it.replace = Some(ReplaceReason::Failover(reason))
             }
@@ -141,12 +177,20 @@ impl Machine {
             (Input::Lost(error), _, Some(_)) => self.lose(error, now),
             (Input::Drained, _, Some(_)) => self.retire(now),
 
+            (input, Hedging, _) => self.hedge(now, input),
             (Input::Ready(..), Phase::Healthy | Draining | Closing, _) => {}
             (Input::Ready(peer, login), phase, current) => {
-                if let (Comparing, Some(suspect)) = (phase, current) {
-                    limiter.refund(suspect.peer.address);
+                if let (Comparing | Phase::Replacing, Some(old)) = (phase, current)
+                    && old.peer != peer
+                {
+                    limiter.refund(old.peer.address);
                 }
-                self.take_ready(peer, login, now);
+                self.take_ready(peer, login);
+                match phase {
+                    Idle | Dialling => self.move_on(now),
+                    Phase::Replacing => self.enter(Draining, now),
+                    _ => self.switch(now),
+                }
             }
             (input, Comparing, _) => self.compare(now, input, limiter),
             (Input::DialFailed(round, is_wanted), ..) => self.fail_round(round, is_wanted, now),
@@ -162,14 +206,23 @@ impl Machine {
     /// Moves to the phase that the connection's condition calls for.
     fn review(&mut self, now: Instant) {
         let Some(current) = &self.current else { return };
-        let due = match (self.phase, current.condition, current.replace) {
-            (Phase::Closing, Stuck, _) => return self.abandon(Problem::Closed.into(), now),
-            (Phase::Draining, ..) if !self.may_drain(current) => return self.switch(now),
-            (Phase::Closing | Phase::Draining, ..) => return,
-            (_, Stuck, _) => Phase::Escaping,
-            (_, _, Some(_)) => Phase::Replacing,
-            (_, Quiet, None) => Phase::Comparing,
-            (_, Healthy, None) => Phase::Healthy,
+        // One that takes no more requests has to be judged, or they would wait for a hung one.
+        let makes_way = current
+            .replace
+            .is_some_and(|reason| match current.condition {
+                Late => !reason.is_routine() && !current.is_draining,
+                Quiet => !current.is_draining,
+                _ => true,
+            });
+        let due = match (self.phase, current.condition) {
+            (Phase::Closing, Stuck) => return self.abandon(Problem::Closed.into(), now),
+            (Phase::Closing, _) | (Phase::Draining, Healthy) => return,
+            (Phase::Draining, _) if !self.may_drain(current) => return self.switch(now),
+            (_, Stuck) => Phase::Escaping,
+            _ if makes_way => Phase::Replacing,
+            (_, Late) if !current.was_copied => Phase::Hedging,
+            (_, Late | Quiet) => Phase::Comparing,
+            (_, Healthy) => Phase::Healthy,
         };
         if due != self.phase {
             (self.failed_rounds, self.hurried_rounds) = (0, 0);
@@ -178,24 +231,27 @@ impl Machine {
     }
 
     fn enter(&mut self, phase: Phase, now: Instant) {
-        (self.phase, self.wake, self.hurry, self.comparison) = (phase, None, None, None);
+        (self.phase, self.wake, self.hurry) = (phase, None, None);
+        (self.hedge, self.comparison) = (None, None);
         if phase != Phase::Draining {
             self.replacement = None;
             self.act(Action::Cancel);
         }
         let Some(current) = &mut self.current else {
             self.wake = (phase == Phase::Dialling).then_some(now);
+            self.inquiry = self.inquiry.take().filter(|_| phase == Phase::Dialling);
             return;
         };
         let peer = current.peer.clone();
         match phase {
             Phase::Healthy => self.wake = Some(now + DNS_CHECK),
+            Phase::Hedging => self.hedge = Some(Hedge::new(peer, now)),
             Phase::Comparing => {
                 let (usual, stagger) = (current.usual_quiet, self.readings.stagger);
                 self.comparison = Some(Comparison::new(peer, usual, stagger, now));
             }
             Phase::Draining | Phase::Closing => {
-                current.renew_at = None;
+                (current.renew_at, current.is_draining) = (None, true);
                 self.act(Action::Drain(match phase {
                     Phase::Closing => Problem::Closed.into(),
                     _ => Problem::Retired(peer).into(),
@@ -238,21 +294,39 @@ impl Machine {
                 }
             }
         }
+        self.hedge(now, Input::Timeout);
         self.compare(now, Input::Timeout, limiter);
-        let ask_next = now + self.ask_after(self.readings.silence);
+        let has_others = self.readings.has_other_brokers;
+        if self
+            .inquiry
+            .as_mut()
+            .is_some_and(|it| it.ask(now, has_others))
+        {
+            self.act(Action::AskWhoLeads);
+        }
         let Some(current) = &mut self.current else {
             return;
         };
-        // Even a lone broker may have come back under another name.
-        if let Some((_, ask_at)) = current.suspicion.as_mut().filter(|it| it.1 <= now) {
-            *ask_at = ask_next;
-            self.actions.push_back(Action::RefreshMetadata);
-        }
         if current.renew_at.take_if(|at| *at <= now).is_some() {
             if !self.readings.was_used {
                 return self.retire(now);
             }
             current.replace.get_or_insert(ReplaceReason::LoginExpires);
+        }
+    }
+
+    fn hedge(&mut self, now: Instant, input: Input) {
+        let (Some(hedge), Some(current)) = (&mut self.hedge, &mut self.current) else {
+            return;
+        };
+        let may_take_over = !hedge.will_copy(&self.readings);
+        let verdict = hedge.handle(now, &input, &self.readings, &mut self.actions);
+        current.was_copied = verdict == Some(Verdict::Undecided);
+        if let (Input::Ready(peer, login), true) = (input, may_take_over) {
+            self.take_ready(peer, login);
+        }
+        if verdict == Some(Verdict::Switch) {
+            self.switch(now);
         }
     }
 
@@ -263,33 +337,26 @@ impl Machine {
     }
 
     fn note_condition(&mut self, condition: Condition, now: Instant) {
-        let ask_at = now + self.ask_after(Duration::ZERO);
         let Some(current) = &mut self.current else {
             return;
         };
         current.condition = condition;
-        if let Some((since, _)) = current.suspicion.take_if(|_| condition == Healthy) {
-            current.usual_quiet = (now - since).max(current.usual_quiet * 7 / 8);
-        } else if condition != Healthy && current.suspicion.is_none() {
-            current.suspicion = Some((now, ask_at));
+        if let Some(inquiry) = self.inquiry.take_if(|_| condition == Healthy) {
+            current.usual_quiet = (now - inquiry.since).max(current.usual_quiet * 7 / 8);
+            current.was_copied = false;
+        } else if condition != Healthy && self.inquiry.is_none() {
+            self.inquiry = Some(Inquiry::new(self.purpose, now));
             let event = Event::Suspect(current.peer.clone());
             self.act(Action::Emit(event));
         }
     }
 
-    fn ask_after(&self, silence: Duration) -> Duration {
-        match self.purpose {
-            // A rebalance is silent by nature, but its coordinator can still leave the cluster.
-            Purpose::Rebalance => LONGEST_UNASKED,
-            _ => ask_again_after(silence),
-        }
-    }
-
-    /// Every dial but those on the side comes here, and goes on after a pause or ends.
+    /// Every dial but those of a hedge or a comparison comes here, and goes on after a pause or ends.
     fn fail_round(&mut self, round: FailedRound, is_wanted: bool, now: Instant) {
         let FailedRound { error, last_start } = round;
         let config = &self.config;
         let follows = config.cluster_change == ClusterChange::Follow && config.cluster_id.is_none();
+        let suspect_after = config.liveness_suspect.unwrap_or_default();
         match self.phase {
             Phase::Replacing => {
                 let [first, longest] = REPLACE_BACKOFF;
@@ -298,6 +365,11 @@ impl Machine {
                 self.wake = Some(last_start + patient.pause_after(earlier));
                 let hurry = last_start + self.pause();
                 self.hurry = (error.kind() != ErrorKind::Auth).then_some(hurry);
+                return;
+            }
+            // A blip must not cost a connection whose credentials have since been changed.
+            Phase::Escaping if !error.is_retriable() && self.readings.silence < suspect_after => {
+                self.wake = Some(now + suspect_after);
                 return;
             }
             Phase::Dialling | Phase::Escaping => {}
@@ -313,6 +385,10 @@ impl Machine {
                 _ => {}
             }
         }
+        // Each round asks for metadata too, but too seldom to follow an election.
+        if self.readings.has_other_brokers {
+            self.inquiry.get_or_insert(Inquiry::new(self.purpose, now));
+        }
         self.wake = Some(last_start + self.pause());
     }
 
@@ -325,32 +401,25 @@ impl Machine {
         backoff.pause_after(self.failed_rounds - 1)
     }
 
-    fn take_ready(&mut self, peer: Peer, login: Option<(Instant, Duration)>, now: Instant) {
+    fn take_ready(&mut self, peer: Peer, login: Option<(Instant, Duration)>) {
         let percent = self.random.u32(RENEWAL);
         self.replacement = Some(Connection {
             peer,
             condition: Healthy,
             replace: None,
             renew_at: login.map(|(began, lifetime)| began + lifetime / 100 * percent),
-            suspicion: None,
+            is_draining: false,
+            was_copied: false,
             usual_quiet: Duration::ZERO,
         });
-        match self.phase {
-            Phase::Idle | Phase::Dialling => self.move_on(now),
-            Phase::Replacing => self.enter(Phase::Draining, now),
-            _ => self.switch(now),
-        }
     }
 
-    /// Whether the requests in flight are still worth waiting for, with a replacement ready.
+    /// Whether a suspect connection's requests are still worth waiting for, with a replacement ready.
     fn may_drain(&self, current: &Connection) -> bool {
-        use ReplaceReason::{Failover, LoginExpires};
-        match (current.condition, current.replace) {
-            (Quiet, Some(LoginExpires | Failover(FailoverReason::AddressWithdrawn))) => true,
-            // If the same address has just answered, it is only slow.
-            (Quiet, _) => self.replacement.iter().any(|it| it.peer == current.peer),
-            (condition, _) => condition == Healthy,
-        }
+        // If the same address has just answered, it may only be slow.
+        let is_same = self.replacement.iter().any(|it| it.peer == current.peer);
+        current.condition != Stuck
+            && (is_same || current.replace.is_some_and(ReplaceReason::is_routine))
     }
 
     /// Leaves a suspect connection at once.
@@ -358,22 +427,33 @@ impl Machine {
         let (Some(old), Some(new)) = (self.current.take(), &self.replacement) else {
             return;
         };
-        let is_hung = old.condition == Quiet && !self.readings.has_unacknowledged_bytes;
-        let reason = match old.replace {
-            Some(ReplaceReason::Failover(reason)) => reason,
-            _ if is_hung => FailoverReason::AddressHung,
-            _ => FailoverReason::PathDead,
-        };
         let (from, to) = (old.peer, new.peer.clone());
+        let is_hung = old.condition != Stuck && !self.readings.has_unacknowledged_bytes;
+        let is_same_address = to.address == from.address;
+        let reason = match old.replace.filter(|it| !it.is_routine()) {
+            Some(ReplaceReason::Failover(reason)) => reason,
+            _ if !is_hung => FailoverReason::PathDead,
+            _ if is_same_address => FailoverReason::FlowHung,
+            _ => FailoverReason::AddressHung,
+        };
         self.report_move(&from, &to, reason);
-        if to.address != from.address {
+        if !is_same_address {
             self.act(Action::Demote(from.clone(), Outcome::Timeout));
-            // Others that came the same way, and can go the same way, need not each find out.
-            if to.endpoint == from.endpoint {
-                self.act(Action::ReplaceAll(from.clone(), reason));
-            }
         }
-        self.act(Action::Abandon(Problem::FailedOver(from, reason).into()));
+        // Others that came the same way, and can go the same way, need not each find out.
+        if to.endpoint == from.endpoint && (is_hung || !is_same_address) {
+            self.act(match (self.phase, self.readings.repeat) {
+                (Phase::Hedging, _) | (Phase::Escaping, Repeat::Freely) => {
+                    Action::ReplaceIdle(from.clone(), reason)
+                }
+                _ => Action::ReplaceAll(from.clone(), reason),
+            });
+        }
+        let error = Problem::FailedOver(from, reason).into();
+        self.act(match self.phase {
+            Phase::Hedging if is_hung => Action::AbandonLate(error),
+            _ => Action::Abandon(error),
+        });
         self.move_on(now);
     }
 
@@ -411,6 +491,7 @@ impl Machine {
     /// The slot has no connection, so the replacement takes over if there is one.
     fn move_on(&mut self, now: Instant) {
         (self.current, self.freshness) = (self.replacement.take(), Freshness::Fresh);
+        self.inquiry = None;
         if self.current.is_some() {
             self.connected_since.get_or_insert(now);
             self.act(Action::Publish);

@@ -5,6 +5,8 @@
 //! `poll_timeout`.
 
 mod comparison;
+mod hedge;
+mod inquiry;
 mod limiter;
 mod machine;
 #[cfg(test)]
@@ -21,6 +23,7 @@ pub(super) use machine::{Machine, Phase};
 use crate::connection::Condition;
 use crate::diagnostics::{Error, Event, FailoverReason, Outcome, Peer};
 use crate::dial::{Candidate, FailedRound, RoundPlan, SideDial};
+use crate::wire::api::Repeat;
 
 #[derive(Debug)]
 pub(super) enum Input {
@@ -32,6 +35,8 @@ pub(super) enum Input {
     Timeout,
 
     Condition(Condition),
+    /// Replies have come to take several times as long as they did.
+    Slowed,
     Replace(FailoverReason),
     Abort(Error),
     Lost(Error),
@@ -44,8 +49,10 @@ pub(super) enum Input {
     Checked(bool),
     /// An address of [`Action::DialOnSide`] answered.
     Answered,
-    /// A new connection, with the start and lifetime of its login.
+    /// A new connection, with the start and lifetime of its login. After [`Action::Copy`], it has
+    /// answered the copy.
     Ready(Peer, Option<(Instant, Duration)>),
+    CopyFailed,
     /// With whether any caller has waited during the round.
     DialFailed(FailedRound, bool),
 }
@@ -56,16 +63,27 @@ pub(super) struct Readings {
     /// How long a suspect connection has shown no sign of life.
     pub silence: Duration,
     pub has_unacknowledged_bytes: bool,
+    /// Whether they have waited for longer than an acknowledgement may be delayed.
+    pub is_path_silent: bool,
     pub has_requests: bool,
+    pub repeat: Repeat,
     pub was_used: bool,
     /// How long a live peer may take over one step of a dial.
     pub stagger: Duration,
+    /// How long the broker will ignore the ready connection.
+    pub ready_throttle: Duration,
+    /// Whether the slot is for one broker of several.
+    pub has_other_brokers: bool,
 }
 
 #[derive(Debug)]
 pub(super) enum Action {
     /// Begins a round of the race, while silent attempts of earlier rounds go on.
     Dial(RoundPlan),
+    /// Begins a round over the name of a late peer, its other addresses first.
+    Hedge(Peer),
+    /// Sends a copy of the oldest request over the ready connection.
+    Copy,
     DialOnSide(SideDial),
     /// Lets the side dial that answered log in, until then.
     Finish(Instant),
@@ -78,6 +96,8 @@ pub(super) enum Action {
     },
     /// Gives [`Input::Replace`] if DNS has withdrawn the address.
     CheckDns(Peer),
+    /// Times a handshake here and at another address, and has the connection move if that is worth it.
+    TimeAddresses,
     /// Drops every dial and lookup, and a ready connection that is not in use.
     Cancel,
 
@@ -89,6 +109,8 @@ pub(super) enum Action {
     Retire,
     /// Resets the connection, and fails its requests with this error.
     Abandon(Error),
+    /// The same, but first listens for whether it was only slow.
+    AbandonLate(Error),
 
     /// Records why no address works, for callers who run out of time or should not wait on.
     Report(Error),
@@ -97,6 +119,8 @@ pub(super) enum Action {
     Demote(Peer, Outcome),
     /// Asks every other connection to this peer to move.
     ReplaceAll(Peer, FailoverReason),
-    RefreshMetadata,
+    /// The same on less evidence: those with requests out move only if the address fails a dial.
+    ReplaceIdle(Peer, FailoverReason),
+    AskWhoLeads,
     Emit(Event),
 }

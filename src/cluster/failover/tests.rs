@@ -1,5 +1,5 @@
 //! Each line of a script gives inputs or milliseconds that pass, and then the actions that follow.
-//! A script starts with a connection to address 1. The first four are the manual's verdicts.
+//! A script starts with a connection to address 1. The first six are the manual's verdicts.
 
 use super::*;
 use crate::config::{Config, Endpoint};
@@ -15,6 +15,24 @@ fn stuck_and_any_address_answers_so_it_switches() {
 }
 
 #[test]
+fn late_and_the_copy_is_answered_well_ahead_so_it_switches() {
+    let copy = "repeatable late ready-1: Suspect Hedge Copy\n";
+    play(&format!(
+        "{copy} ready-1 19: \n 1: FlowHung ReplaceIdle AbandonLate Publish"
+    ));
+    play(&format!(
+        "{copy} 100 ready-2 49: \n 1: AddressHung Demote ReplaceIdle AbandonLate Publish"
+    ));
+    play(&format!("{copy} ready-1 19 healthy 1000: "));
+    play(&format!("{copy} copy-fails: LookUpOthers"));
+}
+
+#[test]
+fn late_with_nothing_to_copy_and_a_new_connection_answers_so_it_switches() {
+    play("late ready-1 249: Suspect Hedge\n 1: FlowHung ReplaceIdle AbandonLate Publish");
+}
+
+#[test]
 fn acknowledged_and_only_another_address_answers_so_it_switches() {
     play("quiet others same-fails other-answers: Suspect LookUpOthers DialOnSide Check Finish");
     play(
@@ -26,10 +44,10 @@ fn acknowledged_and_only_another_address_answers_so_it_switches() {
 
 #[test]
 fn acknowledged_and_the_same_address_answers_or_is_the_only_one_so_it_waits() {
-    play("quiet no-others 1000: Suspect LookUpOthers LookUpOthers RefreshMetadata");
+    play("quiet no-others 1000: Suspect LookUpOthers LookUpOthers AskWhoLeads");
     play(
         "quiet others other-answers: Suspect LookUpOthers DialOnSide Check
-         same-answers others 1249: LookUpOthers RefreshMetadata
+         same-answers others 1249: LookUpOthers AskWhoLeads
          1 others: LookUpOthers DialOnSide Check",
     );
 }
@@ -37,7 +55,7 @@ fn acknowledged_and_the_same_address_answers_or_is_the_only_one_so_it_waits() {
 #[test]
 fn none_answers_so_it_waits_and_asks_who_leads() {
     play("quiet others same-fails unreachable: Suspect LookUpOthers DialOnSide Check LookUpOthers");
-    play("stuck unreachable 1000: Suspect Dial Report Dial RefreshMetadata");
+    play("stuck unreachable 1000: Suspect Dial Report Dial AskWhoLeads");
 }
 
 #[test]
@@ -45,7 +63,7 @@ fn one_dial_alone_gives_no_verdict_against_the_address() {
     let start = "quiet others: Suspect LookUpOthers DialOnSide Check\n";
     play(&format!("{start} same-answers other-answers: LookUpOthers"));
     play(&format!("{start} unreachable same-answers: LookUpOthers"));
-    play(&format!("{start} unreachable 1000: RefreshMetadata"));
+    play(&format!("{start} unreachable 1000: AskWhoLeads"));
 }
 
 #[test]
@@ -60,6 +78,19 @@ fn the_pause_grows_for_connections_that_turn_quiet_before_they_are_lost() {
 }
 
 #[test]
+fn a_hedge_that_reaches_nobody_is_repeated_ever_later_but_not_after_a_refused_login() {
+    play(
+        "late unreachable 1249: Suspect Hedge AskWhoLeads\n 1 unreachable 2499: Hedge AskWhoLeads AskWhoLeads\n 1: Hedge",
+    );
+    play("late rejected 2000: Suspect Hedge AskWhoLeads AskWhoLeads");
+}
+
+#[test]
+fn a_slowdown_has_the_addresses_timed_but_seldom() {
+    play("slowed 29999 slowed: TimeAddresses\n 1 slowed: CheckDns TimeAddresses");
+}
+
+#[test]
 fn any_reply_cancels_the_verdict() {
     play("quiet others other-answers healthy ready-2 29999: Suspect LookUpOthers DialOnSide Check");
     play("stuck healthy ready-2 30000: Suspect Dial CheckDns");
@@ -69,6 +100,7 @@ fn any_reply_cancels_the_verdict() {
 fn a_connection_drains_before_it_makes_way_unless_it_is_stuck() {
     play("replace ready-2 drained: Dial Drain BrokerMoved Retire Publish");
     play("replace ready-1 stuck: Dial Drain Suspect BrokerMoved Abandon Publish");
+    play("replace ready-1 late: Dial Drain Suspect Hedge");
     play("close drained wanted: Drain Retire");
 }
 
@@ -85,7 +117,7 @@ fn a_renewal_is_hurried_for_a_suspect_connection_unless_its_login_was_rejected()
 
 #[test]
 fn no_order_of_inputs_leaks_a_connection_drops_one_on_time_alone_or_strands_the_slot() {
-    let words = "wanted moved healthy quiet stuck replace abort lost drained others no-others \
+    let words = "wanted moved healthy quiet late stuck slowed copy-fails repeatable replace abort lost drained others no-others \
         same-answers same-fails other-answers ready-1 ready-2 login unreachable rejected 100 40000";
     for seed in 0..2000 {
         let (mut slot, mut random) = (Slot::new(), fastrand::Rng::with_seed(seed));
@@ -97,7 +129,7 @@ fn no_order_of_inputs_leaks_a_connection_drops_one_on_time_alone_or_strands_the_
             (readings.was_used, readings.has_requests) = (random.u8(..4) > 0, random.bool());
             readings.has_unacknowledged_bytes = random.bool();
             // A connection that nobody has used is not worth a new login.
-            let may_end = !word.ends_with('0') || !readings.was_used;
+            let may_end = !word.ends_with('0') || !readings.was_used || is_ready;
             is_ready |= word.starts_with("ready") || word == "login";
             is_dialling &= !matches!(word, "unreachable" | "rejected");
             for action in slot.tell(word) {
@@ -106,7 +138,8 @@ fn no_order_of_inputs_leaks_a_connection_drops_one_on_time_alone_or_strands_the_
                         assert!(is_ready && !is_connected, "seed {seed}");
                         (is_connected, is_ready) = (true, false);
                     }
-                    Action::Abandon(_) | Action::Retire => {
+                    Action::Copy => is_ready = false,
+                    Action::Abandon(_) | Action::AbandonLate(_) | Action::Retire => {
                         assert!(is_connected && may_end, "seed {seed}");
                         is_connected = false;
                     }
@@ -132,7 +165,7 @@ fn play(script: &str) {
         .into_iter()
         .chain(script.lines())
     {
-        let (inputs, expected) = line.trim().split_once(": ").unwrap();
+        let (inputs, expected) = line.trim().split_once(':').unwrap();
         let actions = inputs.split(' ').flat_map(|word| slot.tell(word));
         let texts = actions.filter_map(|action| match action {
             Action::Cancel => None,
@@ -141,7 +174,7 @@ fn play(script: &str) {
             action => Some(format!("{action:?}")),
         });
         let names = texts.map(|text| text.split(['(', ' ']).next().unwrap().to_owned());
-        assert_eq!(Vec::from_iter(names).join(" "), expected, "{inputs}");
+        assert_eq!(Vec::from_iter(names).join(" "), expected.trim(), "{inputs}");
     }
 }
 
@@ -168,6 +201,9 @@ impl Slot {
 
     fn tell(&mut self, word: &str) -> Vec<Action> {
         let end = self.now + Duration::from_millis(word.parse().unwrap_or(0));
+        if word == "repeatable" {
+            self.readings.repeat = Repeat::Freely;
+        }
         let readings = self.readings;
         loop {
             (self.machine).handle(self.now, input(word, self.now), readings, &mut self.limiter);
@@ -192,6 +228,10 @@ fn input(word: &str, now: Instant) -> Input {
         "close" => Input::Close,
         "healthy" => Input::Condition(Condition::Healthy),
         "quiet" => Input::Condition(Condition::Quiet),
+        "late" => Input::Condition(Condition::Late),
+        "slowed" => Input::Slowed,
+        "copy-fails" => Input::CopyFailed,
+        "repeatable" => Input::Timeout,
         "stuck" => Input::Condition(Condition::Stuck),
         "replace" => Input::Replace(FailoverReason::BrokerMoved),
         "abort" => Input::Abort(lost),

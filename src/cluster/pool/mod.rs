@@ -1,5 +1,6 @@
 //! Connections: a slot for each broker and purpose in use, and a task that keeps it supplied.
 
+mod checks;
 mod registry;
 mod slot;
 mod supervisor;

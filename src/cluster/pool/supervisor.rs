@@ -4,21 +4,25 @@
 use std::future::pending;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use futures_util::FutureExt;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use tokio::time::Instant;
 
+use super::checks::{confirm_failure, time_addresses};
 use super::registry::Registry;
 use super::slot::{Key, Slot};
 use crate::BoxFuture;
+use crate::cluster::failover::timing::LISTEN;
 use crate::cluster::failover::{Action, Input, Machine, Phase, Readings};
 use crate::cluster::topology::{Metadata, Scope};
 use crate::config::Endpoint;
-use crate::connection::{Command, Driver, Signal};
+use crate::connection::{Command, Connection, Driver, Lateness, Signal};
 use crate::diagnostics::{
-    Attempt, Error, ErrorKind, Event, FailoverReason, Origin, Problem, RebootstrapReason,
+    Attempt, Error, ErrorKind, Event, FailoverReason, Origin, Peer, Problem, RebootstrapReason,
 };
-use crate::dial::{Destination, Race, RaceEvent, Ready};
+use crate::dial::{Destination, Race, RaceEvent, Ready, RoundPlan};
 use crate::tasks::sleep_until_some;
 
 pub(super) struct Supervisor {
@@ -28,10 +32,16 @@ pub(super) struct Supervisor {
     broker: Option<i32>,
     machine: Machine,
     driver: Option<Driver>,
+    lateness: Lateness,
     race: Option<Race>,
     /// A lookup, or a dial of the connection's own address.
     question: Option<BoxFuture<'static, Input>>,
     ready: Option<Ready>,
+    /// A ready connection, while it waits for the reply to a copy.
+    copy: Option<BoxFuture<'static, Option<Ready>>>,
+    /// Short work that outlasts its phase. It may give the silence after which a connection that
+    /// was left has answered.
+    background: FuturesUnordered<BoxFuture<'static, Option<Duration>>>,
     /// Where the broker was last said to be. A broker that is down drops out of the metadata.
     endpoint: Option<Endpoint>,
 }
@@ -40,6 +50,7 @@ impl Supervisor {
     pub fn new(registry: Arc<Registry>, slot: Arc<Slot>, (broker, purpose): Key) -> Self {
         let (config, seed) = (Arc::clone(&registry.config), registry.dialer.random());
         Self {
+            lateness: Lateness::new(&config),
             machine: Machine::new(config, purpose, seed),
             broker,
             registry,
@@ -48,6 +59,8 @@ impl Supervisor {
             race: None,
             question: None,
             ready: None,
+            copy: None,
+            background: FuturesUnordered::new(),
             endpoint: None,
         }
     }
@@ -72,8 +85,9 @@ impl Supervisor {
         let (slot, has_none) = (&self.slot, self.driver.is_none());
         let ready = tokio::select! {
             biased;
-            signal = if_any(self.driver.as_mut().map(Driver::next)) => return match signal {
+            signal = if_any(self.driver.as_mut().map(|it| it.next(&mut self.lateness))) => return match signal {
                 Signal::Changed(condition) => Input::Condition(condition),
+                Signal::Slowed => Input::Slowed,
                 Signal::Command(Command::Replace(reason)) => Input::Replace(reason),
                 Signal::Command(Command::Abort(error)) => Input::Abort(error),
                 Signal::Failed(error) => Input::Lost(error),
@@ -89,6 +103,17 @@ impl Supervisor {
                 RaceEvent::Answered => return Input::Answered,
                 RaceEvent::Failed(round) => return Input::DialFailed(round, slot.is_still_wanted()),
             },
+            answered = if_any(self.copy.as_mut()) => {
+                self.copy = None;
+                match answered {
+                    Some(ready) => ready,
+                    None => return Input::CopyFailed,
+                }
+            }
+            Some(silence) = self.background.next() => {
+                silence.into_iter().for_each(|it| self.lateness.note_tail(it, Instant::now()));
+                return Input::Timeout;
+            }
             input = if_any(self.question.as_mut()) => {
                 self.question = None;
                 return input;
@@ -102,10 +127,23 @@ impl Supervisor {
     }
 
     fn readings(&mut self) -> Readings {
+        let has_other_brokers =
+            self.broker.is_some() && self.registry.topology.cache.current().brokers().len() > 1;
         let Some(driver) = &mut self.driver else {
-            return Readings::default();
+            return Readings {
+                has_other_brokers,
+                ..Readings::default()
+            };
         };
+        let throttled_until = self
+            .ready
+            .as_ref()
+            .map(|it| it.session.link.throttled_until);
         Readings {
+            has_other_brokers,
+            is_path_silent: driver.is_path_silent(),
+            repeat: driver.repeat(),
+            ready_throttle: throttled_until.map_or(Duration::ZERO, |it| it - Instant::now()),
             silence: driver.silence(),
             has_unacknowledged_bytes: !driver.is_acknowledged(),
             has_requests: driver.connection().in_flight() > 0,
@@ -122,6 +160,22 @@ impl Supervisor {
                 let destinations = self.destinations();
                 let race = self.race.get_or_insert_with(|| Race::new(&dialer));
                 race.begin_round(destinations, plan);
+            }
+            Action::Hedge(peer) => {
+                let race = self.race.get_or_insert_with(|| Race::staggered(&dialer));
+                let destinations = vec![Destination::of(&peer)];
+                let plan = RoundPlan {
+                    suspect: Some(peer),
+                    awaits_login: true,
+                    ..RoundPlan::default()
+                };
+                race.begin_round(destinations, plan);
+            }
+            Action::Copy => self.send_copy(),
+            Action::TimeAddresses => {
+                if let Some(connection) = self.slot.connection() {
+                    self.spawn(time_addresses(registry, connection));
+                }
             }
             Action::DialOnSide(side) => self.race = Some(Race::on_side(&dialer, side)),
             Action::Finish(deadline) => {
@@ -140,9 +194,13 @@ impl Supervisor {
                 }
                 Input::Replace(FailoverReason::AddressWithdrawn)
             }),
-            Action::Cancel => (self.race, self.question, self.ready) = (None, None, None),
+            Action::Cancel => {
+                (self.race, self.question, self.ready, self.copy) = (None, None, None, None)
+            }
             Action::Publish => self.publish(),
-            Action::Drain(_) | Action::Retire | Action::Abandon(_) => self.end(action).await,
+            Action::Drain(_) | Action::Retire | Action::Abandon(_) | Action::AbandonLate(_) => {
+                self.end(action).await
+            }
             Action::Report(error) => self.report(error),
             Action::FollowCluster => {
                 dialer.identity.lock().release();
@@ -151,17 +209,54 @@ impl Supervisor {
             }
             Action::Demote(peer, outcome) => dialer.demote(&peer, outcome),
             Action::ReplaceAll(peer, reason) => {
-                for (_, sibling) in registry.connections().iter().filter(|it| it.1.peer == peer) {
-                    sibling.replace(reason);
+                self.siblings(&peer).for_each(|it| it.replace(reason))
+            }
+            Action::ReplaceIdle(peer, reason) => {
+                let (idle, busy): (Vec<_>, _) =
+                    self.siblings(&peer).partition(|it| it.in_flight() == 0);
+                idle.iter().for_each(|it| it.replace(reason));
+                if reason != FailoverReason::FlowHung {
+                    self.spawn(confirm_failure(registry, peer, reason, busy));
                 }
             }
-            Action::RefreshMetadata => _ = registry.topology.cache.want(Scope::Everything),
+            Action::AskWhoLeads => match self.broker {
+                Some(id) => registry.topology.cache.want_leaders(id),
+                None => _ = registry.topology.cache.want(Scope::Everything),
+            },
             Action::Emit(event) => dialer.observer.emit(event),
         }
     }
 
     fn ask(&mut self, question: impl Future<Output = Input> + Send + 'static) {
         self.question = Some(question.boxed());
+    }
+
+    fn spawn(&mut self, work: impl Future<Output = ()> + Send + 'static) {
+        self.background.push(work.map(|()| None).boxed());
+    }
+
+    fn siblings(&self, peer: &Peer) -> impl Iterator<Item = Arc<Connection>> {
+        let own = self.slot.connection();
+        let is_own =
+            move |it: &Arc<Connection>| own.as_ref().is_some_and(|own| Arc::ptr_eq(own, it));
+        let all = self.registry.connections().into_iter().map(|(_, it)| it);
+        all.filter(move |it| it.peer == *peer && !is_own(it))
+    }
+
+    fn send_copy(&mut self) {
+        let (Some(driver), Some(mut ready)) = (&mut self.driver, self.ready.take()) else {
+            return;
+        };
+        let (from, to) = (driver.connection().peer.clone(), ready.peer.clone());
+        self.registry
+            .dialer
+            .observer
+            .emit(Event::Copied { from, to });
+        let copy = driver.copy_oldest();
+        self.copy = Some(Box::pin(async move {
+            ready.session.link.send_copy(copy?).await.ok()?;
+            Some(ready)
+        }));
     }
 
     fn destinations(&mut self) -> Vec<Destination> {
@@ -209,7 +304,13 @@ impl Supervisor {
         }
         self.slot.publish(None);
         match (self.driver.take(), action) {
-            (Some(driver), Action::Abandon(error)) => driver.abandon(&error),
+            (Some(mut driver), Action::Abandon(error)) => {
+                driver.abandon(&error, &mut self.lateness)
+            }
+            (Some(mut driver), Action::AbandonLate(error)) => {
+                driver.abandon(&error, &mut self.lateness);
+                self.background.push(driver.listen(LISTEN).boxed());
+            }
             (Some(driver), _) => driver.close().await,
             (None, _) => {}
         }

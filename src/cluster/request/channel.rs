@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use crate::connection::{ApiRequest, Connection, Reply};
 use crate::diagnostics::{Peer, Result};
+use crate::wire::api::Repeat;
 
 /// One ready connection, for requests of type `R`.
 ///
-/// Requests go out in the order that they are submitted, and none is ever repeated. A channel does
+/// Requests go out in the order that they are submitted, and the channel repeats none. It does
 /// not follow a failover: after an error, get a new one from [`Client::channel`](crate::Client::channel).
 pub struct Channel<R> {
     connection: Arc<Connection>,
@@ -47,7 +48,19 @@ impl<R: ApiRequest> Channel<R> {
     /// Cancel-safe: dropped before it returns, it sends nothing. With `acks=0` the reply is an
     /// empty response, given once the request is written.
     pub async fn submit(&self, request: &R, version: i16) -> Result<Reply<R>> {
-        self.connection.submit(request, version).await
+        self.connection
+            .submit(request, version, Repeat::Never)
+            .await
+    }
+
+    /// As [`submit`](Self::submit), for a caller who sends the request again after a failover.
+    ///
+    /// If the request is safe to repeat, as reads and idempotent batches are, the client leaves a
+    /// failing path much sooner. To find out, it may send the broker a copy of the request.
+    pub async fn submit_repeatable(&self, request: &R, version: i16) -> Result<Reply<R>> {
+        self.connection
+            .submit(request, version, Repeat::Freely)
+            .await
     }
 }
 

@@ -2,13 +2,13 @@
 
 mod channel;
 mod coordinator;
-mod hedge;
 mod routing;
 mod send;
+mod standby;
 mod target;
 
 pub use channel::Channel;
-pub(super) use hedge::ask_anyone;
 pub(super) use routing::Router;
 pub(super) use send::send;
+pub(super) use standby::ask_anyone;
 pub use target::Target;

@@ -7,7 +7,7 @@ use crate::cluster::pool::Pool;
 use crate::connection::{ApiRequest, Connection};
 use crate::diagnostics::{ErrorKind, Problem, Result};
 use crate::retry::Retries;
-use crate::wire::api::{Profile, Purpose, version_ceiling};
+use crate::wire::api::{Profile, Purpose, Repeat, version_ceiling};
 
 pub async fn send<R: ApiRequest>(pool: &Pool, target: Target, request: R) -> Result<R::Response> {
     let (cache, config) = (&pool.registry.topology.cache, &pool.registry.config);
@@ -15,12 +15,17 @@ pub async fn send<R: ApiRequest>(pool: &Pool, target: Target, request: R) -> Res
     let (generation, profile) = (cache.current().generation, Profile::of(&request));
     let mut repeat_until = router.deadline + profile.hold;
     let mut was_sent = false;
+    // What only its sender can repeat is not put at risk for speed.
+    let repeat = match profile.repeat {
+        Repeat::Freely if !profile.is_repeatable => Repeat::Never,
+        repeat => repeat,
+    };
     let error = loop {
         let connection = match router.connection(&target, Purpose::of(R::KEY)).await {
             Ok(connection) => connection,
             Err(error) => break error,
         };
-        let error = match exchange(&connection, &request).await {
+        let error = match exchange(&connection, &request, repeat).await {
             Ok(response) => return Ok(response),
             Err(error) => error,
         };
@@ -45,12 +50,16 @@ pub async fn send<R: ApiRequest>(pool: &Pool, target: Target, request: R) -> Res
     })
 }
 
-async fn exchange<R: ApiRequest>(connection: &Connection, request: &R) -> Result<R::Response> {
+async fn exchange<R: ApiRequest>(
+    connection: &Connection,
+    request: &R,
+    repeat: Repeat,
+) -> Result<R::Response> {
     let versions = connection.versions_of::<R>()?;
     let newest = version_ceiling(request).min(*versions.end());
     let mut first_refusal = None;
     for version in (*versions.start()..=newest).rev() {
-        match connection.submit(request, version).await {
+        match connection.submit(request, version, repeat).await {
             Err(error) if error.kind() == ErrorKind::Unsupported => {
                 first_refusal.get_or_insert(error)
             }

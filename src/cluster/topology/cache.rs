@@ -1,6 +1,6 @@
 //! The metadata cache, and who is waiting for it to be refreshed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::Metadata;
 use super::history::History;
+use super::{Metadata, Topic};
 use crate::diagnostics::{Error, Problem, Result};
 
 const MAX_TOPICS: usize = 1_000_000;
@@ -56,6 +56,8 @@ struct State {
     metadata: Arc<Metadata>,
     followed: BTreeMap<String, Followed>,
     wanted: Option<Scope>,
+    /// Brokers whose partitions may have new leaders. The next refresh of any scope asks.
+    silent: BTreeSet<i32>,
     begun: u64,
     /// The latest refresh to succeed, and the latest that covered everything.
     done: u64,
@@ -144,6 +146,16 @@ impl MetadataCache {
         state.begun + 1
     }
 
+    /// Asks for the brokers, and for the topics of which this one leads a partition.
+    pub fn want_leaders(&self, silent: i32) {
+        self.state.lock().silent.insert(silent);
+        self.demand.notify_one();
+    }
+
+    pub fn wants_leaders(&self) -> bool {
+        !self.state.lock().silent.is_empty()
+    }
+
     /// Waits for refresh `number` or a later one to cover `scope`, or to fail.
     pub async fn outcome(&self, number: u64, scope: Scope) -> Result<Arc<Metadata>> {
         let outcome = |state: &State| match (scope, &state.failure) {
@@ -194,11 +206,17 @@ impl MetadataCache {
     /// Begins a refresh of at most `widest`. A wider one stays wanted.
     pub fn begin(&self, widest: Scope) -> Refresh {
         let mut state = self.state.lock();
-        let scope = state.wanted.unwrap_or(widest).min(widest);
+        let scope = state.wanted.unwrap_or(Scope::NewTopics).min(widest);
         state.wanted.take_if(|wanted| *wanted <= scope);
         state.begun += 1;
-        let needed =
-            |name: &&String| scope == Scope::Everything || state.metadata.topic(name).is_none();
+        let silent = std::mem::take(&mut state.silent);
+        let is_in_doubt = |topic: &Topic| {
+            let mut leaders = topic.partitions.iter().filter_map(|it| it.leader);
+            !silent.is_empty() && leaders.any(|id| silent.contains(&id))
+        };
+        let needed = |name: &&String| {
+            scope == Scope::Everything || state.metadata.topic(name).is_none_or(is_in_doubt)
+        };
         Refresh {
             number: state.begun,
             scope,

@@ -100,8 +100,10 @@ table! {
         "retry.backoff.max.ms" => retry_backoff_max: Millis(0);
         /// How long a request waits for its reply.
         "request.timeout.ms" | "socket.timeout.ms" => request_timeout: Millis(1);
-        /// How long a connection may make no progress before its path is checked.
+        /// How long a connection may make no progress before its path is checked. Left unset, requests that are safe to repeat leave a failing path sooner.
         "liveness.suspect.ms" => liveness_suspect: Or(Millis(1), &["off"]);
+        /// Whether a path is probed with the first bytes of the next frame. Turn it off for a proxy that can't wait for the rest.
+        "liveness.probe.bytes.enable" => liveness_probe_bytes_enable: Flag;
         /// How long an unused connection stays open.
         "connections.max.idle.ms" => connections_max_idle: Or(Millis(1), &["-1", "0", "off"]);
         /// The most unanswered requests on one connection.

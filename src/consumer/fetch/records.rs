@@ -70,7 +70,7 @@ impl Fetcher<'_> {
         }
         let wait = self.wait(plan);
         let (request, version) = plan.request(shared, wait, newest);
-        let reply = channel.submit(&request, version).await?;
+        let reply = channel.submit_repeatable(&request, version).await?;
         let (mut response, frame_size) = reply.with_size().await?;
 
         // A broker that enforces a quota answers at once, and lists nothing.

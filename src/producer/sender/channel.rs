@@ -139,7 +139,7 @@ impl BrokerChannel {
             LAST_WITH_NAMES
         };
         let version = newest.min(*channel.versions().end());
-        let submit = async move { channel.submit(&request, version).await };
+        let submit = async move { channel.submit_repeatable(&request, version).await };
         self.exchanges
             .push_back((manifest, Exchange::Submitting(submit.boxed())));
     }

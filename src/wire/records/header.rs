@@ -108,7 +108,7 @@ impl BatchHeader {
         Ok(())
     }
 
-    pub(super) fn read(bytes: &[u8; Self::SIZE]) -> Self {
+    pub(in crate::wire) fn read(bytes: &[u8; Self::SIZE]) -> Self {
         let mut rest = &bytes[CRC.end..];
         let attributes = rest.get_u16();
         Self {

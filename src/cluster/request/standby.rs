@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::cluster::failover::timing::{HEDGE_AFTER, STANDBY_TIMEOUT};
+use crate::cluster::failover::timing::{STANDBY_AFTER, STANDBY_TIMEOUT};
 use crate::cluster::pool::Pool;
 use crate::connection::{ApiRequest, Connection};
 use crate::diagnostics::{Peer, Problem, Result};
-use crate::wire::api::Purpose;
+use crate::wire::api::{Purpose, Repeat};
 
 /// Sends the read-only request that `build` makes for a version. Gives the first answer.
 pub async fn ask_anyone<R: ApiRequest>(
@@ -20,13 +20,15 @@ pub async fn ask_anyone<R: ApiRequest>(
     build: impl Fn(i16) -> R,
 ) -> Result<(R::Response, Arc<Connection>)> {
     let standby = async {
-        until_suspect(pool, Purpose::General, HEDGE_AFTER).await;
+        if suspect(pool, Purpose::General).is_none() {
+            until_suspect(pool, Purpose::General, STANDBY_AFTER).await;
+        }
         loop {
             tokio::select! {
                 biased;
                 answer = ask(pool, Purpose::Standby, &build) => match answer {
                     Ok(answer) => return answer,
-                    Err(_) => sleep(HEDGE_AFTER).await,
+                    Err(_) => sleep(STANDBY_AFTER).await,
                 },
                 quiet = until_suspect(pool, Purpose::Standby, STANDBY_TIMEOUT) => {
                     quiet.abort(&Problem::Retired(quiet.peer.clone()).into());
@@ -49,7 +51,13 @@ async fn ask<R: ApiRequest>(
     loop {
         let connection = pool.root().any_connection(purpose).await?;
         let version = *connection.versions_of::<R>()?.end();
-        let answer = async { connection.submit(&build(version), version).await?.await }.await;
+        let answer = async {
+            connection
+                .submit(&build(version), version, Repeat::Freely)
+                .await?
+                .await
+        }
+        .await;
         match answer {
             Err(error) if error.failed_over() => {}
             answer => return Ok((answer?, connection)),
@@ -57,16 +65,19 @@ async fn ask<R: ApiRequest>(
     }
 }
 
-/// Looks every `period`, until the connection is suspect and there is another name to ask at.
 async fn until_suspect(pool: &Pool, purpose: Purpose, period: Duration) -> Arc<Connection> {
     loop {
         sleep(period).await;
-        let connection = pool.root().connection(purpose);
-        match connection.filter(|connection| connection.is_suspect()) {
-            Some(connection) if has_other_than(pool, &connection.peer) => return connection,
-            _ => {}
+        if let Some(connection) = suspect(pool, purpose) {
+            return connection;
         }
     }
+}
+
+/// The connection, if it is suspect and there is another name to ask at.
+fn suspect(pool: &Pool, purpose: Purpose) -> Option<Arc<Connection>> {
+    let connection = pool.root().connection(purpose);
+    connection.filter(|it| it.is_suspect() && has_other_than(pool, &it.peer))
 }
 
 /// A lone broker behind a lone bootstrap name is left to the side dials.
