@@ -14,8 +14,8 @@ use tracing::info;
 
 use crate::dice::{Dice, ms};
 use crate::scenario::{GROUP, TOPIC};
-use crate::topic;
 use crate::world::{BOOTSTRAP, THROTTLED, World};
+use crate::{degrade, topic};
 
 /// The longest that a reply, a lookup or a quota is delayed, in milliseconds.
 const DELAY: u64 = 2000;
@@ -23,7 +23,7 @@ const DELAY: u64 = 2000;
 /// Does one thing to the world.
 pub fn strike(world: &mut World, rng: &mut Rng) {
     let broker = rng.pick(&world.cluster.brokers());
-    match rng.u8(..23) {
+    match rng.u8(..28) {
         0..6 => strike_address(world, rng),
         6 => strike_connections(world, rng),
         7 => strike_host(world, &broker, rng),
@@ -33,6 +33,14 @@ pub fn strike(world: &mut World, rng: &mut Rng) {
         15..17 => move_role(world, &broker, rng),
         17 | 18 if world.scenario.loses_records => strike_topic(world, rng),
         19 if rng.bool() => limit_bytes(world, rng),
+        20 if rng.bool() => limit_requests(world, rng),
+        21..24 => degrade::strike_path(world, &world.sites[victim(world, rng)].address, rng),
+        24 if rng.bool() => degrade::stall_briefly(world, broker, rng),
+        24 => degrade::lengthen_tail(world, rng),
+        25 => {
+            let address = world.sites[victim(world, rng)].address.clone();
+            degrade::freeze_briefly(world, vec![address], rng);
+        }
         _ => strike_request(world, rng),
     }
 }
@@ -74,12 +82,11 @@ fn strike_address(world: &mut World, rng: &mut Rng) {
 
 fn strike_connections(world: &World, rng: &mut Rng) {
     let address = &world.sites[victim(world, rng)].address;
-    let (what, ()) = match rng.u8(..6) {
+    let (what, ()) = match rng.u8(..5) {
         0 | 1 => ("are forgotten", address.forget_flows()),
         2 => ("are reset", address.reset_flows()),
         3 => ("are closed", address.close_flows()),
-        4 => ("freeze", address.freeze_flows()),
-        _ => ("lose packets", address.set_loss(0.2)),
+        _ => ("freeze", address.freeze_flows()),
     };
     info!("the connections to {address:?} {what}");
 }
@@ -201,6 +208,13 @@ fn limit_bytes(world: &mut World, rng: &mut Rng) {
     };
     world.had_byte_quota = true;
     info!("there is a quota on the bytes that clients {what}");
+}
+
+fn limit_requests(world: &World, rng: &mut Rng) {
+    let rate = rng.pick(&[1, 1, 2]);
+    world.cluster.set_request_quota(Some(rate));
+    world.totals.lock().request_quotas += 1;
+    info!("there is a quota of {rate} requests a second");
 }
 
 fn strike_topic(world: &World, rng: &mut Rng) {

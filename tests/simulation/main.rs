@@ -5,6 +5,7 @@
 #![cfg(feature = "testkit")]
 
 mod calls;
+mod degrade;
 mod dice;
 mod fault;
 mod history;

@@ -91,6 +91,8 @@ async fn live_in(mut world: World, mut rng: Rng) -> Totals {
         seeds_slower_than_3_s: (recovery > Some(ms(3000))).into(),
         most_dials_in_1_s: meter.most_dials(ms(1000)),
         most_dials_in_10_s: meter.most_dials(ms(10_000)),
+        seeds_without_tcp_counters: (!world.scenario.has_tcp_counters).into(),
+        ..*world.totals.lock()
     }
 }
 

@@ -28,6 +28,7 @@ pub struct Scenario {
     pub loses_records: bool,
     pub login: Option<Login>,
     pub round_trip: Duration,
+    pub has_tcp_counters: bool,
     pub ttl: Duration,
     /// With none, one consumer is assigned its partitions by hand.
     pub members: usize,
@@ -72,6 +73,7 @@ impl Scenario {
             loses_records: !rng.one_in(3),
             login: rng.one_in(3).then_some(login),
             round_trip: ms(rng.pick(&[2, 2, 10, 60])),
+            has_tcp_counters: !rng.one_in(5),
             ttl: ms(rng.pick(&[0, 5000, 3_600_000])),
             members,
             protocol,

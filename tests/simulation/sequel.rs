@@ -1,18 +1,19 @@
-//! After the storm, one more fault comes alone, so that nothing else can excuse what follows.
+//! After the storm, one more fault comes alone, so that nothing else can hide what follows.
 
 use std::time::Duration;
 
 use fastrand::Rng;
-use redial::protocol::messages::OffsetCommitRequest;
+use redial::protocol::messages::*;
 use redial::testkit::Action;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::info;
 
-use crate::dice::ms;
+use crate::dice::{Dice, ms};
 use crate::reader::Whim;
 use crate::run::Application;
-use crate::topic;
+use crate::scenario::{GROUP, SESSION};
 use crate::world::World;
+use crate::{degrade, topic};
 
 /// Longer than `auto.commit.interval.ms`.
 const PAUSE: Duration = ms(7000);
@@ -25,28 +26,38 @@ pub enum Sequel {
     Retention,
     FetchQuota,
     Renewals,
+    RequestQuota,
+    FrozenFlows,
 }
 
 impl Sequel {
     pub fn draw(world: &World, rng: &mut Rng) -> Option<Self> {
         let scenario = world.scenario;
-        match rng.u8(..6) {
+        let sequel = match rng.u8(..6) {
             0 => Some(Self::FetchQuota),
             1 => scenario.session_lifetime().map(|_| Self::Renewals),
             2 => scenario.loses_records.then_some(Self::Retention),
             _ => scenario.deletes_topic().then_some(Self::NewTopic),
-        }
+        };
+        let for_any_scenario =
+            rng.pick(&[Self::RequestQuota, Self::FrozenFlows, Self::FrozenFlows]);
+        sequel.or(rng.bool().then_some(for_any_scenario))
     }
 
     pub async fn play(self, application: &mut Application, world: &mut World, rng: &mut Rng) {
         // What the storm held up arrives or is given up, and the group comes to rest.
-        sleep(world.group_allowance()).await;
+        // Idle fetches make this the dearest part of a run, so only stricter checks get it.
+        if matches!(self, Self::NewTopic | Self::Renewals | Self::RequestQuota) {
+            sleep(world.group_allowance()).await;
+        }
         info!("the sequel: {self:?}");
         match self {
             Self::NewTopic => replace_topic(application, world, rng).await,
             Self::Retention => overtake_readers(application, world, rng).await,
             Self::FetchQuota => read_under_quota(application, world).await,
             Self::Renewals => outlast_sessions(application, world).await,
+            Self::RequestQuota => write_under_quota(application, world, rng).await,
+            Self::FrozenFlows => write_past_frozen_flows(application, world, rng).await,
         }
     }
 }
@@ -88,7 +99,7 @@ async fn overtake_readers(application: &mut Application, world: &World, rng: &mu
 /// Writes more than two windows of the quota, so many fetches in a row get an empty reply.
 async fn read_under_quota(application: &mut Application, world: &World) {
     world.cluster.set_fetch_quota(Some(100));
-    let reading = timeout(Duration::from_secs(120), async {
+    let reading = timeout(world.group_allowance() + Duration::from_secs(120), async {
         let mut end = 0;
         for _ in 0..30 {
             end = application.writer.reach(0).await;
@@ -97,6 +108,48 @@ async fn read_under_quota(application: &mut Application, world: &World) {
     });
     reading.await.expect("a read under a quota never ends");
     world.cluster.set_fetch_quota(None);
+}
+
+/// Once the burst is spent, each request mutes its connection for a second. Heartbeats still fit,
+/// unless the client adds requests of its own.
+async fn write_under_quota(application: &mut Application, world: &World, rng: &mut Rng) {
+    let generation = world.cluster.generation(GROUP);
+    world.cluster.set_request_quota(Some(1));
+    let end = Instant::now() + 2 * SESSION;
+    while Instant::now() < end {
+        let began = Instant::now();
+        let writing = timeout(world.allowance(), application.writer.reach(0)).await;
+        writing.expect("a request quota stops the producer");
+        world.totals.lock().writes_held_by_a_request_quota +=
+            usize::from(began.elapsed() >= ms(1000));
+        sleep(ms(10)).await;
+    }
+    // One late reply tempts the client to probe, and each probe earns a pause of its own.
+    let (cluster, late) = (&world.cluster, ms(rng.u64(100..=1500)));
+    cluster.intercept_next::<HeartbeatRequest>(Action::DelayReply(late));
+    cluster.intercept_next::<ConsumerGroupHeartbeatRequest>(Action::DelayReply(late));
+    sleep(3 * SESSION).await;
+    let is_stable = world.cluster.generation(GROUP) == generation;
+    assert!(is_stable, "a request quota causes a rebalance");
+    world.cluster.set_request_quota(None);
+    application.recover(world).await;
+}
+
+/// The check of the logs finds a record that the thaw has doubled.
+async fn write_past_frozen_flows(application: &mut Application, world: &mut World, rng: &mut Rng) {
+    // The producer may have had no connection to freeze.
+    application.recover(world).await;
+    let thaw = Instant::now() + degrade::freeze_briefly(world, world.addresses(), rng);
+    let writing = timeout(world.allowance(), application.writer.reach(0)).await;
+    writing.expect("a frozen flow stops the producer");
+    let (was_early, produces) = (
+        Instant::now() < thaw,
+        world.cluster.requests(ApiKey::Produce),
+    );
+    sleep_until(thaw + ms(1)).await;
+    let came_again = world.cluster.requests(ApiKey::Produce) > produces;
+    world.totals.lock().thaws_after_an_answered_copy += usize::from(was_early && came_again);
+    application.recover(world).await;
 }
 
 async fn outlast_sessions(application: &mut Application, world: &World) {

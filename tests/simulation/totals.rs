@@ -13,6 +13,19 @@ pub struct Totals {
     pub topics_deleted: usize,
     pub reads_under_a_quota: usize,
     pub logins: usize,
+    pub seeds_without_tcp_counters: usize,
+    /// This and the next four count only an address that was in use.
+    pub mtu_holes: usize,
+    pub jittery_paths: usize,
+    pub slow_paths: usize,
+    pub lossy_paths: usize,
+    pub brief_freezes: usize,
+    /// A record was acknowledged, and then the Produce that a frozen flow held came too.
+    pub thaws_after_an_answered_copy: usize,
+    pub brief_stalls: usize,
+    pub replies_in_a_long_tail: usize,
+    pub request_quotas: usize,
+    pub writes_held_by_a_request_quota: usize,
     /// From a working path to a record in every partition, unless a request may time out or a
     /// byte quota has muted a connection.
     pub slowest_recovery: Duration,
@@ -33,6 +46,17 @@ impl Totals {
         self.topics_deleted += other.topics_deleted;
         self.reads_under_a_quota += other.reads_under_a_quota;
         self.logins += other.logins;
+        self.seeds_without_tcp_counters += other.seeds_without_tcp_counters;
+        self.mtu_holes += other.mtu_holes;
+        self.jittery_paths += other.jittery_paths;
+        self.slow_paths += other.slow_paths;
+        self.lossy_paths += other.lossy_paths;
+        self.brief_freezes += other.brief_freezes;
+        self.thaws_after_an_answered_copy += other.thaws_after_an_answered_copy;
+        self.brief_stalls += other.brief_stalls;
+        self.replies_in_a_long_tail += other.replies_in_a_long_tail;
+        self.request_quotas += other.request_quotas;
+        self.writes_held_by_a_request_quota += other.writes_held_by_a_request_quota;
         self.slowest_recovery = self.slowest_recovery.max(other.slowest_recovery);
         self.seeds_slower_than_3_s += other.seeds_slower_than_3_s;
         self.most_dials_in_1_s = self.most_dials_in_1_s.max(other.most_dials_in_1_s);
@@ -48,5 +72,16 @@ impl Totals {
         assert!(self.reads_under_a_quota > self.seeds / 20);
         assert!(self.logins > 3 * self.seeds);
         assert!(self.dials > 30 * self.seeds);
+        assert!(self.seeds_without_tcp_counters > self.seeds / 20);
+        assert!(self.mtu_holes > self.seeds / 20);
+        assert!(self.jittery_paths > self.seeds / 20);
+        assert!(self.slow_paths > self.seeds / 20);
+        assert!(self.lossy_paths > self.seeds / 20);
+        assert!(self.brief_freezes > self.seeds / 10);
+        assert!(self.thaws_after_an_answered_copy > self.seeds / 50);
+        assert!(self.brief_stalls > self.seeds / 20);
+        assert!(self.replies_in_a_long_tail > self.seeds / 10);
+        assert!(self.request_quotas > self.seeds / 20);
+        assert!(self.writes_held_by_a_request_quota > self.seeds / 10);
     }
 }

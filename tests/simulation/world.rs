@@ -1,18 +1,23 @@
 //! A cluster, its names and addresses, and a stranger that would gladly take its place.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use parking_lot::Mutex;
 use redial::config::{Config, GroupProtocol};
 use redial::protocol::messages::ApiKey;
 use redial::testkit::{Address, Behavior, Broker, Cluster, Interceptor, Network};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
 use tracing::info;
 
 use crate::dice::{Dice, ms};
 use crate::history::{History, SharedHistory};
 use crate::scenario::{HEARTBEAT, SESSION, Scenario, TOPIC};
 use crate::topic;
+use crate::totals::Totals;
 
 pub const BOOTSTRAP: &str = "kafka.test";
 pub const THROTTLED: [ApiKey; 3] = [ApiKey::Produce, ApiKey::Fetch, ApiKey::Metadata];
@@ -38,6 +43,12 @@ impl Site {
         self.behavior = behavior;
         self.address.set(behavior);
     }
+
+    fn restore_speed(&self, round_trip: Duration) {
+        self.address.set_round_trip(round_trip);
+        self.address.set_jitter(Duration::ZERO);
+        self.address.set_loss(0.0);
+    }
 }
 
 pub struct World {
@@ -56,11 +67,18 @@ pub struct World {
     pub has_hung_join: bool,
     /// Whether a connection may be muted for longer than other faults last.
     pub had_byte_quota: bool,
+    /// What faults count as they strike.
+    pub totals: Arc<Mutex<Totals>>,
+    /// The ends of brief faults.
+    timers: JoinSet<()>,
 }
 
 impl World {
     pub fn new(scenario: Scenario, seed: u64) -> Self {
         let network = Network::seeded(seed);
+        if !scenario.has_tcp_counters {
+            network.hide_tcp_counters();
+        }
         let [cluster, stranger] = [BOOTSTRAP, "stranger.test"].map(|name| {
             let cluster = network.cluster_named(name, scenario.brokers);
             cluster.imitate(scenario.release);
@@ -83,6 +101,8 @@ impl World {
             has_hung_request: false,
             has_hung_join: false,
             had_byte_quota: false,
+            totals: Arc::default(),
+            timers: JoinSet::new(),
         };
         for broker in world.cluster.brokers() {
             (0..scenario.addresses).for_each(|_| _ = world.add_site(&broker));
@@ -91,6 +111,14 @@ impl World {
         let seeds = world.sites.iter().step_by(scenario.addresses);
         world.set_records(BOOTSTRAP, seeds.map(|site| site.address.ip()).collect());
         world
+    }
+
+    /// Does `action` later, unless the world is mended first.
+    pub fn after(&mut self, time: Duration, action: impl FnOnce() + Send + 'static) {
+        self.timers.spawn(async move {
+            sleep(time).await;
+            action();
+        });
     }
 
     /// Zero while the topic is deleted.
@@ -163,10 +191,11 @@ impl World {
         }
         site.set(Behavior::Live);
         site.address.thaw();
-        site.address.set_loss(0.0);
+        site.address.set_largest_packet(0);
+        site.restore_speed(self.scenario.round_trip);
     }
 
-    /// Leaves one working path to each broker that stays. Dead addresses stay dead, and in DNS.
+    /// Leaves one working path to each broker that stays. Dead addresses and MTU holes stay, in DNS too.
     pub fn mend(&mut self, rng: &mut Rng) {
         self.end_passing_faults();
         let mut brokers = self.cluster.brokers();
@@ -201,10 +230,12 @@ impl World {
 
     /// Ends what only slows traffic down, since no client could be held to a bound through that.
     fn end_passing_faults(&mut self) {
+        self.timers.abort_all();
         self.network.dns().heal();
         self.cluster.require_rebootstrap(false);
         self.cluster.set_fetch_quota(None);
         self.cluster.set_produce_quota(None);
+        self.cluster.set_request_quota(None);
         self.interceptors.drain(..).for_each(|it| it.remove());
         for broker in self.cluster.brokers() {
             for api in THROTTLED {
@@ -212,7 +243,7 @@ impl World {
             }
         }
         for site in &mut self.sites {
-            site.address.set_loss(0.0);
+            site.restore_speed(self.scenario.round_trip);
             site.address.thaw();
             site.set(match site.behavior {
                 Behavior::Slow(_) => Behavior::Live,
