@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use redial::consumer::{Consumer, Start};
-use redial::diagnostics::{Event, Events};
+use redial::diagnostics::{Event, Events, Origin};
 use redial::protocol::messages::ApiKey;
 use redial::testkit::Address;
 use redial::testkit::Behavior::{BlackHoled, Frozen, Live};
@@ -123,10 +123,11 @@ async fn a_stall_under_a_request_quota_costs_no_connection_and_no_membership() {
         );
         assert_eq!(world.cluster.generation("g"), generation);
         for event in events.drain() {
-            assert!(
-                !matches!(event, Event::FailedOver { .. } | Event::Disconnected(_)),
-                "{event}"
-            );
+            match &event {
+                // A connection to any broker is free to move to one that answers.
+                Event::FailedOver { from, .. } => assert_eq!(from.origin, Origin::Bootstrap),
+                event => assert!(!matches!(event, Event::Disconnected(_)), "{event}"),
+            }
         }
     }
 }

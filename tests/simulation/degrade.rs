@@ -12,7 +12,7 @@ use tracing::info;
 use crate::dice::{Dice, ms};
 use crate::world::World;
 
-pub fn strike_path(world: &World, address: &Address, rng: &mut Rng) {
+pub fn strike_path(world: &mut World, address: &Address, rng: &mut Rng) {
     let mut totals = world.totals.lock();
     let count = match rng.u8(..4) {
         0 => {
@@ -20,6 +20,8 @@ pub fn strike_path(world: &World, address: &Address, rng: &mut Rng) {
             let bytes = rng.pick(&[80, 100, 150]);
             info!("{address:?} drops packets of over {bytes} bytes");
             address.set_largest_packet(bytes);
+            // Without TCP's counters, a join that is lost in it looks like a long rebalance.
+            world.has_hung_join |= !world.scenario.has_tcp_counters;
             &mut totals.mtu_holes
         }
         1 => {

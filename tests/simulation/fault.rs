@@ -34,7 +34,10 @@ pub fn strike(world: &mut World, rng: &mut Rng) {
         17 | 18 if world.scenario.loses_records => strike_topic(world, rng),
         19 if rng.bool() => limit_bytes(world, rng),
         20 if rng.bool() => limit_requests(world, rng),
-        21..24 => degrade::strike_path(world, &world.sites[victim(world, rng)].address, rng),
+        21..24 => {
+            let address = world.sites[victim(world, rng)].address.clone();
+            degrade::strike_path(world, &address, rng);
+        }
         24 if rng.bool() => degrade::stall_briefly(world, broker, rng),
         24 => degrade::lengthen_tail(world, rng),
         25 => {

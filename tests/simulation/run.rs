@@ -74,8 +74,7 @@ async fn live_in(mut world: World, mut rng: Rng) -> Totals {
     world.check_stranger();
     check_budgets(&meter);
 
-    let recovery =
-        Some(recovery).filter(|_| !world.may_wait_out_request() && !world.had_byte_quota);
+    let recovery = Some(recovery).filter(|_| !world.has_hung_request && !world.had_byte_quota);
     let met_stranger = world.stranger.requests(ApiKey::ApiVersions) > 0;
     Totals {
         seeds: 1,

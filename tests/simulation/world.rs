@@ -126,16 +126,11 @@ impl World {
         self.history.lock().present().partitions
     }
 
-    /// A connection that hangs as it is renewed holds up its successor until its requests time out.
-    pub fn may_wait_out_request(&self) -> bool {
-        self.has_hung_request || self.scenario.session_lifetime().is_some()
-    }
-
     /// How long traffic may take to resume once a path works.
     pub fn allowance(&self) -> Duration {
         let hanging = self.scenario.request_timeout + ms(5000);
         RECOVERY
-            + hanging * self.may_wait_out_request().into()
+            + hanging * self.has_hung_request.into()
             + LONGEST_MUTE * self.had_byte_quota.into()
     }
 
