@@ -1,4 +1,4 @@
-//! A Kafka client that tries every address of a host, leaves a dead path in under a second, and
+//! A Kafka client that tries every address of a host, leaves a failing path in about 0.1 s, and
 //! says why when nothing works.
 //!
 //! ```no_run
