@@ -29,7 +29,7 @@ pub const DEAD: [(&str, Behavior); 5] = [
     ("mute", Behavior::Mute),
 ];
 
-pub const FAULTS: [(&str, Scenario); 8] = [
+pub const FAULTS: [(&str, Scenario); 9] = [
     (
         "ip-dies",
         Scenario::Survive(|world| world.in_use().set(Behavior::BlackHoled)),
@@ -48,6 +48,10 @@ pub const FAULTS: [(&str, Scenario); 8] = [
     (
         "proxy-hangs",
         Scenario::Survive(|world| world.in_use().set(Behavior::Frozen)),
+    ),
+    (
+        "flow-hangs",
+        Scenario::Survive(|world| world.in_use().freeze_flows()),
     ),
     (
         "proxy-exits",

@@ -42,6 +42,7 @@ macro_rules! on {
 on!(kfake:
     every_codec_arrives_with_and_without_idempotence,
     the_producer_goes_on_after_giving_up_a_batch,
+    probes_leave_the_frames_whole,
     a_consumer_follows_new_records,
     a_consumer_starts_inside_a_batch,
     a_consumer_starts_at_the_end,
@@ -57,6 +58,7 @@ on!(kfake:
 on!(tansu:
     every_codec_arrives_with_and_without_idempotence,
     the_producer_goes_on_after_giving_up_a_batch,
+    probes_leave_the_frames_whole,
     a_consumer_follows_new_records,
     a_start_inside_a_batch_misses_the_rest_of_it,
     the_end_is_put_inside_the_last_batch,
@@ -88,6 +90,11 @@ fn member(broker: &Other, protocol: &str) -> Consumer {
     let member = Consumer::new(&client(broker, &settings));
     member.subscribe([TOPIC], Start::Stored).unwrap();
     member
+}
+
+async fn probes_leave_the_frames_whole(broker: &Other) {
+    let hold = |is_held| broker.signal(if is_held { "STOP" } else { "CONT" });
+    crate::paths::outlast_probes(&client(broker, &[]), hold).await;
 }
 
 /// Writes a keyed record for each number, and gives the log that the receipts describe.

@@ -14,6 +14,7 @@ use redial::{Client, Config, Error, ErrorKind};
 use tempfile::NamedTempFile;
 use tokio::time::timeout;
 
+use crate::paths::{freezing, outlast_probes};
 use crate::support::{Front, PATIENCE, eventually, java_with};
 use broker::{PASSWORD, Secured, USER, store, store_text};
 
@@ -99,7 +100,7 @@ async fn pass(producer: &Producer, consumer: &mut Consumer, topic: &str, numbers
     }
 }
 
-/// Produces and consumes past a dead first address and through a failover. Gives the file that did.
+/// Produces and consumes past a dead first address, a dying one and hung flows. Gives the file that did.
 async fn survive(listener: &str, topic: &str, settings: &str) -> NamedTempFile {
     let kafka = &Secured::shared().await.kafka;
     kafka.create_topic(topic, 1).await;
@@ -124,11 +125,13 @@ async fn survive(listener: &str, topic: &str, settings: &str) -> NamedTempFile {
 
     second.set(Live);
     first.set(BlackHoled);
-    pass(&producer, &mut consumer, topic, 100..200).await;
+    pass(&producer, &mut consumer, topic, 100..150).await;
     let moved = (first.socket_addr(), second.socket_addr());
     assert!(events.drain().any(|event| {
         matches!(event, Event::FailedOver { from, to, .. } if (from.address, to.address) == moved)
     }));
+    second.freeze_flows();
+    pass(&producer, &mut consumer, topic, 150..200).await;
     consumer.close().await.unwrap();
     file
 }
@@ -259,6 +262,15 @@ mod every_version {
                 connected.unwrap_or_else(|error| panic!("{name}, {version}: {error}"));
             }
         }
+    }
+
+    #[tokio::test]
+    #[ignore = "needs Kafka: tests/kafka/run"]
+    async fn probes_leave_the_frames_whole_under_tls_and_sasl() {
+        let front = Secured::shared().await.kafka.front("LOGIN", [Live]);
+        let file = properties(&front, &sasl("SCRAM-SHA-256", PASSWORD));
+        let client = Client::new(load(&front, &file)).unwrap();
+        outlast_probes(&client, freezing(&front.addresses(1)[0])).await;
     }
 
     #[tokio::test]

@@ -30,4 +30,6 @@ fn the_demo_shows_one_mode_fail_and_the_other_succeed() {
             "{label}:\n{text}"
         );
     }
+    let (_, last_act) = text.split_once("liveness.suspect.ms =").unwrap();
+    assert!(last_act.contains("only the first") && last_act.contains("each once, in order"));
 }

@@ -94,6 +94,8 @@ async fn ride_out_dead_addresses(name: &str, protocol: &str) {
         address.set(death);
         member.carry_on(kafka, &format!("{death:?}")).await;
     }
+    front.addresses(1)[2].freeze_flows();
+    member.carry_on(kafka, "its flows hung").await;
     member.consumer.close().await.unwrap();
 }
 

@@ -127,18 +127,20 @@ pub(super) async fn delete_topic(controller: SocketAddr, name: &str) -> Option<(
     (call(controller, 5, trial).await?.topics[0].error_code == 0).then_some(())
 }
 
-pub(super) async fn set_quota(broker: SocketAddr, client_id: &str, rate: u64) -> Option<()> {
+pub(super) async fn set_quotas(
+    broker: SocketAddr,
+    client_id: &str,
+    quotas: &[(&str, f64)],
+) -> Option<()> {
     let client = EntityData::default()
         .with_entity_type(text("client-id"))
         .with_entity_name(Some(text(client_id)));
-    let rates = ["consumer_byte_rate", "producer_byte_rate"].map(|key| {
-        OpData::default()
-            .with_key(text(key))
-            .with_value(rate as f64)
-    });
+    let rates = quotas
+        .iter()
+        .map(|(key, value)| OpData::default().with_key(text(key)).with_value(*value));
     let entry = EntryData::default()
         .with_entity(vec![client])
-        .with_ops(rates.into());
+        .with_ops(rates.collect());
     let request = AlterClientQuotasRequest::default().with_entries(vec![entry]);
     let result = &call(broker, 1, request).await?.entries[0];
     succeeded(result.error_code, &result.error_message).then_some(())

@@ -93,7 +93,12 @@ impl Kafka {
 
     /// Limits the bytes a second that a client id may produce, and fetch. It takes hold soon after.
     pub async fn set_quota(&self, client_id: &str, rate: u64) {
-        let set = async || admin::set_quota(self.admin_address().await?, client_id, rate).await;
+        let quotas = ["consumer_byte_rate", "producer_byte_rate"].map(|key| (key, rate as f64));
+        self.set_quotas(client_id, &quotas).await;
+    }
+
+    pub async fn set_quotas(&self, client_id: &str, quotas: &[(&str, f64)]) {
+        let set = async || admin::set_quotas(self.admin_address().await?, client_id, quotas).await;
         eventually("a quota", set).await;
     }
 

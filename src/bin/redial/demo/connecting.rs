@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use anstyle::Style;
 use redial::Config;
-use redial::config::DnsLookup;
 use redial::diagnostics::{Attempt, Event, Outcome};
 use redial::testkit::{Address, Behavior, Network};
 use tokio::time::Instant;
 
-use super::{Cell, HOST, config, row, title};
+use super::{Cell, HOST, LOOKUP, row};
 use crate::Failure;
 use crate::output::{DIM, GREEN, RED};
 
@@ -33,12 +32,12 @@ pub async fn show(network: &Network) -> Result<(), Failure> {
         &cluster.broker(1),
         RECORDS.map(|(behavior, _)| behavior),
     );
-    title(&format!(
+    LOOKUP.title(&format!(
         "1. Connecting to {HOST}, whose first three addresses are dead"
     ))?;
     let runs = [
-        Run::connect(network, config(&cluster, DnsLookup::FirstOnly)).await?,
-        Run::connect(network, config(&cluster, DnsLookup::UseAllDnsIps)).await?,
+        Run::connect(network, LOOKUP.config(&cluster, 0)?).await?,
+        Run::connect(network, LOOKUP.config(&cluster, 1)?).await?,
     ];
     for (address, (_, what)) in addresses.iter().zip(RECORDS) {
         row(

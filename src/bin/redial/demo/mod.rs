@@ -1,4 +1,4 @@
-//! `redial demo`: the two lookup modes side by side, against the test kit.
+//! `redial demo`: the defaults beside a client that lacks them, against the test kit.
 
 mod connecting;
 mod producing;
@@ -7,7 +7,6 @@ use std::io::{self, Write};
 
 use anstyle::Style;
 use redial::Config;
-use redial::config::DnsLookup;
 use redial::testkit::{Cluster, Network};
 
 use crate::output::{self, BOLD, DIM};
@@ -15,7 +14,7 @@ use crate::{Failure, Options};
 
 const HOST: &str = "kafka.test";
 
-/// Watch a client get past dead addresses; needs no Kafka and no network
+/// Watch a client get past dead addresses and a hung connection; needs no Kafka and no network
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  redial demo\n  redial demo -v    With the client's log")]
 pub struct Args {}
@@ -38,7 +37,9 @@ pub async fn run(_: Args, options: &Options) -> Result<(), Failure> {
         "{DIM}A fake DNS server and broker, {place}. Every figure comes from this run.{DIM:#}"
     )?;
     connecting::show(&network).await?;
-    producing::show().await?;
+    for act in producing::ACTS {
+        act.show().await?;
+    }
     writeln!(
         output::stdout(),
         "\nNow try your own cluster: {BOLD}redial probe -b HOST:PORT{BOLD:#}"
@@ -50,18 +51,38 @@ fn network() -> Network {
     Network::loopback().unwrap_or_else(|_| Network::memory())
 }
 
-fn config(cluster: &Cluster, lookup: DnsLookup) -> Config {
-    let mut config = cluster.config();
-    config.client_dns_lookup = lookup;
-    config
+/// A setting that turns off what an act shows, and its default.
+#[derive(Clone, Copy)]
+struct Contrast {
+    name: &'static str,
+    values: [&'static str; 2],
 }
 
-fn title(text: &str) -> io::Result<()> {
-    writeln!(output::stdout(), "\n{BOLD}{text}{BOLD:#}\n")?;
-    row(
-        "client.dns.lookup =",
-        [(BOLD, "default".into()), (BOLD, "use_all_dns_ips".into())],
-    )
+const LOOKUP: Contrast = Contrast {
+    name: "client.dns.lookup",
+    values: ["default", "use_all_dns_ips"],
+};
+
+const UNSET: &str = "unset";
+
+const LIVENESS: Contrast = Contrast {
+    name: "liveness.suspect.ms",
+    values: ["off", UNSET],
+};
+
+impl Contrast {
+    fn config(self, cluster: &Cluster, side: usize) -> Result<Config, Failure> {
+        Ok(match self.values[side] {
+            UNSET => cluster.config(),
+            value => cluster.config().with(self.name, value)?,
+        })
+    }
+
+    fn title(self, text: &str) -> io::Result<()> {
+        writeln!(output::stdout(), "\n{BOLD}{text}{BOLD:#}\n")?;
+        let values = self.values.map(|value| (BOLD, value.into()));
+        row(&format!("{} =", self.name), values)
+    }
 }
 
 /// What one mode did, and how to show it.

@@ -1,17 +1,16 @@
-//! The second act: the address in use dies under a running producer.
+//! The later acts: the path fails under a running producer.
 
 use std::time::Duration;
 
 use anstyle::Style;
 use redial::Client;
 use redial::cluster::Purpose;
-use redial::config::DnsLookup;
 use redial::producer::{ProduceError, Producer, Record};
 use redial::testkit::{Address, Behavior, Cluster};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, interval};
 
-use super::{Cell, config, network, row, title};
+use super::{Cell, Contrast, LIVENESS, LOOKUP, network, row};
 use crate::Failure;
 use crate::output::{GREEN, RED};
 
@@ -20,53 +19,85 @@ const RECORDS: usize = 400;
 const PACE: Duration = Duration::from_millis(5);
 const DIES_AFTER: usize = 100;
 
+pub const ACTS: [Act; 2] = [
+    Act {
+        number: 2,
+        trouble: "the address in use drops every packet",
+        fault: |address| address.set(Behavior::BlackHoled),
+        addresses: 2,
+        contrast: LOOKUP,
+    },
+    Act {
+        number: 3,
+        trouble: "the connection hangs in a balancer",
+        fault: Address::freeze_flows,
+        addresses: 1,
+        contrast: LIVENESS,
+    },
+];
+
+#[derive(Clone, Copy)]
+pub struct Act {
+    number: u8,
+    trouble: &'static str,
+    fault: fn(&Address),
+    addresses: usize,
+    contrast: Contrast,
+}
+
 struct Run {
+    act: Act,
     cluster: Cluster,
-    addresses: [Address; 2],
+    addresses: Vec<Address>,
     client: Client,
     acknowledged: Vec<Instant>,
 }
 
-pub async fn show() -> Result<(), Failure> {
-    title(&format!(
-        "2. Producing {RECORDS} records; after {DIES_AFTER}, the address in use drops every packet"
-    ))?;
-    let (mut first_only, mut all) = (
-        Run::new(DnsLookup::FirstOnly)?,
-        Run::new(DnsLookup::UseAllDnsIps)?,
-    );
-    // `default` would wait out delivery.timeout.ms, so the act ends when the other mode is done.
-    let baseline = async {
-        let _ = first_only.produce().await;
-        std::future::pending().await
-    };
-    tokio::select! {
-        biased;
-        result = all.produce() => result?,
-        () = baseline => {}
+impl Act {
+    pub async fn show(self) -> Result<(), Failure> {
+        self.contrast.title(&format!(
+            "{}. Producing {RECORDS} records; after {DIES_AFTER}, {}",
+            self.number, self.trouble
+        ))?;
+        let (mut without, mut with) = (Run::new(self, 0)?, Run::new(self, 1)?);
+        // The first would wait out a timeout, so the act ends when the second is done.
+        let baseline = async {
+            let _ = without.produce().await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            result = with.produce() => result?,
+            () = baseline => {}
+        }
+        let runs = [without, with];
+        row("acknowledged", runs.each_ref().map(Run::count))?;
+        row("longest pause", runs.each_ref().map(Run::pause))?;
+        row("in the broker's log", runs.each_ref().map(Run::log))?;
+        if runs[1].stored() != Some(RECORDS) {
+            return Err(Failure::failed("each record should have been stored once"));
+        }
+        Ok(())
     }
-    let runs = [first_only, all];
-    row("acknowledged", runs.each_ref().map(Run::count))?;
-    row("longest pause", runs.each_ref().map(Run::pause))?;
-    row("in the broker's log", runs.each_ref().map(Run::log))?;
-    if runs[1].stored() != Some(RECORDS) {
-        return Err(Failure::failed(
-            "use_all_dns_ips should have stored each record once",
-        ));
-    }
-    Ok(())
 }
 
 impl Run {
-    fn new(lookup: DnsLookup) -> Result<Self, Failure> {
+    fn new(act: Act, side: usize) -> Result<Self, Failure> {
         let network = network();
         let cluster = network.cluster(1);
         cluster.create_topic(TOPIC, 1);
         let broker = cluster.broker(1);
-        let addresses = network.host(&broker.host(), &broker, [Behavior::Live; 2]);
+        let addresses = (0..act.addresses).map(|_| network.address(&broker, Behavior::Live));
+        let addresses = Vec::from_iter(addresses);
+        network
+            .dns()
+            .set(&broker.host(), addresses.iter().map(Address::ip));
         network.dns().alias(super::HOST, &broker.host());
-        let client = network.client(config(&cluster, lookup)).build()?;
+        let client = network
+            .client(act.contrast.config(&cluster, side)?)
+            .build()?;
         Ok(Self {
+            act,
             cluster,
             addresses,
             client,
@@ -97,7 +128,7 @@ impl Run {
                 delivery.await?;
                 self.acknowledged.push(Instant::now());
                 if count == DIES_AFTER {
-                    self.kill_address_in_use();
+                    self.strike_address_in_use();
                 }
             }
             Ok(())
@@ -106,7 +137,7 @@ impl Run {
         result.map(drop).map_err(Failure::failed)
     }
 
-    fn kill_address_in_use(&self) {
+    fn strike_address_in_use(&self) {
         let connections = self.client.snapshot().connections;
         let producing = connections
             .iter()
@@ -117,7 +148,7 @@ impl Run {
             .iter()
             .filter(|address| Some(address.socket_addr()) == in_use)
         {
-            address.set(Behavior::BlackHoled);
+            (self.act.fault)(address);
         }
     }
 
