@@ -146,9 +146,16 @@ impl Driver {
     /// Fails the requests with `error`. The connection is reset when it is dropped.
     pub fn abandon(&mut self, error: &Error, lateness: &mut Lateness) {
         self.begin_turn(self.silent_since());
-        lateness.charge_alarm(self.alarm.take().unwrap_or_default());
+        lateness.charge_alarm(self.alarm.take().unwrap_or_default(), Instant::now());
         self.pipeline.socket().reset_on_drop();
         self.fail_requests(error);
+    }
+
+    /// Whether it is safe to keep the socket open once its requests are given up. Bytes that TCP
+    /// may still resend could put a commit behind its successor.
+    pub fn may_linger(&mut self) -> bool {
+        let tcp = self.pipeline.socket().tcp_state();
+        self.repeat() == Repeat::Freely || tcp.is_some_and(|it| it.unacknowledged == 0)
     }
 
     /// Listens on an abandoned connection. If it speaks after all, gives how long it was silent.
@@ -346,7 +353,9 @@ impl Driver {
             .map_or(Condition::Healthy, Liveness::condition);
         if condition != self.condition {
             match condition {
-                Condition::Healthy => lateness.charge_alarm(self.alarm.take().unwrap_or_default()),
+                Condition::Healthy => {
+                    lateness.charge_alarm(self.alarm.take().unwrap_or_default(), now)
+                }
                 Condition::Quiet => {}
                 Condition::Late | Condition::Stuck => self.alarm = Some(self.repeat()),
             }

@@ -22,6 +22,8 @@ const REPLIES_PER_ALARM: u32 = 100;
 /// Each unpaid alarm beyond these doubles the wait for the next.
 const FREE_ALARMS: u32 = 4;
 const MAX_DOUBLINGS: u32 = 8;
+/// So much time without an alarm pays for one too, or a client with few requests would never recover.
+const TIME_PER_ALARM: Duration = Duration::from_secs(30);
 /// How long a slow reply that was taken for a hang is remembered, unless there are more like it.
 const TAIL_MEMORY: Duration = Duration::from_secs(300);
 
@@ -44,8 +46,9 @@ pub(crate) struct Lateness {
     by_api: BTreeMap<i16, Replies>,
     /// The longest silence so far of the request whose turn it is.
     longest: Duration,
-    /// In replies.
+    /// In replies, as it was at the last alarm less those since.
     debt: u32,
+    last_alarm: Option<Instant>,
     /// Alarms in a row over requests that can't be copied.
     given_up: u32,
     tail: Option<(Duration, Instant)>,
@@ -84,22 +87,29 @@ impl Lateness {
             .filter(|(_, seen)| now < *seen + TAIL_MEMORY)
             .map(|it| it.0);
         let expected = self.longest.max(recent.max(tail).unwrap_or_default());
-        let doublings = self
-            .debt
-            .div_ceil(REPLIES_PER_ALARM)
-            .saturating_sub(FREE_ALARMS);
-        let soonest = match repeat {
+        let unpaid = self.debt(now).div_ceil(REPLIES_PER_ALARM);
+        let doublings = unpaid.saturating_sub(FREE_ALARMS);
+        let (soonest, doublings) = match repeat {
             Repeat::Never => return None,
-            Repeat::ByCaller => SOONEST_GIVEN_UP * (1 << self.given_up),
+            Repeat::ByCaller => (SOONEST_GIVEN_UP * (1 << self.given_up), 0),
             // A broker's first reply is often slow.
-            Repeat::Freely if self.by_api.is_empty() => self.suspect_after.max(SOONEST_LATE),
-            Repeat::Freely => SOONEST_LATE,
+            Repeat::Freely if self.by_api.is_empty() => {
+                (self.suspect_after.max(SOONEST_LATE), doublings)
+            }
+            Repeat::Freely => (SOONEST_LATE, doublings),
         };
         let scale = |silence: Duration| (silence * (1 << doublings)).max(self.least);
         Some(Patience {
             late: scale((soonest + 2 * round_trip).max(2 * expected)),
             stuck: (repeat == Repeat::Freely).then(|| scale(SOONEST_STUCK)),
         })
+    }
+
+    fn debt(&self, now: Instant) -> u32 {
+        let calm = self.last_alarm.map_or(Duration::ZERO, |at| now - at);
+        let paid = calm.div_duration_f32(TIME_PER_ALARM) as u32;
+        self.debt
+            .saturating_sub(paid.saturating_mul(REPLIES_PER_ALARM))
     }
 
     /// The peer has spoken after this silence, not counting a throttle or a long poll.
@@ -129,12 +139,15 @@ impl Lateness {
     }
 
     /// A silence that drew a dial is over, whoever was right.
-    pub(super) fn charge_alarm(&mut self, repeat: Repeat) {
+    pub(super) fn charge_alarm(&mut self, repeat: Repeat, now: Instant) {
         let most = (FREE_ALARMS + MAX_DOUBLINGS) * REPLIES_PER_ALARM;
         match repeat {
             Repeat::Never => {}
             Repeat::ByCaller => self.given_up = (self.given_up + 1).min(MAX_DOUBLINGS),
-            Repeat::Freely => self.debt = (self.debt + REPLIES_PER_ALARM).min(most),
+            Repeat::Freely => {
+                self.debt = (self.debt(now) + REPLIES_PER_ALARM).min(most);
+                self.last_alarm = Some(now);
+            }
         }
     }
 
@@ -202,10 +215,11 @@ mod tests {
         let lateness = &mut Lateness::new(&Config::default());
         answer(lateness, 1, 2);
         let waits = [(); 7].map(|()| {
-            lateness.charge_alarm(Freely);
+            lateness.charge_alarm(Freely, Instant::now());
             late(lateness, Freely).unwrap()
         });
         assert_eq!(waits, [60, 60, 60, 60, 120, 240, 480]);
+        assert_eq!(late(lateness, ByCaller), Some(1000));
         answer(lateness, 300, 2);
         assert_eq!(late(lateness, Freely), Some(60));
     }

@@ -88,7 +88,7 @@ impl<'a> Coordinator<'a> {
         let client = &self.shared.client;
         let broker = client.coordinator(self.group).await?;
         let response = client
-            .send(Target::coordinator(self.group), request)
+            .send_repeatable(Target::coordinator(self.group), request)
             .await?;
         let Some(code) = ResponseError::try_from_code(code(&response)) else {
             return Ok(response);

@@ -128,7 +128,7 @@ pub(crate) struct Profile {
     pub one_way: bool,
     pub repeat: Repeat,
     /// Whether the reply to a second try serves as the reply to the first.
-    pub is_repeatable: bool,
+    pub is_reply_reusable: bool,
 }
 
 impl Profile {
@@ -145,7 +145,7 @@ impl Profile {
                 Duration::ZERO
             },
             one_way: false,
-            is_repeatable: repeat == Repeat::Freely,
+            is_reply_reusable: repeat == Repeat::Freely,
         };
         if let Some(ProduceRequest { acks: 0, .. }) = request.downcast_ref() {
             (profile.one_way, profile.wait) = (true, Duration::ZERO);
@@ -153,7 +153,7 @@ impl Profile {
             profile.repeat = Repeat::Freely;
         } else if let Some(fetch) = request.downcast_ref::<FetchRequest>() {
             // A fetch in a session moves the session on.
-            profile.is_repeatable = fetch.session_epoch <= 0;
+            profile.is_reply_reusable = fetch.session_epoch <= 0;
         } else if let Some(join) = request.downcast_ref::<JoinGroupRequest>() {
             profile.wait = wait.max(millis(join.session_timeout_ms));
         }

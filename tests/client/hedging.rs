@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use redial::diagnostics::FailoverReason::{self, AddressHung, FlowHung, PathDead, PathSlow};
 use redial::protocol::messages::{
-    ApiKey, FetchRequest, JoinGroupRequest, MetadataRequest, OffsetCommitRequest,
+    ApiKey, FetchRequest, JoinGroupRequest, MetadataRequest, OffsetCommitRequest, ProduceRequest,
 };
 use redial::testkit::Behavior::{BlackHoled, Frozen, Live, Mute, Slow};
 use redial::testkit::{Action, Address, DnsFault, Network};
@@ -177,7 +177,8 @@ async fn a_path_too_quick_to_be_late_is_left_for_a_much_quicker_one() {
 async fn a_commit_is_not_copied_and_leaves_a_hung_flow_within_two_seconds() {
     let world = World::new(1);
     let ([path], client) = (world.paths([Live]), world.lazy(&[]));
-    let commit = || client.send(Target::coordinator("g"), OffsetCommitRequest::default());
+    let commit =
+        || client.send_repeatable(Target::coordinator("g"), OffsetCommitRequest::default());
     for round in 1..=3 {
         commit().await.unwrap();
         path.freeze_flows();
@@ -186,6 +187,77 @@ async fn a_commit_is_not_copied_and_leaves_a_hung_flow_within_two_seconds() {
         assert!(error.failed_over() && error.maybe_sent());
         assert!((secs(1)..secs(2)).contains(&took), "{took:?}");
         assert_eq!(world.cluster.requests(ApiKey::OffsetCommit), round);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_commit_that_nobody_would_repeat_is_waited_for() {
+    let world = World::new(1);
+    let (_paths, client) = (world.paths([Live]), world.lazy(&[]));
+    (world.cluster).intercept_next::<OffsetCommitRequest>(Action::Delay(secs(5)));
+    let commit = client.send(Target::coordinator("g"), OffsetCommitRequest::default());
+    commit.await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_with_few_requests_stays_quick_through_many_hangs() {
+    let world = World::new(1);
+    let ([path], client) = (world.paths([Live]), world.warm(&[]).await);
+    for _ in 0..20 {
+        sleep(secs(40)).await;
+        path.freeze_flows();
+        let (reply, took) = timed(client.send(BROKER, ping())).await;
+        assert!(reply.is_ok() && took < ms(150), "{took:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_copy_whose_connection_breaks_is_followed_by_another() {
+    let world = World::new(1);
+    let ([path], client) = (world.paths([Live]), world.warm(&[]).await);
+    path.freeze_flows();
+    (world.cluster).intercept_next::<MetadataRequest>(Action::Close);
+    let (reply, took) = timed(client.send(BROKER, ping())).await;
+    assert!(reply.is_ok() && took < secs(2), "{took:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slowdown_soon_after_another_is_not_forgotten() {
+    let world = World::new(1);
+    let paths = world.paths([Live; 2]);
+    let client = world.warm(&[]).await;
+    let mut events = client.events();
+    for behaviors in [[Slow(ms(40)); 2], [Live; 2], [Slow(ms(40)), Live]] {
+        (paths.iter().zip(behaviors)).for_each(|(path, behavior)| path.set(behavior));
+        for _ in 0..50 {
+            client.send(BROKER, ping()).await.unwrap();
+        }
+    }
+    assert_eq!(failovers(&mut events), []);
+    sleep(secs(60)).await;
+    assert_eq!(failovers(&mut events), [PathSlow]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_doubtful_verdict_costs_no_write_on_another_connection() {
+    for moment in (80..130).step_by(2) {
+        let world = World::new(1);
+        let paths = world.paths([Live; 2]);
+        let client = world.warm(&[]).await;
+        client.send(BROKER, produce(1, 10)).await.unwrap();
+        paths[1].set_round_trip(ms(8));
+        (world.cluster).intercept_next::<MetadataRequest>(Action::Delay(secs(2)));
+        (world.cluster).intercept_next::<ProduceRequest>(Action::DelayReply(secs(1)));
+        let write = async {
+            sleep(ms(moment)).await;
+            client.send(BROKER, produce(1, 10)).await
+        };
+        let (read, written) = tokio::join!(biased; client.send(BROKER, ping()), write);
+        assert!(
+            read.is_ok() && written.is_ok(),
+            "{moment}: {:?}",
+            written.err()
+        );
     }
 }
 

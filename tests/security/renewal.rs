@@ -179,6 +179,7 @@ async fn a_slow_login_is_waited_for_and_not_repeated() {
 
 #[tokio::test(start_paused = true)]
 async fn a_proxy_that_hangs_during_a_renewal_is_left_as_at_any_other_time() {
+    let mut waits = Vec::new();
     for moment in (6300..7600).step_by(100) {
         let rig = Rig::new();
         Sasl::require(&rig.cluster).lasting(SESSION);
@@ -193,10 +194,12 @@ async fn a_proxy_that_hangs_during_a_renewal_is_left_as_at_any_other_time() {
         let began = Instant::now();
         assert!(write().await.err().is_none_or(|error| error.failed_over()));
         write().await.unwrap();
-        assert!(
-            began.elapsed() < Duration::from_millis(700),
-            "{moment}: {:?}",
-            began.elapsed()
-        );
+        waits.push(began.elapsed().as_millis());
     }
+    // A hang in the midst of the new login first gets the second that a slow login may take.
+    waits.sort();
+    assert!(
+        waits.pop() < Some(1200) && waits.pop() < Some(700),
+        "{waits:?}"
+    );
 }

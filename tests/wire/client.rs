@@ -2,21 +2,21 @@
 
 use bytes::Bytes;
 use redial::Target;
-use redial::protocol::messages::{HeartbeatRequest, HeartbeatResponse};
+use redial::protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 use redial::testkit::Behavior::Live;
 use redial::testkit::{Action, Network};
 
 use crate::fuzz::memory::{MIB, within};
 
 /// The broker has two addresses, and the first answers one request with `reply`.
-async fn costs_one_connection(reply: Action<HeartbeatRequest>) -> String {
+async fn costs_one_connection(reply: Action<LeaveGroupRequest>) -> String {
     let network = Network::memory();
     let cluster = network.cluster(1);
     let [first, second] = network.host("b1.kafka.test", &cluster.broker(1), [Live, Live]);
     let mut config = cluster.config();
     config.limits.decoded_bytes = 50_000;
     let client = network.client(config).connect().await.unwrap();
-    let send = || client.send(Target::Broker(1), HeartbeatRequest::default());
+    let send = || client.send(Target::Broker(1), LeaveGroupRequest::default());
     send().await.unwrap();
     let connections = client.snapshot().connections.len();
 
@@ -33,7 +33,7 @@ async fn costs_one_connection(reply: Action<HeartbeatRequest>) -> String {
     error.to_string()
 }
 
-fn frame_start(length: i32, correlation_id: i32) -> Action<HeartbeatRequest> {
+fn frame_start(length: i32, correlation_id: i32) -> Action<LeaveGroupRequest> {
     Action::Raw(
         [length, correlation_id]
             .map(i32::to_be_bytes)
@@ -45,7 +45,7 @@ fn frame_start(length: i32, correlation_id: i32) -> Action<HeartbeatRequest> {
 #[tokio::test(start_paused = true)]
 async fn a_body_that_the_guard_refuses() {
     let tags = (0..1000).map(|tag| (tag, Bytes::new())).collect();
-    let response = HeartbeatResponse::default().with_unknown_tagged_fields(tags);
+    let response = LeaveGroupResponse::default().with_unknown_tagged_fields(tags);
     let error = costs_one_connection(Action::Reply(response)).await;
     assert!(error.contains("limit.decoded.bytes"), "{error}");
 }

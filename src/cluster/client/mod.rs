@@ -155,7 +155,19 @@ impl Client {
     /// says whether it [may have been sent](crate::Error::maybe_sent). Error codes within the
     /// response are the caller's to handle.
     pub async fn send<R: ApiRequest>(&self, target: Target, request: R) -> Result<R::Response> {
-        request::send(self.pool(), target, request).await
+        request::send(self.pool(), target, request, false).await
+    }
+
+    /// As [`send`](Self::send), for a caller who sends the request again after a failover.
+    ///
+    /// A commit, a heartbeat or an idempotent batch may then be given up early, to leave a
+    /// connection that seems to hang.
+    pub async fn send_repeatable<R: ApiRequest>(
+        &self,
+        target: Target,
+        request: R,
+    ) -> Result<R::Response> {
+        request::send(self.pool(), target, request, true).await
     }
 
     /// One ready connection to `target`, to learn its versions or to keep requests in order.

@@ -8,8 +8,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::timing::{
-    AFTER_REJECTION, COPY_TIMEOUT, FIRST_GAP, HEDGE_GAP_PER_DIAL, MARGIN, OUTAGE_GAP, OVERSLEPT,
-    UNCOPIED_MARGIN,
+    AFTER_REJECTION, COPY_TIMEOUT, FIRST_GAP, HEDGE_GAP_PER_DIAL, MARGIN, MARGIN_OVERRUN,
+    OUTAGE_GAP, UNCOPIED_MARGIN,
 };
 use super::{Action, Input, Readings};
 use crate::diagnostics::{Cause, ErrorKind, Event, Peer};
@@ -26,7 +26,7 @@ enum Step {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
     Switch,
-    /// The one copy of this silence has shown nothing.
+    /// The copy went unanswered too, and this silence gets no other.
     Undecided,
 }
 
@@ -100,25 +100,33 @@ impl Hedge {
                 let dials = attempts.len() as u32;
                 let gap = match round.error.kind() {
                     ErrorKind::Auth => AFTER_REJECTION,
-                    _ => self.gap.max(dials * HEDGE_GAP_PER_DIAL),
+                    _ => self.next_gap().max(dials * HEDGE_GAP_PER_DIAL),
                 };
-                self.gap = (2 * self.gap).min(OUTAGE_GAP);
                 (Step::Waiting, Some(round.last_start + gap))
             }
-            (Input::CopyFailed, Step::Copying, _) | (_, Step::Copying, Some(_)) => {
-                return Some(Verdict::Undecided);
-            }
+            // Its connection broke, as many do while a balancer is replaced.
+            (Input::CopyFailed, Step::Copying, _) => (Step::Waiting, Some(now + self.next_gap())),
+            (_, Step::Copying, Some(_)) => return Some(Verdict::Undecided),
             (_, Step::Waiting, Some(_)) => {
                 actions.push_back(Action::Hedge(self.suspect.clone()));
                 (Step::Dialling, None)
             }
-            (_, Step::Margin { is_repeated: false }, Some(overdue)) if overdue >= OVERSLEPT => (
-                Step::Margin { is_repeated: true },
-                Some(now + *MARGIN.start()),
-            ),
+            (_, Step::Margin { is_repeated: false }, Some(overdue))
+                if overdue >= MARGIN_OVERRUN =>
+            {
+                (
+                    Step::Margin { is_repeated: true },
+                    Some(now + *MARGIN.start()),
+                )
+            }
             (_, Step::Margin { .. }, Some(_)) => return Some(Verdict::Switch),
             _ => return None,
         };
         None
+    }
+
+    fn next_gap(&mut self) -> Duration {
+        let doubled = (2 * self.gap).min(OUTAGE_GAP);
+        std::mem::replace(&mut self.gap, doubled)
     }
 }

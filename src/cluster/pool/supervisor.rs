@@ -308,8 +308,11 @@ impl Supervisor {
                 driver.abandon(&error, &mut self.lateness)
             }
             (Some(mut driver), Action::AbandonLate(error)) => {
+                let may_linger = driver.may_linger();
                 driver.abandon(&error, &mut self.lateness);
-                self.background.push(driver.listen(LISTEN).boxed());
+                if may_linger {
+                    self.background.push(driver.listen(LISTEN).boxed());
+                }
             }
             (Some(driver), _) => driver.close().await,
             (None, _) => {}

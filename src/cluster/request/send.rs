@@ -9,16 +9,22 @@ use crate::diagnostics::{ErrorKind, Problem, Result};
 use crate::retry::Retries;
 use crate::wire::api::{Profile, Purpose, Repeat, version_ceiling};
 
-pub async fn send<R: ApiRequest>(pool: &Pool, target: Target, request: R) -> Result<R::Response> {
+pub async fn send<R: ApiRequest>(
+    pool: &Pool,
+    target: Target,
+    request: R,
+    caller_repeats: bool,
+) -> Result<R::Response> {
     let (cache, config) = (&pool.registry.topology.cache, &pool.registry.config);
     let (mut router, mut retries) = (Router::new(pool), Retries::default());
     let (generation, profile) = (cache.current().generation, Profile::of(&request));
     let mut repeat_until = router.deadline + profile.hold;
     let mut was_sent = false;
-    // What only its sender can repeat is not put at risk for speed.
-    let repeat = match profile.repeat {
-        Repeat::Freely if !profile.is_repeatable => Repeat::Never,
-        repeat => repeat,
+    // What nobody will repeat is not put at risk for speed.
+    let repeat = if caller_repeats || profile.is_reply_reusable {
+        profile.repeat
+    } else {
+        Repeat::Never
     };
     let error = loop {
         let connection = match router.connection(&target, Purpose::of(R::KEY)).await {
@@ -38,7 +44,7 @@ pub async fn send<R: ApiRequest>(pool: &Pool, target: Target, request: R) -> Res
         if cache.current().generation != generation || Instant::now() >= repeat_until {
             break error;
         }
-        let retry = router.retry(error, profile.is_repeatable, &mut retries);
+        let retry = router.retry(error, profile.is_reply_reusable, &mut retries);
         if let Err(error) = retry.await {
             break error;
         }

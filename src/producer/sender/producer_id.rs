@@ -88,7 +88,7 @@ async fn request(client: Client, start: Instant) -> Result<ProducerId, Cause> {
         .with_transactional_id(None)
         .with_transaction_timeout_ms(i32::MAX);
     let reply = client
-        .send(Target::Any, request)
+        .send_repeatable(Target::Any, request)
         .await
         .map_err(|error| match error.kind() {
             ErrorKind::Unsupported => Cause::NoIdempotence(error),

@@ -14,7 +14,7 @@ use crate::{Failure, Options};
 
 const HOST: &str = "kafka.test";
 
-/// Watch a client get past dead addresses and a hung connection; needs no Kafka and no network
+/// Watch a client get past dead and hung paths; needs no Kafka and no network
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  redial demo\n  redial demo -v    With the client's log")]
 pub struct Args {}

@@ -1,5 +1,7 @@
 //! The life of one slot's connections: dialled, watched and replaced.
 
+mod leaving;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,11 +15,11 @@ use super::timing::{DNS_CHECK, RENEWAL, REPLACE_BACKOFF, TIMING_GAP};
 use super::{Action, Input, Limiter, Readings};
 use crate::config::{ClusterChange, Config};
 use crate::connection::Condition::{self, Healthy, Late, Quiet, Stuck};
-use crate::diagnostics::{Error, ErrorKind, Event, FailoverReason, Outcome, Peer, Problem};
+use crate::diagnostics::{ErrorKind, Event, FailoverReason, Outcome, Peer, Problem};
 use crate::dial::{FailedRound, RoundPlan};
 use crate::dns::Freshness;
 use crate::retry::Backoff;
-use crate::wire::api::{Purpose, Repeat};
+use crate::wire::api::Purpose;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -43,17 +45,24 @@ pub enum Phase {
 #[derive(Clone, Copy, Debug)]
 enum ReplaceReason {
     Failover(FailoverReason),
+    /// The connection is as good as ever for the requests that it has, until it shows otherwise.
+    Precaution(FailoverReason),
     LoginExpires,
 }
 
 impl ReplaceReason {
-    /// Whether the connection is as good as ever, for the requests that it has.
+    fn of(reason: FailoverReason, has_requests: bool) -> Self {
+        use FailoverReason::{AddressHung, AddressWithdrawn, FlowHung, PathDead, PathSlow};
+        match reason {
+            AddressWithdrawn | PathSlow => Self::Precaution(reason),
+            // Another connection's evidence must not cost a request that comes later.
+            AddressHung | FlowHung | PathDead if !has_requests => Self::Precaution(reason),
+            _ => Self::Failover(reason),
+        }
+    }
+
     fn is_routine(self) -> bool {
-        use FailoverReason::{AddressWithdrawn, PathSlow};
-        matches!(
-            self,
-            Self::LoginExpires | Self::Failover(AddressWithdrawn | PathSlow)
-        )
+        !matches!(self, Self::Failover(_))
     }
 }
 
@@ -66,6 +75,8 @@ struct Connection {
     is_draining: bool,
     /// Whether this silence has had its copy.
     was_copied: bool,
+    /// Whether its replies have slowed since addresses were last timed.
+    has_slowed: bool,
     /// The longest recent suspicion that came to nothing.
     usual_quiet: Duration,
 }
@@ -164,14 +175,12 @@ impl Machine {
             (Input::Moved, Dialling, _) => self.enter(Dialling, now),
 
             (Input::Condition(condition), _, Some(_)) => self.note_condition(condition, now),
-            (Input::Slowed, Phase::Healthy, _)
-                if self.addresses_timed.is_none_or(|at| now >= at + TIMING_GAP) =>
-            {
-                self.addresses_timed = Some(now);
-                self.act(Action::TimeAddresses);
+            (Input::Slowed, Phase::Healthy, Some(it)) => {
+                it.has_slowed = true;
+                self.time_addresses(now);
             }
             (Input::Replace(reason), _, Some(it)) => {
-                it.replace = Some(ReplaceReason::Failover(reason))
+                it.replace = Some(ReplaceReason::of(reason, readings.has_requests))
             }
             (Input::Abort(error), _, Some(_)) => self.abandon(error, now),
             (Input::Lost(error), _, Some(_)) => self.lose(error, now),
@@ -283,6 +292,7 @@ impl Machine {
                 (Phase::Healthy, Some(peer)) => {
                     self.wake = Some(now + DNS_CHECK);
                     self.act(Action::CheckDns(peer));
+                    self.time_addresses(now);
                 }
                 (phase, peer) => {
                     self.act(Action::Dial(RoundPlan {
@@ -312,6 +322,18 @@ impl Machine {
                 return self.retire(now);
             }
             current.replace.get_or_insert(ReplaceReason::LoginExpires);
+        }
+    }
+
+    fn time_addresses(&mut self, now: Instant) {
+        let is_allowed = self.addresses_timed.is_none_or(|at| now >= at + TIMING_GAP);
+        if let Some(current) = self
+            .current
+            .as_mut()
+            .filter(|it| it.has_slowed && is_allowed)
+        {
+            (current.has_slowed, self.addresses_timed) = (false, Some(now));
+            self.act(Action::TimeAddresses);
         }
     }
 
@@ -410,118 +432,9 @@ impl Machine {
             renew_at: login.map(|(began, lifetime)| began + lifetime / 100 * percent),
             is_draining: false,
             was_copied: false,
+            has_slowed: false,
             usual_quiet: Duration::ZERO,
         });
-    }
-
-    /// Whether a suspect connection's requests are still worth waiting for, with a replacement ready.
-    fn may_drain(&self, current: &Connection) -> bool {
-        // If the same address has just answered, it may only be slow.
-        let is_same = self.replacement.iter().any(|it| it.peer == current.peer);
-        current.condition != Stuck
-            && (is_same || current.replace.is_some_and(ReplaceReason::is_routine))
-    }
-
-    /// Leaves a suspect connection at once.
-    fn switch(&mut self, now: Instant) {
-        let (Some(old), Some(new)) = (self.current.take(), &self.replacement) else {
-            return;
-        };
-        let (from, to) = (old.peer, new.peer.clone());
-        let is_hung = old.condition != Stuck && !self.readings.has_unacknowledged_bytes;
-        let is_same_address = to.address == from.address;
-        let reason = match old.replace.filter(|it| !it.is_routine()) {
-            Some(ReplaceReason::Failover(reason)) => reason,
-            _ if !is_hung => FailoverReason::PathDead,
-            _ if is_same_address => FailoverReason::FlowHung,
-            _ => FailoverReason::AddressHung,
-        };
-        self.report_move(&from, &to, reason);
-        if !is_same_address {
-            self.act(Action::Demote(from.clone(), Outcome::Timeout));
-        }
-        // Others that came the same way, and can go the same way, need not each find out.
-        if to.endpoint == from.endpoint && (is_hung || !is_same_address) {
-            self.act(match (self.phase, self.readings.repeat) {
-                (Phase::Hedging, _) | (Phase::Escaping, Repeat::Freely) => {
-                    Action::ReplaceIdle(from.clone(), reason)
-                }
-                _ => Action::ReplaceAll(from.clone(), reason),
-            });
-        }
-        let error = Problem::FailedOver(from, reason).into();
-        self.act(match self.phase {
-            Phase::Hedging if is_hung => Action::AbandonLate(error),
-            _ => Action::Abandon(error),
-        });
-        self.move_on(now);
-    }
-
-    fn retire(&mut self, now: Instant) {
-        if let (Some(old), Some(new)) = (self.current.take(), &self.replacement)
-            && let Some(ReplaceReason::Failover(reason)) = old.replace
-            && new.peer != old.peer
-        {
-            self.report_move(&old.peer, &new.peer.clone(), reason);
-        }
-        self.act(Action::Retire);
-        self.move_on(now);
-    }
-
-    fn lose(&mut self, error: Error, now: Instant) {
-        // Brokers close idle connections, and that says nothing against the address.
-        let outcome = match error.kind() {
-            ErrorKind::Protocol => Some(Outcome::NotKafka),
-            ErrorKind::Timeout => Some(Outcome::Timeout),
-            _ => self.readings.has_requests.then_some(Outcome::Closed),
-        };
-        if let (Some(outcome), Some(current)) = (outcome, &self.current) {
-            self.act(Action::Demote(current.peer.clone(), outcome));
-        }
-        self.abandon(error, now);
-    }
-
-    fn abandon(&mut self, error: Error, now: Instant) {
-        (self.current, self.replacement) = (None, None);
-        self.act(Action::Emit(Event::Disconnected(error.clone())));
-        self.act(Action::Abandon(error));
-        self.move_on(now);
-    }
-
-    /// The slot has no connection, so the replacement takes over if there is one.
-    fn move_on(&mut self, now: Instant) {
-        (self.current, self.freshness) = (self.replacement.take(), Freshness::Fresh);
-        self.inquiry = None;
-        if self.current.is_some() {
-            self.connected_since.get_or_insert(now);
-            self.act(Action::Publish);
-            self.enter(Phase::Healthy, now);
-        } else if self.phase == Phase::Closing {
-            self.enter(Phase::Closed, now);
-        } else {
-            self.rest(now);
-        }
-    }
-
-    /// A peer that accepts and then drops each connection is paced like one that refuses.
-    fn rest(&mut self, now: Instant) {
-        self.enter(Phase::Idle, now);
-        let config = &self.config;
-        let longest = config.reconnect_backoff_max.max(config.reconnect_backoff);
-        match self.connected_since.take() {
-            Some(since) if now - since >= longest => self.reconnect.reset(),
-            _ => self.wake = Some(now + self.pause()),
-        }
-    }
-
-    fn report_move(&mut self, from: &Peer, to: &Peer, reason: FailoverReason) {
-        let (from, to, silence) = (from.clone(), to.clone(), self.readings.silence);
-        self.act(Action::Emit(Event::FailedOver {
-            from,
-            to,
-            reason,
-            silence,
-        }));
     }
 
     fn act(&mut self, action: Action) {
