@@ -27,7 +27,10 @@ async fn costs_one_connection(reply: Action<LeaveGroupRequest>) -> String {
     send().await.unwrap();
     let after = client.snapshot();
     assert_eq!(after.connections.len(), connections);
-    assert_eq!((first.accepted(), second.accepted()), (1, 1));
+    assert_eq!(
+        (first.open_connections(), second.open_connections()),
+        (0, 1)
+    );
     let blamed = after.addresses.iter().filter(|a| a.failure.is_some());
     assert!(blamed.map(|a| a.address).eq([first.socket_addr()]));
     error.to_string()

@@ -24,7 +24,7 @@ fn late_and_the_copy_is_answered_well_ahead_so_it_switches() {
         "{copy} 100 ready-2 49: \n 1: AddressHung Demote ReplaceIdle AbandonLate Publish"
     ));
     play(&format!("{copy} ready-1 19 healthy 1000: "));
-    play(&format!("{copy} copy-fails: LookUpOthers"));
+    play(&format!("{copy} copy-fails 1249: AskWhoLeads\n 1: Hedge"));
 }
 
 #[test]
