@@ -28,6 +28,7 @@
 //! | `tls` | TLS through rustls, with a crypto provider of your own |
 //! | `ring` | `tls`, with *ring* as the provider |
 //! | `keystores` | `tls`, and PKCS#12 and JKS files |
+//! | `proxy` | A proxy that gives this failover to clients in any language |
 //! | `testkit` | A DNS server, faulty addresses and a fake cluster, for your tests |
 //! | `cli`, the default | All of these, and the `redial` command |
 
@@ -55,6 +56,8 @@ pub mod cluster;
 pub mod consumer;
 pub mod doctor;
 pub mod producer;
+#[cfg(feature = "proxy")]
+pub mod proxy;
 #[cfg(feature = "testkit")]
 pub mod testkit;
 
@@ -83,6 +86,7 @@ mod manual {
         failover: "../docs/failover.md",
         migrating: "../docs/migrating.md",
         producer: "../docs/producer.md",
+        proxy: "../docs/proxy.md",
         security: "../docs/security.md",
         settings: "../docs/settings.md",
         testkit: "../docs/testkit.md",

@@ -199,6 +199,7 @@ fn the_failover_machine_has_no_socket_task_or_clock() {
 fn the_producer_consumer_and_doctor_use_only_the_public_api_of_the_client() {
     // The compiler then keeps them from everything in `cluster` that a user can't reach.
     for (file, code) in files("cluster") {
+        let code = code.replace("pub(crate) use client::proxied_connection;", "");
         assert!(!code.contains("pub(crate)"), "{file}");
     }
     for (file, code) in ["producer", "consumer", "doctor"]
@@ -209,6 +210,7 @@ fn the_producer_consumer_and_doctor_use_only_the_public_api_of_the_client() {
             let is_private = matches!(
                 path[..],
                 ["connection" | "dial", ..]
+                    | ["cluster", "proxied_connection"]
                     | ["diagnostics", "Problem" | "Observer", ..]
                     | ["wire", "api" | "handshake" | "Outgoing", ..]
             );

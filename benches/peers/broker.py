@@ -17,6 +17,7 @@ KAFKA = [*JAVA, f"{CACHE}/libs/*"]
 SECURE = "127.0.0.1:9095"
 # Clients dial 9092 for this listener too, so that they meet the same faults.
 SASL_PORT = 9096
+HAPROXY, BEHIND_HAPROXY = "127.0.0.1:9097", "127.0.0.1:9098"
 LOG = SCRATCH / "broker.log"
 LOG_GROUPS = "-Dorg.slf4j.simpleLogger.log.org.apache.kafka.coordinator.group=info"
 PROPERTIES = f"""
@@ -25,9 +26,9 @@ node.id=1
 controller.quorum.voters=1@127.0.0.1:9093
 controller.listener.names=CONTROLLER
 inter.broker.listener.name=LOCAL
-listeners=LAB://0.0.0.0:9092,CONTROLLER://127.0.0.1:9093,LOCAL://{LOCAL},SSL://{SECURE},SASL://0.0.0.0:{SASL_PORT}
-advertised.listeners=LAB://{ADVERTISED}:9092,LOCAL://{LOCAL},SSL://{SECURE},SASL://{ADVERTISED}:9092
-listener.security.protocol.map=LAB:PLAINTEXT,CONTROLLER:PLAINTEXT,LOCAL:PLAINTEXT,SSL:SSL,SASL:SASL_SSL
+listeners=LAB://0.0.0.0:9092,CONTROLLER://127.0.0.1:9093,LOCAL://{LOCAL},SSL://{SECURE},SASL://0.0.0.0:{SASL_PORT},FRONTED://{BEHIND_HAPROXY}
+advertised.listeners=LAB://{ADVERTISED}:9092,LOCAL://{LOCAL},SSL://{SECURE},SASL://{ADVERTISED}:9092,FRONTED://{HAPROXY}
+listener.security.protocol.map=LAB:PLAINTEXT,CONTROLLER:PLAINTEXT,LOCAL:PLAINTEXT,SSL:SSL,SASL:SASL_SSL,FRONTED:PLAINTEXT
 sasl.enabled.mechanisms=SCRAM-SHA-256
 listener.name.sasl.scram-sha-256.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
 ssl.keystore.type=PEM

@@ -34,6 +34,11 @@ PEERS = {
 # rskafka has no timeout to set.
 TUNED = [f"{name}+tuned" for name in PEERS if name != "rskafka"]
 
+PROXIED = [f"{name}+proxy" for name in ("java", "librdkafka", "franz")]
+# librdkafka as it comes, without idempotence.
+PLAIN = "librdkafka+proxy+plain"
+SIDECAR = "127.0.0.1:19092"
+
 
 class Variant(NamedTuple):
     roles: tuple[Role, ...] = ("produce", "consume")
@@ -71,8 +76,14 @@ def command(client: str, role: Role, servers: str, topic: str) -> list[str]:
         )
         options += [word for setting in variant.settings for word in ("-X", setting)]
         return [*variant.wrapper, REDIAL, role, "-b", servers, "-t", topic, *options]
-    name, *tuned = client.split("+")
-    return [*PEERS[name], role, servers, topic, *tuned]
+    name, *modes = client.split("+")
+    if "proxy" in modes:
+        servers, modes = SIDECAR, modes[1:]
+    return [*PEERS[name], role, servers, topic, *modes]
+
+
+def proxy(servers: str, listen: str = SIDECAR) -> list[str]:
+    return [REDIAL, "proxy", "-b", servers, "--listen", listen]
 
 
 def require(clients: list[str]) -> None:

@@ -17,13 +17,13 @@ from typing import get_args
 
 import report
 from broker import Broker
-from clients import PEERS, TUNED, VARIANTS, Role, require
+from clients import PEERS, PLAIN, PROXIED, TUNED, VARIANTS, Role, require
 from network import MAX_HOSTS, Host, Hub
 from pauses import TOTALS, Pause, Row, best_peer, median, seconds, show
 from scenarios import SCENARIOS
 from trial import TOPICS, WRITTEN, Exited, NeverStarted, Quiet, Trial, kind, tick
 
-CLIENTS = [*VARIANTS, *PEERS, *TUNED]
+CLIENTS = [*VARIANTS, *PEERS, *TUNED, *PROXIED, PLAIN]
 # The most that redial's pause may be of the best peer's, at its defaults and with 1 s timeouts.
 RATIOS = {False: 1 / 50, True: 0.4}
 
@@ -40,6 +40,7 @@ def plan(options: argparse.Namespace) -> list[Case]:
         if role == "produce" or SCENARIOS[scenario].is_path_fault
         if client not in TUNED or SCENARIOS[scenario].has_silence
         if client not in VARIANTS or role in VARIANTS[client].roles
+        if client != PLAIN or role == "produce"
         if client != "redial+quiet" or scenario not in TOTALS
     ]
     if not 0 < len(cases) <= MAX_HOSTS:
@@ -99,7 +100,9 @@ async def play_all(
                 (trial, group.create_task(play(trial, scenario)))
             )
             # redial's pauses are so short that a neighbour's start would show in them.
-            spacing = options.spacing * (2 if client in VARIANTS else 1)
+            spacing = options.spacing * (
+                2 if client in VARIANTS or "+proxy" in client else 1
+            )
             crowded += not await calm(spacing / 1000)
     ticker.cancel()
     await hub.stop()

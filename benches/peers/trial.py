@@ -18,7 +18,7 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from broker import BOOTSTRAP, rebalances
-from clients import LOCAL, Role, command
+from clients import LOCAL, PROXIED, Role, command, proxy
 from confluent_kafka import Producer  # type: ignore[import-not-found, unused-ignore]
 from network import Host
 from pauses import TOTAL_RECORDS
@@ -70,6 +70,7 @@ async def tick() -> None:
 
 class Trial(ABC):
     process: Process
+    sidecar: Process | None = None
     rest = 0.0
     """The seconds between one record's end and the next one's start, where the trial sets them."""
 
@@ -94,15 +95,25 @@ class Trial(ABC):
     async def launch(self) -> None:
         if self.client == "redial+sasl":
             await self.host.secure()
+        if "+proxy" in self.client:
+            self.sidecar = await asyncio.create_subprocess_exec(
+                *self.host.enter(),
+                *proxy(f"{BOOTSTRAP}:9092"),
+                stdout=PIPE,
+                stderr=DEVNULL,
+            )
+            assert self.sidecar.stdout
+            await self.sidecar.stdout.readline()
         self.process = await asyncio.create_subprocess_exec(
             *self.host.enter(), *self.command(), stdin=PIPE, stdout=PIPE, stderr=DEVNULL
         )
         self.tasks.append(asyncio.create_task(self.listen()))
 
     async def stop(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            self.process.kill()
-        await self.process.wait()
+        for process in filter(None, (self.process, self.sidecar)):
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()
         for task in self.tasks:
             task.cancel()
         await self.host.stop()
@@ -301,4 +312,6 @@ def kind(client: str, role: Role) -> type[Trial]:
         "redial+group848": Member,
         "redial+quiet": Quiet,
     }
+    if client in PROXIED and role == "consume":
+        return Member
     return special.get(client, Producing if role == "produce" else Consuming)

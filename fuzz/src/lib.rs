@@ -8,6 +8,7 @@ pub mod connection;
 pub mod frames;
 pub mod group;
 pub mod memory;
+pub mod proxy;
 pub mod samples;
 #[allow(dead_code, unused_imports, reason = "headers are written by hand")]
 #[path = "../../src/wire/schema/mod.rs"]
@@ -32,5 +33,5 @@ macro_rules! targets {
 }
 
 pub const TARGETS: &[Target] = targets![
-    stores, connection, frames, batches, group, settings, compose
+    stores, connection, frames, batches, group, settings, compose, proxy
 ];

@@ -13,6 +13,8 @@ mod refresh;
 
 mod client;
 
+#[cfg(feature = "proxy")]
+pub(crate) use client::proxied_connection;
 pub use client::{Client, ClientBuilder, ConnectionState, Examination, NO_TOPICS, Snapshot};
 pub use request::{Channel, Target};
 pub use topology::{Broker, LeaderHint, Metadata, Partition, Topic};

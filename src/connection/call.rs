@@ -13,6 +13,7 @@ use kafka_protocol::protocol::Request;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::RequestCopy;
+use super::memory::Memory;
 use crate::config::Limits;
 use crate::diagnostics::{Error, Problem, Result};
 use crate::wire::api::{Profile, refuses_records, throttle};
@@ -115,6 +116,10 @@ pub(super) trait Caller: Send {
     fn is_waiting(&self) -> bool;
     /// Copies the request's frame. From then on the request may have been sent.
     fn copy(&mut self, frame: &Outgoing) -> Option<RequestCopy>;
+    /// What its reply counts against.
+    fn memory(&self) -> Option<&Memory> {
+        None
+    }
 }
 
 struct Waiting<R: ApiRequest> {
@@ -165,7 +170,9 @@ impl<R: ApiRequest> Caller for Waiting<R> {
 
     fn copy(&mut self, frame: &Outgoing) -> Option<RequestCopy> {
         self.is_copied = true;
-        RequestCopy::of::<R>(frame, self.version)
+        RequestCopy::new(frame, R::KEY, self.version, |reply, _, version, limits| {
+            wire::decode_response::<R>(reply, version, limits).map(|it| throttle(&it))
+        })
     }
 
     fn is_waiting(&self) -> bool {

@@ -6,51 +6,60 @@ use bytes::Bytes;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::protocol::Request;
 
+use super::memory::Memory;
 use crate::config::Limits;
-use crate::wire::api::throttle;
 use crate::wire::{self, DecodeError, Outgoing};
 
 const NO_SESSION: (i32, i32) = (0, -1);
 
+/// From a reply, with its API key and version.
+type ReadThrottle = fn(Bytes, i16, i16, &Limits) -> Result<Duration, DecodeError>;
+
 pub(crate) struct RequestCopy {
-    pub(super) frame: Vec<u8>,
+    pub(super) frame: Outgoing,
+    pub(super) memory: Option<Memory>,
+    api: i16,
     version: i16,
-    read_throttle: fn(Bytes, i16, &Limits) -> Result<Duration, DecodeError>,
+    read_throttle: ReadThrottle,
 }
 
 impl RequestCopy {
-    pub(super) fn of<R: Request + 'static>(original: &Outgoing, version: i16) -> Option<Self> {
-        let frame = match R::KEY {
+    pub(super) fn new(
+        original: &Outgoing,
+        api: i16,
+        version: i16,
+        read_throttle: ReadThrottle,
+    ) -> Option<Self> {
+        let frame = match api {
             FetchRequest::KEY => without_wait_or_session(original)?,
-            _ => original.to_vec(),
+            _ => original.clone(),
         };
         Some(Self {
             frame,
+            memory: None,
+            api,
             version,
-            read_throttle: |reply, version, limits| {
-                Ok(throttle(&wire::decode_response::<R>(
-                    reply, version, limits,
-                )?))
-            },
+            read_throttle,
         })
     }
 
     pub(super) fn throttle(&self, reply: Bytes, limits: &Limits) -> Result<Duration, DecodeError> {
-        (self.read_throttle)(reply, self.version, limits)
+        (self.read_throttle)(reply, self.api, self.version, limits)
     }
 }
 
-fn without_wait_or_session(fetch: &Outgoing) -> Option<Vec<u8>> {
-    let frame = Bytes::from(fetch.to_vec()).split_off(fetch.length_prefix().len());
+fn without_wait_or_session(fetch: &Outgoing) -> Option<Outgoing> {
+    let frame =
+        Bytes::from(Vec::from_iter(fetch.pieces()).concat()).split_off(fetch.length_prefix().len());
     let limits = Limits::default();
     let (header, body) = wire::decode_request_header(frame, &limits).ok()?;
-    let (version, client_id) = (header.request_api_version, header.client_id?);
+    let (version, client_id) = (header.request_api_version, header.client_id);
     let mut fetch: FetchRequest = wire::decode_request(body, version, &limits).ok()?;
     (fetch.session_id, fetch.session_epoch) = NO_SESSION;
     fetch.max_wait_ms = 0;
     fetch.forgotten_topics_data.clear();
     Some(
-        wire::encode_request(&fetch, version, 0, &client_id)
+        wire::encode_request(&fetch, version, 0, &client_id.unwrap_or_default())
             .ok()?
             .into(),
     )

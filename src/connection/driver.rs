@@ -17,7 +17,7 @@ use super::pipeline::{Activity, Pipeline};
 use super::{Command, Condition, Connection, Lateness, Link, RequestCopy, Versions};
 use crate::Config;
 use crate::diagnostics::{Cause, Error, Observer, Pause, Peer, Problem};
-use crate::wire::api::Repeat;
+use crate::wire::api::{Purpose, Repeat};
 
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 const NO_DEADLINE: Duration = Duration::from_secs(86_400);
@@ -134,6 +134,10 @@ impl Driver {
         self.pipeline.repeat()
     }
 
+    pub fn waits_for(&self) -> Option<Purpose> {
+        self.pipeline.oldest().map(|it| Purpose::of(it.api))
+    }
+
     pub fn copy_oldest(&mut self) -> Option<RequestCopy> {
         self.pipeline.copy_oldest()
     }
@@ -170,8 +174,15 @@ impl Driver {
     /// Closes the connection politely. A request that slipped in fails, unsent.
     pub async fn close(mut self) {
         self.fail_requests(&Problem::Retired(self.connection.peer.clone()).into());
+        let (has_one_way, socket) = (self.pipeline.has_sent_one_way(), self.pipeline.socket());
         // The socket closes on drop, whatever comes of this.
-        let _ = timeout(SHUTDOWN_TIMEOUT, self.pipeline.socket().shutdown()).await;
+        let _ = timeout(SHUTDOWN_TIMEOUT, async {
+            // The broker hangs up once it has read such records, which the next must not overtake.
+            if socket.shutdown().await.is_ok() && has_one_way {
+                let _ = tokio::io::copy(socket, &mut tokio::io::sink()).await;
+            }
+        })
+        .await;
     }
 
     fn fail_requests(&mut self, error: &Error) {
@@ -267,7 +278,7 @@ impl Driver {
             self.pipeline.write(cx, &mut activity)?;
         }
 
-        let heard = activity.read > 0 || activity.unblocked;
+        let heard = activity.read > 0 || activity.held || activity.unblocked;
         if let Some(oldest) = oldest.filter(|_| heard && self.liveness.is_some()) {
             lateness.heard(now - silent_since);
             self.has_slowed |=
@@ -350,7 +361,9 @@ impl Driver {
         let condition = self
             .liveness
             .as_ref()
-            .map_or(Condition::Healthy, Liveness::condition);
+            .map(Liveness::condition)
+            .filter(|it| *it == Condition::Healthy || !self.pipeline.is_pinned())
+            .unwrap_or_default();
         if condition != self.condition {
             match condition {
                 Condition::Healthy => {

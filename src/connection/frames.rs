@@ -7,6 +7,8 @@ use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::AsyncRead;
 use tokio_util::io::poll_read_buf;
 
+use super::memory::{Claim, Memory};
+use crate::BoxFuture;
 use crate::diagnostics::Cause;
 
 const PREFIX: usize = 4;
@@ -16,15 +18,40 @@ const SMALL_READ: usize = 4096;
 const FIRST_CLAIM: usize = 64 * 1024;
 /// Beyond that, it may claim this many times what has arrived. Less would mean more copying.
 const GROWTH: usize = 16;
+/// A buffer this small never waits for [`Memory`], so heartbeats pass however short that is.
+pub(crate) const UNCOUNTED: usize = 2 * SMALL_READ;
 
-#[derive(Debug, Default)]
-pub(super) struct Frames {
+#[derive(Default)]
+pub(crate) struct Frames {
     buffer: BytesMut,
+    pub memory: Option<Memory>,
+    claim: Option<Claim>,
+    claiming: Option<BoxFuture<'static, Claim>>,
     /// The size of the last frame. The next is often alike, and is spared the copying.
     last_size: usize,
 }
 
+struct Claimed {
+    frame: Bytes,
+    _claim: Claim,
+}
+
+impl AsRef<[u8]> for Claimed {
+    fn as_ref(&self) -> &[u8] {
+        &self.frame
+    }
+}
+
 impl Frames {
+    #[cfg(feature = "proxy")]
+    pub fn holds_memory(&self) -> bool {
+        self.claim.is_some()
+    }
+
+    pub fn awaits_memory(&self) -> bool {
+        self.claiming.is_some()
+    }
+
     /// The bytes that have arrived and are not yet part of a whole frame.
     pub fn partial(&self) -> &[u8] {
         &self.buffer
@@ -50,11 +77,14 @@ impl Frames {
         self.buffer.advance(PREFIX);
         self.last_size = size;
         let frame = self.buffer.split_to(size).freeze();
-        if size > FIRST_CLAIM {
+        if size > FIRST_CLAIM || self.claim.is_some() {
             // Lets go of the large allocation, so that it is freed with the frame.
             self.buffer = BytesMut::from(&self.buffer[..]);
         }
-        Ok(Some(frame))
+        Ok(Some(match self.claim.take() {
+            Some(_claim) => Bytes::from_owner(Claimed { frame, _claim }),
+            None => frame,
+        }))
     }
 
     /// Reads once, and says how many bytes came.
@@ -64,7 +94,7 @@ impl Frames {
         socket: &mut (impl AsyncRead + Unpin),
     ) -> Poll<Result<usize, Cause>> {
         if self.buffer.len() == self.buffer.capacity() {
-            self.grow();
+            ready!(self.poll_grow(cx));
         }
         Poll::Ready(
             match ready!(poll_read_buf(Pin::new(socket), cx, &mut self.buffer))? {
@@ -74,16 +104,27 @@ impl Frames {
         )
     }
 
-    fn grow(&mut self) {
+    fn poll_grow(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let arrived = self.buffer.len();
         let whole = self
             .announced()
             .map_or(0, |size| (size as usize).saturating_add(PREFIX));
         let proven = arrived.saturating_mul(GROWTH);
         let earned = (proven.max(self.last_size.saturating_mul(2))).max(FIRST_CLAIM);
-        let mut larger = BytesMut::with_capacity(whole.min(earned).max(arrived + SMALL_READ));
+        let capacity = whole.min(earned).max(arrived + SMALL_READ);
+        if let Some(memory) = &self.memory
+            && capacity > UNCOUNTED
+            && !self.claim.as_ref().is_some_and(|it| it.is_excess)
+        {
+            let claiming =
+                (self.claiming).get_or_insert_with(|| Box::pin(memory.clone().claim(capacity)));
+            self.claim = Some(ready!(claiming.as_mut().poll(cx)));
+            self.claiming = None;
+        }
+        let mut larger = BytesMut::with_capacity(capacity);
         larger.extend_from_slice(&self.buffer);
         self.buffer = larger;
+        Poll::Ready(())
     }
 }
 

@@ -1,12 +1,12 @@
 //! The side of a connection that callers share.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
 
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::StrBytes;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Semaphore, SetOnce, mpsc};
 use tokio::time::Instant;
 
 use super::call::{ApiRequest, Call, Reply};
@@ -35,12 +35,14 @@ pub(crate) struct Connection {
     /// Whether the peer confirmed that it is the broker that was wanted.
     pub is_confirmed: bool,
     client_id: StrBytes,
-    /// Unbounded, but every call in it holds a permit of `room`.
+    /// Unbounded, but every call in it holds a permit of `room`, or is a raw one.
     mailbox: mpsc::UnboundedSender<Message>,
     room: Arc<Semaphore>,
     capacity: usize,
+    /// Each raw call holds a clone. Their caller bounds them.
+    raw_calls: Arc<()>,
     suspect: AtomicBool,
-    ending: OnceLock<Error>,
+    ending: SetOnce<Error>,
 }
 
 impl Connection {
@@ -63,7 +65,8 @@ impl Connection {
             room: Arc::new(Semaphore::new(capacity)),
             capacity,
             suspect: AtomicBool::new(false),
-            ending: OnceLock::new(),
+            raw_calls: Arc::default(),
+            ending: SetOnce::new(),
         };
         (Arc::new(connection), messages)
     }
@@ -100,6 +103,23 @@ impl Connection {
         Ok(reply)
     }
 
+    /// Queues the request, unless the connection takes no more.
+    #[cfg(feature = "proxy")]
+    pub fn submit_raw(
+        &self,
+        request: &super::RawRequest,
+        memory: &super::Memory,
+    ) -> Option<super::RawReply> {
+        let (call, reply) = request.call(memory, Arc::clone(&self.raw_calls));
+        (self.is_open() && self.mailbox.send(Message::Call(call)).is_ok()).then_some(reply)
+    }
+
+    /// Waits until the connection takes no more requests, and gives the reason.
+    #[cfg(feature = "proxy")]
+    pub async fn ended(&self) -> Error {
+        self.ending.wait().await.clone()
+    }
+
     /// Asks for a move to a new connection, once one is ready.
     pub fn replace(&self, reason: FailoverReason) {
         self.command(Command::Replace(reason));
@@ -125,12 +145,13 @@ impl Connection {
     }
 
     pub fn in_flight(&self) -> usize {
-        self.capacity - self.room.available_permits()
+        self.capacity - self.room.available_permits() + Arc::strong_count(&self.raw_calls) - 1
     }
 
     /// Turns new requests away with `error`. Those already queued go on.
     pub fn stop_accepting(&self, error: Error) {
-        self.ending.get_or_init(|| error);
+        // The first reason stands.
+        let _ = self.ending.set(error);
         self.room.close();
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::Config;
-use crate::wire::api::Repeat;
+use crate::wire::api::{Purpose, Repeat};
 
 /// No reply is late sooner. It is above the 40 ms for which Linux delays an acknowledgement.
 const SOONEST_LATE: Duration = Duration::from_millis(60);
@@ -29,6 +29,8 @@ const TAIL_MEMORY: Duration = Duration::from_secs(300);
 
 /// Replies have slowed once this many in a row take three times as long as usual, and this much more.
 const SLOWDOWN: (u32, Duration) = (8, Duration::from_millis(10));
+/// A fetch shows it only once, since its wait then grows to hide the delay.
+const FETCH_SLOWDOWN: (u32, Duration) = (1, Duration::from_millis(30));
 
 /// The silences after which a connection may be left ahead of `liveness.suspect.ms`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +54,13 @@ pub(crate) struct Lateness {
     /// Alarms in a row over requests that can't be copied.
     given_up: u32,
     tail: Option<(Duration, Instant)>,
+}
+
+/// Giving a request up ends the slot of a client of the proxy, so its next slot starts from this.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct GivenUp {
+    in_a_row: u32,
+    at: Instant,
 }
 
 #[derive(Debug, Default)]
@@ -135,7 +144,14 @@ impl Lateness {
             usual: silence,
             ..Replies::default()
         };
-        self.by_api.entry(api).or_insert_with(first).add(silence)
+        let slowdown = match Purpose::of(api) {
+            Purpose::Fetch => FETCH_SLOWDOWN,
+            _ => SLOWDOWN,
+        };
+        self.by_api
+            .entry(api)
+            .or_insert_with(first)
+            .add(silence, slowdown)
     }
 
     /// A silence that drew a dial is over, whoever was right.
@@ -151,6 +167,17 @@ impl Lateness {
         }
     }
 
+    pub fn given_up(&self, at: Instant) -> Option<GivenUp> {
+        let in_a_row = self.given_up;
+        (in_a_row > 0).then_some(GivenUp { in_a_row, at })
+    }
+
+    pub fn carry_over(&mut self, earlier: GivenUp, now: Instant) {
+        if now < earlier.at + TAIL_MEMORY {
+            self.given_up = earlier.in_a_row;
+        }
+    }
+
     /// A connection that was left as hung has answered after all, at the end of this silence.
     pub fn note_tail(&mut self, silence: Duration, now: Instant) {
         self.tail = Some((silence, now));
@@ -158,10 +185,9 @@ impl Lateness {
 }
 
 impl Replies {
-    fn add(&mut self, silence: Duration) -> bool {
+    fn add(&mut self, silence: Duration, (count, step): (u32, Duration)) -> bool {
         self.silences.rotate_right(1);
         self.silences[0] = silence;
-        let (count, step) = SLOWDOWN;
         if silence < 3 * self.usual + step {
             (self.usual, self.slow_in_a_row) = ((7 * self.usual + silence) / 8, 0);
             return false;

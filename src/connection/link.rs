@@ -14,7 +14,7 @@ use crate::config::{Config, Limits};
 use crate::diagnostics::Cause;
 use crate::net::Socket;
 use crate::wire::api::throttle;
-use crate::wire::{self, ID_BYTES, handshake};
+use crate::wire::{self, Outgoing, handshake};
 
 /// A real ApiVersions reply is under a kilobyte.
 const FIRST_REPLY_LIMIT: u32 = 1024 * 1024;
@@ -56,7 +56,7 @@ impl Link {
         let id = self.next_id();
         let frame = handshake::encode(version, id, &self.client_id, expected);
         let reply = self
-            .exchange(&frame, id)
+            .exchange(frame.into(), id)
             .await
             .map_err(|cause| match cause {
                 Cause::Closed if id == 1 && self.frames.partial().is_empty() => Cause::ClosedAtOnce,
@@ -78,7 +78,7 @@ impl Link {
         let id = self.next_id();
         let frame = wire::encode_request(request, version, id, &self.client_id)
             .map_err(Cause::Unwritable)?;
-        let reply = self.exchange(&frame, id).await?;
+        let reply = self.exchange(frame.into(), id).await?;
         let response =
             wire::decode_response::<R>(reply, version, &self.limits).map_err(Cause::Malformed)?;
         self.throttled_until = Instant::now() + throttle(&response);
@@ -88,8 +88,9 @@ impl Link {
     /// Sends the copy, and waits for a reply, whatever that says.
     pub async fn send_copy(&mut self, mut copy: RequestCopy) -> Result<(), Cause> {
         let id = self.next_id();
-        copy.frame[ID_BYTES].copy_from_slice(&id.to_be_bytes());
-        let reply = self.exchange(&copy.frame, id).await?;
+        copy.frame.set_correlation_id(id);
+        self.frames.memory = copy.memory.take();
+        let reply = self.exchange(std::mem::take(&mut copy.frame), id).await?;
         let throttle = copy
             .throttle(reply, &self.limits)
             .map_err(Cause::Malformed)?;
@@ -102,10 +103,12 @@ impl Link {
         self.last_id
     }
 
-    async fn exchange(&mut self, frame: &[u8], id: i32) -> Result<Bytes, Cause> {
+    async fn exchange(&mut self, frame: Outgoing, id: i32) -> Result<Bytes, Cause> {
         // A peer that hung up may have said why first, so a failed write still reads.
         let written = async {
-            self.socket.write_all(frame).await?;
+            for piece in frame.pieces() {
+                self.socket.write_all(piece).await?;
+            }
             self.socket.flush().await
         }
         .await;

@@ -12,8 +12,11 @@ mod handle;
 mod lateness;
 mod link;
 mod liveness;
+mod memory;
 mod path;
 mod pipeline;
+#[cfg(feature = "proxy")]
+mod raw;
 mod versions;
 
 use crate::wire::api::Profile;
@@ -21,7 +24,13 @@ pub use call::{ApiRequest, Reply};
 pub(crate) use copy::RequestCopy;
 pub(crate) use driver::{Driver, Signal};
 pub(crate) use handle::{Command, Connection};
-pub(crate) use lateness::Lateness;
+pub(crate) use lateness::{GivenUp, Lateness};
 pub(crate) use link::Link;
 pub(crate) use liveness::Condition;
 pub(crate) use versions::Versions;
+#[cfg(feature = "proxy")]
+pub(crate) use {
+    frames::{Frames, UNCOUNTED},
+    memory::{Claim, Memory},
+    raw::{RawAnswer, RawReply, RawRequest},
+};

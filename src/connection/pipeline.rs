@@ -30,6 +30,8 @@ const MAX_PROBE_REQUESTS: usize = 64;
 pub(super) struct Activity {
     pub read: usize,
     pub written: usize,
+    /// A reply has begun, and we leave the rest unread for want of memory.
+    pub held: bool,
     /// A write that had to wait went through, so the peer is reading.
     pub unblocked: bool,
     /// The oldest request is done.
@@ -73,6 +75,9 @@ impl Pipeline {
             .starts_with(&mem::take(&mut self.sent_ahead))
         {
             self.push_probe_request();
+        }
+        if let (None, Some(caller)) = (&self.link.frames.memory, &call.caller) {
+            self.link.frames.memory = caller.memory().cloned();
         }
         let id = self.link.next_id();
         call.frame.set_correlation_id(id);
@@ -123,6 +128,11 @@ impl Pipeline {
             .unwrap_or_default()
     }
 
+    pub fn is_pinned(&self) -> bool {
+        let mut calls = self.unanswered.iter().chain(self.unwritten.front());
+        calls.any(|(_, it)| it.profile.is_pinned)
+    }
+
     /// Copies the oldest request that is no probe.
     pub fn copy_oldest(&mut self) -> Option<RequestCopy> {
         let mut calls = self.unanswered.iter_mut().chain(&mut self.unwritten);
@@ -144,6 +154,10 @@ impl Pipeline {
         !self.unwritten.is_empty() || self.written < self.sent_ahead.len() || self.blocked
     }
 
+    pub fn has_sent_one_way(&self) -> bool {
+        self.latest_one_way.is_some()
+    }
+
     pub fn has_unanswered(&self) -> bool {
         !self.unanswered.is_empty()
     }
@@ -158,7 +172,10 @@ impl Pipeline {
         for _ in 0..READS_PER_POLL {
             match self.link.frames.poll_fill(cx, &mut self.link.socket)? {
                 Poll::Ready(count) => activity.read += count,
-                Poll::Pending => return Ok(()),
+                Poll::Pending => {
+                    activity.held = self.link.frames.awaits_memory();
+                    return Ok(());
+                }
             }
             while let Some(frame) = self.link.frames.take(self.link.limits.frame_bytes)? {
                 self.dispatch(frame, activity)?;

@@ -14,10 +14,10 @@ use super::records::BatchHeader;
 /// A longer throttle is a mistake or an attack.
 const MAX_THROTTLE: Duration = Duration::from_secs(300);
 
-/// Makes `facts`, `own_wait` and `throttle_time` from one row for each API.
+/// Makes these functions from one row for each API.
 macro_rules! apis {
     ($($request:ident: $purpose:ident, $repeat:ident $(, $wait:ident)?;)+) => {
-        fn facts(api_key: i16) -> (Purpose, Repeat) {
+        pub(crate) fn facts(api_key: i16) -> (Purpose, Repeat) {
             match api_key {
                 $(messages::$request::KEY => (Purpose::$purpose, Repeat::$repeat),)+
                 _ => (Purpose::General, Repeat::Never),
@@ -33,6 +33,24 @@ macro_rules! apis {
                 let found = response.downcast_ref::<<messages::$request as Request>::Response>();
                 Some(found?.throttle_time_ms)
             }))+
+        }
+
+        /// The [`throttle`] of a reply that stays bytes. One that can't be read has none.
+        #[cfg(feature = "proxy")]
+        pub(crate) fn throttle_in(
+            frame: bytes::Bytes,
+            api_key: i16,
+            version: i16,
+            limits: &crate::config::Limits,
+        ) -> Result<Duration, super::DecodeError> {
+            let throttle = match api_key {
+                $(messages::$request::KEY => {
+                    let response = super::decode_response::<messages::$request>(frame, version, limits);
+                    response.ok().map(|it| throttle(&it))
+                })+
+                _ => None,
+            };
+            Ok(throttle.unwrap_or_default())
         }
     };
 }
@@ -96,6 +114,8 @@ pub enum Purpose {
     General,
     /// Metadata, while the usual connection for it is suspect.
     Standby,
+    /// Whatever one client of the proxy sends.
+    Proxied,
 }
 
 impl Purpose {
@@ -129,6 +149,8 @@ pub(crate) struct Profile {
     pub repeat: Repeat,
     /// Whether the reply to a second try serves as the reply to the first.
     pub is_reply_reusable: bool,
+    /// Whether its connection must not be left before its reply, whatever the evidence.
+    pub is_pinned: bool,
 }
 
 impl Profile {
@@ -145,6 +167,7 @@ impl Profile {
                 Duration::ZERO
             },
             one_way: false,
+            is_pinned: false,
             is_reply_reusable: repeat == Repeat::Freely,
         };
         if let Some(ProduceRequest { acks: 0, .. }) = request.downcast_ref() {

@@ -16,6 +16,11 @@ pub fn supported_versions(api_key: i16) -> Option<RangeInclusive<i16>> {
     Api::find(api_key).map(|api| api.request.versions.clone())
 }
 
+#[cfg(feature = "proxy")]
+pub(crate) fn request_name(api_key: i16) -> &'static str {
+    Api::find(api_key).map_or("an unknown request", |api| api.request.name)
+}
+
 /// Writes a request, with its length prefix.
 pub fn encode_request<R: Request>(
     request: &R,

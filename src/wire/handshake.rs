@@ -13,6 +13,8 @@ use crate::config::Limits;
 
 const FIRST_FLEXIBLE: i16 = 3;
 const FIRST_WITH_IDENTITY: i16 = 5;
+#[cfg(feature = "proxy")]
+pub const NEWEST: i16 = FIRST_WITH_IDENTITY;
 
 /// Writes the request, with its length prefix. `expected` is a cluster id and a node id.
 pub fn encode(

@@ -18,8 +18,10 @@ mod varint;
 
 pub use any::AnyResponse;
 pub use error::{DecodeError, EncodeError};
+#[cfg(feature = "proxy")]
+pub(crate) use frame::request_name;
 pub use frame::{
     decode_request, decode_request_header, decode_response, encode_request, encode_response,
     supported_versions,
 };
-pub(crate) use outgoing::{ID_BYTES, Outgoing};
+pub(crate) use outgoing::Outgoing;

@@ -13,9 +13,9 @@ use super::{EncodeError, encode_request, varint};
 const SMALLEST_SHARED: usize = 4096;
 /// From this version on, lengths are varints and each structure ends in its tagged fields.
 const FIRST_FLEXIBLE: i16 = 9;
-pub(crate) const ID_BYTES: std::ops::Range<usize> = 8..12;
+const ID_BYTES: std::ops::Range<usize> = 8..12;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Outgoing {
     /// Everything but the shared batches.
     rest: BytesMut,
@@ -38,6 +38,17 @@ impl Outgoing {
         }
     }
 
+    /// Shares a frame that was read, and so has no length prefix.
+    #[cfg(feature = "proxy")]
+    pub fn of_frame(frame: &Bytes) -> Self {
+        let mut rest = BytesMut::with_capacity(ID_BYTES.end);
+        rest.put_u32(frame.len() as u32);
+        let (size, start) = (rest.len() + frame.len(), ID_BYTES.end - rest.len());
+        rest.put_slice(&frame[..start]);
+        let shared = vec![(rest.len(), frame.slice(start..))];
+        Self { rest, shared, size }
+    }
+
     pub fn size(&self) -> usize {
         self.size
     }
@@ -50,10 +61,16 @@ impl Outgoing {
         &self.rest[..size_of::<i32>()]
     }
 
-    pub fn to_vec(&self) -> Vec<u8> {
-        let mut slices = vec![IoSlice::new(&[]); 2 * self.shared.len() + 1];
-        let pieces = self.slices(0, &mut slices).iter();
-        Vec::from_iter(pieces.map(|piece| &**piece)).concat()
+    pub fn pieces(&self) -> impl Iterator<Item = &[u8]> + Send {
+        let mut start = 0;
+        let pairs = self.shared.iter().flat_map(move |(place, batch)| {
+            [
+                &self.rest[std::mem::replace(&mut start, *place)..*place],
+                batch,
+            ]
+        });
+        let last = self.shared.last().map_or(0, |(place, _)| *place);
+        pairs.chain([&self.rest[last..]])
     }
 
     /// Puts what follows the first `skip` bytes in `slices`, and gives those that it used.
@@ -62,15 +79,7 @@ impl Outgoing {
         mut skip: usize,
         slices: &'b mut [IoSlice<'a>],
     ) -> &'b [IoSlice<'a>] {
-        let mut start = 0;
-        let pairs = self.shared.iter().flat_map(|(place, batch)| {
-            [
-                &self.rest[std::mem::replace(&mut start, *place)..*place],
-                batch,
-            ]
-        });
-        let last = self.shared.last().map_or(0, |(place, _)| *place);
-        let pieces = pairs.chain([&self.rest[last..]]).filter_map(|piece| {
+        let pieces = self.pieces().filter_map(|piece| {
             let skipped = skip.min(piece.len());
             skip -= skipped;
             Some(&piece[skipped..]).filter(|rest| !rest.is_empty())

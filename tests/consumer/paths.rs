@@ -6,7 +6,7 @@ use redial::consumer::{Consumer, Start};
 use redial::diagnostics::{Event, Events, Origin};
 use redial::protocol::messages::ApiKey;
 use redial::testkit::Address;
-use redial::testkit::Behavior::{BlackHoled, Frozen, Live};
+use redial::testkit::Behavior::{BlackHoled, Frozen, Live, Slow};
 use tokio::time::{Instant, sleep};
 
 use crate::support::*;
@@ -129,5 +129,23 @@ async fn a_stall_under_a_request_quota_costs_no_connection_and_no_membership() {
                 event => assert!(!matches!(event, Event::Disconnected(_)), "{event}"),
             }
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_path_that_slows_is_left_though_the_wait_of_a_fetch_adapts_to_it() {
+    for delay in (50..=150).step_by(10) {
+        let (world, used, mut consumer, _) = member(PROTOCOLS[0]).await;
+        stream(&world, &mut consumer, 1..20).await;
+        used.set(Slow(ms(delay)));
+        let steady = async {
+            for number in 20..100 {
+                sleep(ms(50)).await;
+                world.fill(0, number..number + 1);
+            }
+        };
+        tokio::join!(steady, drain(&mut consumer, seconds(5)));
+        let longest = stream(&world, &mut consumer, 100..103).await;
+        assert!(longest <= ms(10), "{delay}: {longest:?}");
     }
 }

@@ -15,7 +15,8 @@ use tempfile::NamedTempFile;
 use tokio::time::timeout;
 
 use crate::paths::{freezing, outlast_probes};
-use crate::support::{Front, PATIENCE, eventually, java_with};
+use crate::proxy::Sidecar;
+use crate::support::{Front, PATIENCE, eventually, java_with, kcat};
 use broker::{PASSWORD, Secured, USER, store, store_text};
 
 const MECHANISMS: [&str; 4] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"];
@@ -136,10 +137,16 @@ async fn survive(listener: &str, topic: &str, settings: &str) -> NamedTempFile {
     file
 }
 
-/// After [`survive`], Java's console consumer reads the same records with the same file.
+/// After [`survive`], the proxy and Java's console consumer each read the records with that file.
 async fn survive_beside_java(listener: &str, topic: &str, settings: &str) {
     let file = survive(listener, topic, settings).await;
     let secured = Secured::shared().await;
+    let expected: String = (0..200).map(|number| format!("{number}\n")).collect();
+    let front = secured.kafka.front(listener, [Live]);
+    let proxy = Sidecar::start(&front.config(), &["-F", file.path().to_str().unwrap()]).await;
+    let plain = kcat(&proxy.servers).args(["-C", "-eq", "-m", "180", "-t", topic]);
+    assert_eq!(plain.run().await, expected);
+
     let server = format!(
         "b1.kafka.test:{}",
         secured.kafka.address(1, listener).port()
@@ -149,7 +156,6 @@ async fn survive_beside_java(listener: &str, topic: &str, settings: &str) {
         .args(["--bootstrap-server", &server, "--topic", topic])
         .args(["--command-config", file.path().to_str().unwrap()])
         .args(["--max-messages", "200"]);
-    let expected: String = (0..200).map(|number| format!("{number}\n")).collect();
     // It exits 0 even when it fails, so its log has to outlive the assertion.
     let mut consumer = consumer.spawn();
     consumer.wait().await;

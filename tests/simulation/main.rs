@@ -12,6 +12,11 @@ mod history;
 mod journal;
 mod login;
 mod meter;
+#[cfg(feature = "proxy")]
+#[path = "../proxy/pipes.rs"]
+mod pipes;
+#[cfg(feature = "proxy")]
+mod proxied;
 mod reader;
 mod run;
 mod sandbox;
@@ -44,6 +49,20 @@ fn simulate(seed: u64) -> Result<Totals, String> {
 
 #[test]
 fn every_promise_holds_under_random_faults() {
+    let totals = play("random_faults", simulate);
+    if chosen_seeds().is_none() {
+        totals.assert_eventful();
+    }
+}
+
+#[test]
+#[cfg(feature = "proxy")]
+fn the_proxy_loses_and_repeats_no_record() {
+    let totals = play("the_proxy", |seed| sandbox::run(|| proxied::simulate(seed)));
+    assert!(chosen_seeds().is_some() || totals.records_acknowledged > totals.records_failed);
+}
+
+fn play(test: &str, simulate: fn(u64) -> Result<Totals, String>) -> Totals {
     let seeds = chosen_seeds().unwrap_or(USUAL_SEEDS);
     assert!(!seeds.is_empty(), "SEEDS is an empty range");
     if seeds.end - seeds.start == 1 {
@@ -66,12 +85,10 @@ fn every_promise_holds_under_random_faults() {
     }
     println!("{totals:#?}");
     if let Some(first) = failed.first() {
-        let replay = format!("SEEDS={first} cargo test --test simulation random_faults");
+        let replay = format!("SEEDS={first} cargo test --test simulation {test}");
         panic!("{} seeds fail; replay one with: {replay}", failed.len());
     }
-    if chosen_seeds().is_none() {
-        totals.assert_eventful();
-    }
+    totals
 }
 
 #[test]

@@ -32,7 +32,7 @@ const LOOKUPS_A_SECOND: usize = 10;
 const LONGEST_CALL: Duration = Duration::from_secs(120);
 
 /// Longer than `connections.max.idle.ms` and `metadata.max.age.ms` together.
-const LONG_SILENCE: Duration = Duration::from_secs(600);
+pub const LONG_SILENCE: Duration = Duration::from_secs(600);
 
 pub async fn simulate(seed: u64) -> Totals {
     let mut rng = Rng::with_seed(seed);
@@ -95,7 +95,7 @@ async fn live_in(mut world: World, mut rng: Rng) -> Totals {
     }
 }
 
-async fn connect(world: &World, meter: &Meter) -> Client {
+pub async fn connect(world: &World, meter: &Meter) -> Client {
     let (scenario, cluster) = (world.scenario, &world.cluster);
     let config = scenario.configure(cluster.config(), cluster.id());
     let builder = world.network.client(config);

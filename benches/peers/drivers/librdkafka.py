@@ -21,18 +21,22 @@ def report(error: object, message: Any) -> None:
 
 
 def produce(config: dict[str, Any], topic: str) -> None:
-    producer = kafka.Producer(config | {"enable.idempotence": True, "linger.ms": 0})
+    producer = kafka.Producer({"enable.idempotence": True, "linger.ms": 0} | config)
     for line in sys.stdin:
         producer.produce(topic, line.strip(), on_delivery=report)
         producer.flush()
 
 
 def consume(config: dict[str, Any], topic: str) -> None:
-    # The binding insists on a group id. The group is never joined.
-    consumer = kafka.Consumer(
-        config | {"group.id": "unused", "enable.auto.commit": False}
-    )
-    consumer.assign([kafka.TopicPartition(topic, 0, kafka.OFFSET_END)])
+    if "group.id" in config:
+        consumer = kafka.Consumer(config)
+        consumer.subscribe([topic])
+    else:
+        # The binding insists on a group id. The group is never joined.
+        consumer = kafka.Consumer(
+            config | {"group.id": "unused", "enable.auto.commit": False}
+        )
+        consumer.assign([kafka.TopicPartition(topic, 0, kafka.OFFSET_END)])
     while True:
         message = consumer.poll(1)
         if message is not None and not message.error():
@@ -40,9 +44,13 @@ def consume(config: dict[str, Any], topic: str) -> None:
 
 
 def main() -> None:
-    role, servers, topic, *tuned = sys.argv[1:]
+    role, servers, topic, *modes = sys.argv[1:]
     config: dict[str, Any] = {"bootstrap.servers": servers}
-    if tuned:
+    if "-G" in modes:
+        config["group.id"] = modes[-1]
+    if "plain" in modes:
+        config["enable.idempotence"] = False
+    if "tuned" in modes:
         config |= dict.fromkeys(
             TIMEOUTS + (["request.timeout.ms"] if role == "produce" else []), 1000
         )

@@ -12,6 +12,7 @@ mod options;
 mod output;
 mod probe;
 mod produce;
+mod proxy;
 mod stdio;
 
 use std::process::ExitCode;
@@ -28,6 +29,7 @@ Examples:
   redial doctor -F client.properties             Find out why a client can't connect
   echo hello | redial produce -b localhost -t greetings
   redial consume -b localhost -t greetings -o beginning -e
+  redial proxy -b kafka.example.com:9092 --listen 127.0.0.1:19092
   redial config -F client.properties --env-prefix KAFKA_
 
 Exit status:
@@ -49,6 +51,7 @@ enum Command {
     Probe(probe::Args),
     Produce(produce::Args),
     Consume(consume::Args),
+    Proxy(proxy::Args),
     Doctor(doctor::Args),
     Config(config::Args),
     Completions(completions::Args),
@@ -61,6 +64,7 @@ impl Command {
             Self::Probe(args) => probe::run(args, options).await,
             Self::Produce(args) => produce::run(args, options).await,
             Self::Consume(args) => consume::run(args, options).await,
+            Self::Proxy(args) => proxy::run(args, options).await,
             Self::Doctor(args) => doctor::run(args, options).await,
             Self::Config(args) => config::run(args, options),
             Self::Completions(args) => completions::run(args, grammar()),

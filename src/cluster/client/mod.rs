@@ -266,6 +266,15 @@ impl Client {
     }
 }
 
+/// The one connection that carries all the requests of a client of the proxy.
+#[cfg(feature = "proxy")]
+pub async fn proxied_connection(
+    client: &Client,
+    target: &Target,
+) -> Result<Arc<crate::connection::Connection>> {
+    client.router().connection(target, Purpose::Proxied).await
+}
+
 fn names(topics: impl IntoIterator<Item: AsRef<str>>) -> Vec<String> {
     Vec::from_iter(topics.into_iter().map(|topic| topic.as_ref().to_owned()))
 }

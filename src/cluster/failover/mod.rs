@@ -23,7 +23,7 @@ pub(super) use machine::{Machine, Phase};
 use crate::connection::Condition;
 use crate::diagnostics::{Error, Event, FailoverReason, Outcome, Peer};
 use crate::dial::{Candidate, FailedRound, RoundPlan, SideDial};
-use crate::wire::api::Repeat;
+use crate::wire::api::{Purpose, Repeat};
 
 #[derive(Debug)]
 pub(super) enum Input {
@@ -67,6 +67,8 @@ pub(super) struct Readings {
     pub is_path_silent: bool,
     pub has_requests: bool,
     pub repeat: Repeat,
+    /// The kind of request whose turn it is.
+    pub waits_for: Option<Purpose>,
     pub was_used: bool,
     /// How long a live peer may take over one step of a dial.
     pub stagger: Duration,

@@ -53,6 +53,10 @@ pub const STANDBY_AFTER: Duration = Duration::from_millis(500);
 /// How long a standby may be suspect before another is dialled, perhaps to another broker.
 pub const STANDBY_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// How long a client of the proxy waits for a broker whose every address fails. It is then
+/// disconnected, since nothing else makes it ask who leads now.
+pub const PROXIED_OUTAGE: Duration = Duration::from_secs(2);
+
 /// When a lasting silence next makes the client ask DNS, and other brokers, what has changed.
 pub fn ask_again_after(silence: Duration) -> Duration {
     (silence / 4).clamp(Duration::from_secs(1), LONGEST_UNASKED)

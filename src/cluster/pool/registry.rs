@@ -11,7 +11,7 @@ use super::slot::{Key, Slot};
 use crate::cluster::failover::Limiter;
 use crate::cluster::topology::{ClientId, Scope, Topology};
 use crate::config::{Config, Endpoint};
-use crate::connection::Connection;
+use crate::connection::{Connection, GivenUp};
 use crate::diagnostics::{
     Error, Event, FailoverReason, Origin, Outcome, Problem, RebootstrapReason,
 };
@@ -24,6 +24,8 @@ pub struct Registry {
     /// Why the latest round of dialling failed, unless a connection has been made since.
     pub last_error: Mutex<Option<Error>>,
     pub(super) limiter: Mutex<Limiter>,
+    /// By broker, for the slots of the proxy's clients.
+    pub(super) given_up: Mutex<BTreeMap<Option<i32>, GivenUp>>,
     pub(super) slots: Mutex<BTreeMap<(ClientId, Key), Arc<Slot>>>,
     clients: AtomicU64,
 }
@@ -36,6 +38,7 @@ impl Registry {
             topology: Topology::default(),
             last_error: Mutex::default(),
             limiter: Mutex::default(),
+            given_up: Mutex::default(),
             slots: Mutex::default(),
             clients: AtomicU64::new(0),
         }

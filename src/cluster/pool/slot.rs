@@ -118,6 +118,17 @@ impl Waiter {
         }
     }
 
+    /// Waits until the latest round of dialling is one that failed.
+    pub async fn until_failure(&self) -> Error {
+        loop {
+            let news = self.slot.news.notified();
+            match self.failure() {
+                Some(error) => return error,
+                None => news.await,
+            }
+        }
+    }
+
     /// Why the latest round of dialling failed.
     pub fn failure(&self) -> Option<Error> {
         self.slot.state.lock().failure.clone()

@@ -24,12 +24,14 @@ use crate::diagnostics::{
 };
 use crate::dial::{Destination, Race, RaceEvent, Ready, RoundPlan};
 use crate::tasks::sleep_until_some;
+use crate::wire::api::Purpose;
 
 pub(super) struct Supervisor {
     registry: Arc<Registry>,
     slot: Arc<Slot>,
     /// `None` if any broker will do.
     broker: Option<i32>,
+    purpose: Purpose,
     machine: Machine,
     driver: Option<Driver>,
     lateness: Lateness,
@@ -49,8 +51,14 @@ pub(super) struct Supervisor {
 impl Supervisor {
     pub fn new(registry: Arc<Registry>, slot: Arc<Slot>, (broker, purpose): Key) -> Self {
         let (config, seed) = (Arc::clone(&registry.config), registry.dialer.random());
+        let mut lateness = Lateness::new(&config);
+        if let (Purpose::Proxied, Some(earlier)) = (purpose, registry.given_up.lock().get(&broker))
+        {
+            lateness.carry_over(*earlier, Instant::now());
+        }
         Self {
-            lateness: Lateness::new(&config),
+            lateness,
+            purpose,
             machine: Machine::new(config, purpose, seed),
             broker,
             registry,
@@ -143,6 +151,7 @@ impl Supervisor {
             has_other_brokers,
             is_path_silent: driver.is_path_silent(),
             repeat: driver.repeat(),
+            waits_for: driver.waits_for(),
             ready_throttle: throttled_until.map_or(Duration::ZERO, |it| it - Instant::now()),
             silence: driver.silence(),
             has_unacknowledged_bytes: !driver.is_acknowledged(),
@@ -310,6 +319,11 @@ impl Supervisor {
             (Some(mut driver), Action::AbandonLate(error)) => {
                 let may_linger = driver.may_linger();
                 driver.abandon(&error, &mut self.lateness);
+                if let (Purpose::Proxied, Some(given_up)) =
+                    (self.purpose, self.lateness.given_up(Instant::now()))
+                {
+                    self.registry.given_up.lock().insert(self.broker, given_up);
+                }
                 if may_linger {
                     self.background.push(driver.listen(LISTEN).boxed());
                 }

@@ -7,6 +7,7 @@ use kafka_protocol::ResponseError;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Target, coordinator};
+use crate::cluster::failover::timing::PROXIED_OUTAGE;
 use crate::cluster::pool::Pool;
 use crate::cluster::topology::{Metadata, MetadataCache, Scope};
 use crate::connection::Connection;
@@ -106,11 +107,19 @@ impl<'a> Router<'a> {
             self.check_open()?;
             let broker = self.locate(target).await?;
             let waiter = self.pool.with_slot((broker, purpose), |slot| slot.join());
+            let is_proxied = purpose == Purpose::Proxied;
+            let outage = async {
+                sleep(PROXIED_OUTAGE).await;
+                waiter.until_failure().await
+            };
+            let has_left = |it: &Metadata| broker.is_some_and(|id| it.broker(id).is_none());
             let found = async {
                 tokio::select! {
                     biased;
                     connection = waiter.connection() => Some(connection),
                     () = self.until_relocated(target, broker) => None,
+                    error = outage, if is_proxied => Some(Err(error)),
+                    _ = self.cache.until(has_left), if is_proxied => None,
                 }
             };
             let found = self.in_time("no connection", found).await;

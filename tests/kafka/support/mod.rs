@@ -23,6 +23,7 @@ pub use builder::{Builder, Listener};
 pub use front::Front;
 pub use kafka::Kafka;
 pub use other::Other;
+pub use ports::Port;
 pub use process::{Process, Program, java, java_with, kcat};
 pub use release::{major_version, scratch_folder};
 

@@ -7,13 +7,13 @@ use std::ops::Range;
 const CANDIDATES: Range<u16> = 20_000..32_000;
 
 /// A TCP port that no other test takes, in this process or another.
-pub(super) struct Port {
+pub struct Port {
     /// Holding the UDP port of the same number is the lock.
     claim: UdpSocket,
 }
 
 impl Port {
-    pub(super) fn reserve() -> Self {
+    pub fn reserve() -> Self {
         let claim = |port| {
             let claim = UdpSocket::bind((Ipv4Addr::LOCALHOST, port)).ok()?;
             TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok()?;
@@ -24,7 +24,7 @@ impl Port {
             .expect("no port is free")
     }
 
-    pub(super) fn address(&self) -> SocketAddr {
+    pub fn address(&self) -> SocketAddr {
         self.claim.local_addr().unwrap()
     }
 }

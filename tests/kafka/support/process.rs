@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
 
 use tempfile::TempDir;
@@ -41,11 +42,7 @@ pub fn kcat(brokers: &str) -> Program {
 
 pub(super) fn jvm(jars: Jars, log_level: &str, options: &[String], class: &str) -> Program {
     let program = Program::new("java");
-    // With a hosts file of its own, a JVM never asks the machine's name server.
-    let hosts = program.folder.path().join("hosts");
-    let names = "localhost kafka.test b1.kafka.test b2.kafka.test b3.kafka.test";
-    let machine = dns_lookup::get_hostname().unwrap();
-    fs::write(&hosts, format!("127.0.0.1 {names} {machine}\n")).unwrap();
+    let hosts = program.write_hosts("kafka.test b1.kafka.test b2.kafka.test b3.kafka.test");
     let temporary = program.folder.path().display().to_string();
     program
         .args(JVM_OPTIONS)
@@ -78,6 +75,22 @@ impl Program {
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         self.command.args(args);
         self
+    }
+
+    /// For a JVM that must not dial a broker.
+    pub fn without_broker_names(self) -> Self {
+        self.write_hosts("");
+        self
+    }
+
+    /// With a hosts file of its own, a JVM never asks the machine's name server.
+    fn write_hosts(&self, names: &str) -> PathBuf {
+        let (path, machine) = (
+            self.folder.path().join("hosts"),
+            dns_lookup::get_hostname().unwrap(),
+        );
+        fs::write(&path, format!("127.0.0.1 localhost {machine} {names}\n")).unwrap();
+        path
     }
 
     pub fn stdin(mut self, bytes: impl AsRef<[u8]>) -> Self {

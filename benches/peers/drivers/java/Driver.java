@@ -30,7 +30,11 @@ public class Driver {
 
     static void consume(Properties properties, String topic) {
         var consumer = new KafkaConsumer<>(properties, new StringDeserializer(), new StringDeserializer());
-        consumer.assign(List.of(new TopicPartition(topic, 0)));
+        if (properties.containsKey("group.id")) {
+            consumer.subscribe(List.of(topic));
+        } else {
+            consumer.assign(List.of(new TopicPartition(topic, 0)));
+        }
         while (true) {
             consumer.poll(Duration.ofSeconds(1)).forEach(record -> System.out.println(record.value()));
         }
@@ -39,7 +43,9 @@ public class Driver {
     public static void main(String[] args) throws IOException {
         var properties = new Properties();
         properties.put("bootstrap.servers", args[1]);
-        if (args.length > 3) {
+        if (args.length > 4) {
+            properties.put("group.id", args[4]);
+        } else if (args.length > 3) {
             properties.put("socket.connection.setup.timeout.ms", "1000");
             properties.put("socket.connection.setup.timeout.max.ms", "1000");
             properties.put("request.timeout.ms", "1000");

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::comparison::Comparison;
 use super::hedge::{Hedge, Verdict};
 use super::inquiry::Inquiry;
-use super::timing::{DNS_CHECK, RENEWAL, REPLACE_BACKOFF, TIMING_GAP};
+use super::timing::{DNS_CHECK, PROXIED_OUTAGE, RENEWAL, REPLACE_BACKOFF, TIMING_GAP};
 use super::{Action, Input, Limiter, Readings};
 use crate::config::{ClusterChange, Config};
 use crate::connection::Condition::{self, Healthy, Late, Quiet, Stuck};
@@ -19,7 +19,7 @@ use crate::diagnostics::{ErrorKind, Event, FailoverReason, Outcome, Peer, Proble
 use crate::dial::{FailedRound, RoundPlan};
 use crate::dns::Freshness;
 use crate::retry::Backoff;
-use crate::wire::api::Purpose;
+use crate::wire::api::{Purpose, Repeat};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -367,7 +367,8 @@ impl Machine {
             current.usual_quiet = (now - inquiry.since).max(current.usual_quiet * 7 / 8);
             current.was_copied = false;
         } else if condition != Healthy && self.inquiry.is_none() {
-            self.inquiry = Some(Inquiry::new(self.purpose, now));
+            let purpose = self.readings.waits_for.unwrap_or(self.purpose);
+            self.inquiry = Some(Inquiry::new(purpose, now));
             let event = Event::Suspect(current.peer.clone());
             self.act(Action::Emit(event));
         }
@@ -401,8 +402,12 @@ impl Machine {
             self.act(Action::FollowCluster);
         } else {
             self.act(Action::Report(error.clone()));
+            let gives_up = !error.is_retriable()
+                || (self.purpose == Purpose::Proxied
+                    && self.readings.repeat == Repeat::Freely
+                    && self.readings.silence >= PROXIED_OUTAGE);
             match self.phase {
-                Phase::Escaping if !error.is_retriable() => return self.abandon(error, now),
+                Phase::Escaping if gives_up => return self.abandon(error, now),
                 Phase::Dialling if !(error.is_retriable() && is_wanted) => return self.rest(now),
                 _ => {}
             }

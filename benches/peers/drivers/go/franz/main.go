@@ -13,7 +13,9 @@ import (
 
 func connect(opts ...kgo.Opt) *kgo.Client {
 	opts = append(opts, kgo.SeedBrokers(os.Args[2]))
-	if len(os.Args) > 4 {
+	if len(os.Args) > 5 {
+		opts = append(opts, kgo.ConsumerGroup(os.Args[5]))
+	} else if len(os.Args) > 4 {
 		// A request's deadline is the overhead plus its own wait, so the waits are cut too.
 		opts = append(opts, kgo.DialTimeout(time.Second), kgo.RequestTimeoutOverhead(time.Second),
 			kgo.ProduceRequestTimeout(100*time.Millisecond), kgo.FetchMaxWait(500*time.Millisecond),
