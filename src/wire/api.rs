@@ -59,12 +59,14 @@ macro_rules! apis {
 apis! {
     ProduceRequest: Produce, Never, timeout_ms;
     FetchRequest: Fetch, Freely, max_wait_ms;
-    ShareFetchRequest: Fetch, Never, max_wait_ms;
+    ShareFetchRequest: Fetch, ByCaller, max_wait_ms;
+    ShareAcknowledgeRequest: Fetch, ByCaller;
 
     JoinGroupRequest: Rebalance, Never, rebalance_timeout_ms;
     SyncGroupRequest: Rebalance, Never;
     HeartbeatRequest: Group, Freely;
     ConsumerGroupHeartbeatRequest: Group, ByCaller;
+    ShareGroupHeartbeatRequest: Group, ByCaller;
     LeaveGroupRequest: Group, ByCaller;
     OffsetCommitRequest: Group, ByCaller;
     OffsetFetchRequest: Group, Freely;

@@ -4,6 +4,9 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::io::Write;
+use std::ops::Range;
+use std::time::Instant;
 
 use redial::Config;
 use redial::testkit::Behavior::{BlackHoled, Live};
@@ -225,7 +228,7 @@ mod since_4 {
     mod service {
         use super::*;
 
-        const RECORDS: usize = 3000;
+        const STEP: usize = 500;
 
         #[tokio::test]
         #[ignore = "needs Kafka: tests/kafka/measure"]
@@ -237,68 +240,92 @@ mod since_4 {
                     .run()
                     .await
             };
-            for topic in ["lines", "copied"] {
+            for (topic, count) in [("lines", 3), ("original", 1), ("copied", 1)] {
                 admin(
                     "TopicCommand",
-                    &format!("--create --partitions 3 --topic {topic}"),
+                    &format!("--create --partitions {count} --topic {topic}"),
                 )
                 .await;
             }
             let earliest = "--alter --entity-type groups --entity-name shared \
                 --add-config share.auto.offset.reset=earliest";
-            let args = format!("--bootstrap-server SERVERS {earliest}");
-            proxy.java(CONFIG_COMMAND, &args).run().await;
+            admin("ConfigCommand", earliest).await;
+            let lines =
+                |numbers: Range<usize>| String::from_iter(numbers.map(|it| format!("{it}\n")));
+            // More than the copier gets through, so that every fault finds it at work.
+            let fill = kcat(&proxy.servers).args([
+                "-P",
+                "-t",
+                "original",
+                "-X",
+                "enable.idempotence=true",
+            ]);
+            fill.stdin(lines(0..1_000_000)).run().await;
 
             let folder = scratch_folder();
             let (worker, input, output) = connect(&proxy, folder.path()).await;
-            let copier = "--broker-list SERVERS --input-topic lines --output-topic copied --group-mode \
-                 --input-partition 0 --transactional-id copier --consumer-group copier \
-                 --transaction-size 20 --use-group-metadata --enable-random-aborts";
-            let copier = proxy.tool("TransactionalMessageCopier", copier).spawn();
-            let share = "--bootstrap-server SERVERS --topic copied --group shared";
+            let copier = "--broker-list SERVERS --input-topic original --output-topic copied \
+                --input-partition 0 --transactional-id copier --consumer-group copier \
+                --transaction-size 20 --group-mode --use-group-metadata --enable-random-aborts";
+            let mut copier = proxy.tool("TransactionalMessageCopier", copier).spawn();
+            let share = "--bootstrap-server SERVERS --topic lines --group shared";
             let share = proxy.tool("consumer.ConsoleShareConsumer", share).spawn();
 
             let mut written = 0;
-            let mut write = async |count| {
-                written += count;
-                let text =
-                    String::from_iter((written - count..written).map(|it| format!("{it}\n")));
-                let mut file = fs::File::options().append(true).open(&input).unwrap();
-                std::io::Write::write_all(&mut file, text.as_bytes()).unwrap();
+            let mut progress = async || {
+                let (began, mut file) = (
+                    Instant::now(),
+                    fs::File::options().append(true).open(&input).unwrap(),
+                );
+                file.write_all(lines(written..written + STEP).as_bytes())
+                    .unwrap();
+                written += STEP;
                 let has_all = |text: String| {
-                    BTreeSet::from_iter(text.lines().filter_map(|it| it.parse::<usize>().ok()))
-                        .len()
-                        >= written
+                    BTreeSet::from_iter(text.split_terminator('\n')).len() == written
                 };
                 let sunk = || fs::read_to_string(&output).unwrap_or_default();
-                let done = async || (has_all(sunk()) && has_all(share.stdout())).then_some(());
-                eventually("the lines to come out of Connect and the share group", done).await;
+                eventually("Connect", async || has_all(sunk()).then_some(())).await;
+                let connect = began.elapsed();
+                eventually("the share group", async || {
+                    has_all(share.stdout()).then_some(())
+                })
+                .await;
+                let shared = began.elapsed();
+                growth(10, || vec![copier.stdout().lines().count()]).await;
                 println!(
-                    "{written} lines are through, after {} failovers",
-                    proxy.failovers()
+                    "Connect by {connect:.1?}, sharing by {shared:.1?}, copying by {:.1?}",
+                    began.elapsed()
                 );
             };
-            break_paths(&kafka, &front, async || write(RECORDS / 6).await).await;
-            let leader = kafka.leader("lines", 0).await;
+            break_paths(&kafka, &front, &mut progress).await;
+            let leader = kafka.leader("copied", 0).await;
             kafka.kill(leader);
-            write(RECORDS / 6).await;
-            write(RECORDS / 6).await;
+            progress().await;
+            progress().await;
 
-            // Connect's source is at least once, and the copier is exactly once.
-            let source = stored(&kafka, "lines").await;
-            let is_copied = async || (stored(&kafka, "copied").await == source).then_some(());
-            eventually("an exact copy", is_copied).await;
-            println!("{} records for {RECORDS} lines", source.len());
+            copier.signal("TERM");
+            copier.wait().await;
+            let copy = kcat(&kafka.direct())
+                .args(["-C", "-eq", "-t", "copied"])
+                .run()
+                .await;
+            let copied = copy.lines().count();
+            assert!(copied > 0 && copy == lines(0..copied));
+            // Connect's producer has no idempotence, so it may double records that it retries.
+            let records = stored(&kafka, "lines").await.len();
+            println!(
+                "{copied} copied exactly once; Connect wrote {records} records for {written} lines"
+            );
             for (class, args, expected) in [
                 (
                     "TopicCommand",
                     "--describe --topic copied",
-                    "PartitionCount: 3",
+                    "PartitionCount: 1",
                 ),
                 (
                     "consumer.group.ConsumerGroupCommand",
                     "--describe --group copier",
-                    "lines",
+                    "original",
                 ),
                 ("consumer.group.ShareGroupCommand", "--list", "shared"),
                 ("TransactionsCommand", "list", "copier"),
@@ -312,8 +339,6 @@ mod since_4 {
             }
             assert_stayed_behind_the_proxy(&[&worker, &copier, &share]);
         }
-
-        const CONFIG_COMMAND: &str = "kafka.admin.ConfigCommand";
 
         /// A distributed worker that copies one file into `lines`, and that topic into another.
         async fn connect(proxy: &Sidecar, folder: &std::path::Path) -> (Process, String, String) {
