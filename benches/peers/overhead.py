@@ -117,7 +117,6 @@ def main() -> None:
         for route, words in commands.items()
     }
     microseconds = latencies()
-    crowded = {route: crowd(ROUTES[route], pids.get(route)) for route in ROUTES}
     # The first run warms the broker.
     runs = [
         {
@@ -134,7 +133,7 @@ def main() -> None:
         | {
             "peak_mb": megabytes(pids.get(route), "VmHWM"),
             "p50_us": round(microseconds[route]),
-            "crowded_mb": crowded[route],
+            "crowded_mb": crowd(ROUTES[route], pids.get(route)),
         }
         for route in ROUTES
     }

@@ -21,6 +21,12 @@ WORKLOADS = {
     "tls": "TLS",
     "partitions": "100 partitions",
 }
+PROXIED = {
+    "java+proxy": "Java",
+    "librdkafka+proxy": "librdkafka",
+    "franz+proxy": "franz-go",
+    "librdkafka+proxy+plain": "librdkafka without idempotence",
+}
 MARKS = {"errors": "e", "duplicated": "d", "lost": "l", "dropped": "c"}
 
 
@@ -58,6 +64,33 @@ def pause_table(rows: list[Row], tuned: bool, totals: bool = False) -> str:
         [unit, *(NAMES[client.removesuffix("+tuned")] for client in clients)],
         lines,
     )
+
+
+def proxied_table() -> str:
+    rows = load("proxied")["rows"]
+    found = {(row["scenario"], row["role"], row["client"]): row for row in rows}
+    lines = [
+        [f"`{scenario}`" + ", consumer" * (role == "consume")]
+        + [pause_cell(found.get((scenario, role, client))) for client in PROXIED]
+        for scenario, role in dict.fromkeys(key[:2] for key in found)
+    ]
+    return table(["Seconds", *PROXIED.values()], lines)
+
+
+def overhead_table() -> str:
+    routes = {"direct": "None", "haproxy": "HAProxy", "redial": "redial"}
+    columns = {
+        "wall_s": "Seconds",
+        "cpu_s": "Its CPU seconds",
+        "peak_mb": "Its peak MB",
+        "p50_us": "One record, µs",
+        "crowded_mb": "MB with 1,000 clients",
+    }
+    lines = (
+        [routes[row["route"]], *(str(row[key] or "") for key in columns)]
+        for row in load("overhead")["rows"]
+    )
+    return table(["Proxy", *columns.values()], lines)
 
 
 def ratio_table(rows: list[Row]) -> str:
@@ -209,6 +242,8 @@ def main() -> None:
         "totals": lambda: pause_table(rows, tuned=False, totals=True),
         "tuned_totals": lambda: pause_table(rows, tuned=True, totals=True),
         "ratios": lambda: ratio_table(rows),
+        "proxied": proxied_table,
+        "overhead": overhead_table,
         "produce": lambda: throughput_table("produce"),
         "consume": lambda: throughput_table("consume"),
         "stored": stored_table,

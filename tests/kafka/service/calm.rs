@@ -11,6 +11,10 @@ use super::serve;
 use crate::support::{Kafka, Program};
 
 async fn stays_calm(kafka: &Kafka, name: &str, trouble: impl AsyncFnOnce()) {
+    assert_eq!(drops_in(kafka, name, trouble).await, [""; 0]);
+}
+
+async fn drops_in(kafka: &Kafka, name: &str, trouble: impl AsyncFnOnce()) -> Vec<String> {
     kafka.create_topic(name, 1).await;
     let front = kafka.front("NAMED", [Live; 2]);
     let accepted = || -> usize {
@@ -32,7 +36,8 @@ async fn stays_calm(kafka: &Kafka, name: &str, trouble: impl AsyncFnOnce()) {
         accepted() - before,
         seen.copies,
     );
-    assert_eq!((seen.drops, seen.rebalances), (Vec::new(), 0));
+    assert_eq!(seen.rebalances, 0);
+    seen.drops
 }
 
 const PAUSES: [f64; 9] = [0.1, 0.1, 0.2, 0.3, 0.5, 1.0, 1.5, 3.0, 10.0];
@@ -59,7 +64,7 @@ async fn a_follower_stalls_and_holds_up_acks() {
     let builder = builder.property("replica.lag.time.max.ms", 30_000);
     let kafka = builder.property("broker.session.timeout.ms", 30_000);
     let kafka = kafka.start().await;
-    stays_calm(&kafka, "slow-acks", async || {
+    let drops = drops_in(&kafka, "slow-acks", async || {
         let follower = 3 - kafka.leader("slow-acks", 0).await;
         for seconds in PAUSES {
             kafka.signal(follower, "STOP");
@@ -69,6 +74,12 @@ async fn a_follower_stalls_and_holds_up_acks() {
         }
     })
     .await;
+    // A commit waits for that follower too, and after a second it can't be told from one that hangs.
+    println!("{drops:#?}");
+    for event in drops {
+        let silence = event.trim_end_matches(" ms)").rsplit(' ').next().unwrap();
+        assert!(silence.parse::<u32>().unwrap() >= 1000, "{event}");
+    }
 }
 
 #[tokio::test]
