@@ -53,6 +53,7 @@ mod dial;
 
 pub mod cluster;
 
+pub mod blocking;
 pub mod consumer;
 pub mod doctor;
 pub mod producer;

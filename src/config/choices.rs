@@ -157,6 +157,9 @@ choices! {
         Range = "range" | "org.apache.kafka.clients.consumer.RangeAssignor",
         /// Partitions are dealt out in turn.
         RoundRobin = "roundrobin" | "org.apache.kafka.clients.consumer.RoundRobinAssignor",
+        /// Shares are even, and as few partitions as possible move. If it is the only one offered,
+        /// the others are read on during a rebalance.
+        CooperativeSticky = "cooperative-sticky" | "org.apache.kafka.clients.consumer.CooperativeStickyAssignor",
     }
 
     /// Where reading starts when there is no valid offset.

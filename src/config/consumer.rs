@@ -49,6 +49,8 @@ pub struct ConsumerConfig {
     pub fetch_max_wait: Duration,
     /// How many bytes are fetched ahead of the application.
     pub fetch_buffer_bytes: usize,
+    /// This consumer's rack, so that brokers can have it read from a replica there.
+    pub client_rack: Option<String>,
     /// How long a call such as a commit keeps trying.
     pub default_api_timeout: Duration,
 
@@ -78,6 +80,7 @@ impl Default for ConsumerConfig {
             max_partition_fetch_bytes: MIB,
             fetch_max_wait: Duration::from_millis(500),
             fetch_buffer_bytes: 32 * MIB,
+            client_rack: None,
             default_api_timeout: Duration::from_secs(60),
             refusals: Refusals::new(),
         }

@@ -97,7 +97,6 @@ const REFUSALS: &[Refusal] = &[
 const NOTICEABLE: &[(&str, &str)] = &[
     ("auto.commit.enable", "use enable.auto.commit"),
     ("bootstrap.controllers", "only brokers are spoken to"),
-    ("client.rack", "records are always fetched from the leader"),
     ("config.providers", "`${...}` in a value is not filled in"),
     ("interceptor.classes", "a Java class can't be run"),
     ("plugin.library.paths", "plugins can't be loaded"),

@@ -56,7 +56,7 @@ impl ProducerConfig {
 }
 
 impl ConsumerConfig {
-    /// Fails if a setting asks for what a member of a group can't do, as a sticky assignor does.
+    /// Fails if a setting asks for what a member of a group can't do, as the eager `sticky` assignor does.
     /// Subscribing then fails with this error.
     pub fn check_subscribe(&self) -> Result<(), ConfigError> {
         first(self.refused(true))

@@ -1,5 +1,6 @@
 //! Stores offsets for the group.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,11 +12,13 @@ use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::coordinator::Coordinator;
+use super::group::is_cooperative;
 use super::partition::{Position, by_topic};
 use super::stamp::Stamps;
 use super::state::{Cursor, Shared, State, is_missing};
 use super::{ConsumeError, TopicPartition};
 use crate::cluster::{Metadata, NO_TOPICS};
+use crate::config::ConsumerConfig;
 use crate::retry::Retries;
 
 const MIN_INTERVAL: Duration = Duration::from_millis(1);
@@ -26,39 +29,96 @@ const METADATA_WAIT: Duration = Duration::from_secs(2);
 /// The metadata may lag as the coordinator does, so a topic that it lacks gets this many more tries.
 const TRIES_IF_DELETED: u32 = 5;
 
+/// About as long as TCP, or a hung proxy, may hold a request that was given up.
+const STRAY_LIFETIME: Duration = Duration::from_secs(15 * 60);
+/// Offsets that have not moved are committed this often, or the broker would let them expire.
+const REFRESH: Duration = Duration::from_secs(10 * 60);
+
+/// Each offset, with the application's metadata if it has any.
+pub(super) type Chosen = BTreeMap<TopicPartition, (i64, Option<String>)>;
+
 /// What a commit covers. It is worked out afresh for each try.
 #[derive(Clone, Copy)]
 pub(super) enum Scope<'a> {
-    /// Every record that the application has been given.
-    Delivered,
-    /// Those, less the ones that it may still be working on.
+    /// What the application had been given when it asked.
+    Marked,
+    /// All that it has been given, less what it may still be working on.
     Finished,
-    /// These offsets, sorted by partition.
-    Chosen(&'a [(TopicPartition, Position)]),
+    /// Those of that which the group may lack.
+    Moved,
+    Chosen(&'a Chosen),
 }
 
-/// Commits at each interval, even if nothing has moved: an earlier commit that was given up for
-/// lost may have arrived since, and put the offsets back.
 pub(super) async fn run(shared: Arc<Shared>) {
-    loop {
+    tokio::join!(biased; at_intervals(&shared), on_request(&shared));
+}
+
+async fn at_intervals(shared: &Shared) {
+    let mut refreshed = Instant::now();
+    while is_automatic(shared) {
         sleep(shared.config.auto_commit_interval.max(MIN_INTERVAL)).await;
-        automatically(&shared).await;
+        let mut scope = Scope::Moved;
+        if refreshed.elapsed() >= REFRESH {
+            (scope, refreshed) = (Scope::Finished, Instant::now());
+        }
+        commit_or_report(shared, scope).await;
     }
 }
 
-/// Commits what the application has finished with, if `enable.auto.commit` says so.
-pub(super) async fn automatically(shared: &Shared) {
-    if shared.config.enable_auto_commit
-        && let Err(error) = commit(shared, Scope::Finished).await
-    {
+async fn on_request(shared: &Shared) {
+    loop {
+        let due =
+            |state: &mut State| Some(state.commits.asked).filter(|it| *it > state.commits.made);
+        let asked = shared.until_some(due).await;
+        commit_or_report(shared, Scope::Marked).await;
+        shared.update(|state| state.commits.made = asked);
+    }
+}
+
+/// Makes the commits that are due before partitions are given up.
+pub(super) async fn before_release(shared: &Shared) {
+    let asked = shared.lock().commits.asked;
+    shared.until(|state| state.commits.made >= asked).await;
+    if is_automatic(shared) {
+        commit_or_report(shared, Scope::Finished).await;
+    }
+}
+
+pub(super) async fn at_close(shared: &Shared, limit: Duration) -> Result<(), ConsumeError> {
+    let is_due = shared.deliver(|state| {
+        if is_automatic(shared) {
+            state.mark_for_commit(&shared.config);
+        }
+        is_automatic(shared) || state.commits.asked > state.commits.made
+    });
+    if !is_due {
+        return Ok(());
+    }
+    commit_within(shared, Scope::Marked, limit).await
+}
+
+fn is_automatic(shared: &Shared) -> bool {
+    shared.config.enable_auto_commit && shared.config.group_id.is_some()
+}
+
+async fn commit_or_report(shared: &Shared, scope: Scope<'_>) {
+    if let Err(error) = commit(shared, scope).await {
         shared.report(error);
     }
 }
 
 pub(super) async fn commit(shared: &Shared, scope: Scope<'_>) -> Result<(), ConsumeError> {
+    commit_within(shared, scope, Duration::MAX).await
+}
+
+async fn commit_within(
+    shared: &Shared,
+    scope: Scope<'_>,
+    limit: Duration,
+) -> Result<(), ConsumeError> {
     let mut coordinator = Coordinator::new(shared)?;
     let tries = keep_trying(&mut coordinator, scope);
-    let outcome = timeout(shared.config.default_api_timeout, tries).await;
+    let outcome = timeout(limit.min(shared.config.default_api_timeout), tries).await;
     outcome.unwrap_or_else(|_| match coordinator.timed_out() {
         ConsumeError::Timeout {
             last_failure: Some(refusal),
@@ -79,17 +139,20 @@ async fn keep_trying(
     let mut is_in_doubt = false;
     loop {
         check_topics(shared, is_in_doubt).await;
-        let request = shared.deliver(|state| request(coordinator, state, scope))?;
-        if request.topics.is_empty() {
+        let (request, positions) = shared.deliver(|state| request(coordinator, state, scope))?;
+        if positions.is_empty() {
             return Ok(());
         }
         let member_id = request.member_id.clone();
-        let error = match coordinator.send(request, group_error).await {
-            Ok(reply) => match partition_error(&reply) {
-                Some(error) => error,
-                None => return Ok(()),
-            },
-            Err(error) => error,
+        let outcome = coordinator.send(request, group_error).await;
+        let is_unanswered = matches!(&outcome, Err(ConsumeError::Client(it)) if it.maybe_sent());
+        shared.lock().commits.is_unanswered = is_unanswered;
+        let error = match outcome.map(|reply| partition_error(&reply)) {
+            Ok(None) => {
+                note_stored(&mut shared.lock(), &positions);
+                return Ok(());
+            }
+            Ok(Some(error)) | Err(error) => error,
         };
         is_in_doubt = error.partition().is_some();
         if retries.failures() >= TRIES_IF_DELETED
@@ -103,6 +166,10 @@ async fn keep_trying(
         match error.code() {
             // The next heartbeat brings the new epoch.
             Some(StaleMemberEpoch) => shared.back_off(&mut retries).await,
+            // A cooperative member keeps its partitions, and is about to get the new generation.
+            Some(RebalanceInProgress | IllegalGeneration) if keeps_partitions(shared) => {
+                shared.back_off(&mut retries).await
+            }
             Some(RebalanceInProgress | IllegalGeneration | UnknownMemberId | FencedMemberEpoch)
                 if shared.lock().subscription.is_some() =>
             {
@@ -114,6 +181,19 @@ async fn keep_trying(
             _ => coordinator.recover(error, &mut retries).await?,
         }
     }
+}
+
+fn note_stored(state: &mut State, positions: &[(TopicPartition, Position)]) {
+    state.stats.commits += 1;
+    for (partition, position) in positions {
+        if let Some(cursor) = state.cursors.get_mut(partition) {
+            cursor.committed = Some(position.offset);
+        }
+    }
+}
+
+fn keeps_partitions(shared: &Shared) -> bool {
+    is_cooperative(&shared.config) && shared.lock().subscription.is_some()
 }
 
 /// Whether a partition that was being read is no longer in the metadata.
@@ -139,19 +219,30 @@ fn request(
     coordinator: &Coordinator<'_>,
     state: &mut State,
     scope: Scope<'_>,
-) -> Result<OffsetCommitRequest, ConsumeError> {
+) -> Result<(OffsetCommitRequest, Vec<(TopicPartition, Position)>), ConsumeError> {
     let shared = coordinator.shared;
     // Read under the lock, so that it is no older than what the router has seen.
     let metadata = shared.client.cached_metadata();
     state.drop_replaced(&metadata, shared.config.auto_offset_reset);
-    let positions = scope.positions(state, &metadata, shared.config.enable_auto_offset_store)?;
+    if std::mem::take(&mut state.commits.is_unanswered) {
+        state.commits.in_doubt_until = Some(Instant::now() + STRAY_LIFETIME);
+    }
+    let positions = scope.positions(state, &metadata, &shared.config)?;
+    state.commits.is_unanswered = !positions.is_empty();
     let stamps = Stamps::new(&metadata);
     let partitions = positions.iter().map(|(partition, position)| {
-        let topic_id = state
-            .cursors
-            .get(partition)
-            .and_then(|cursor| cursor.topic_id);
-        let stamp = topic_id.map(|id| stamps.write(id)).unwrap_or_default();
+        let cursor = state.cursors.get_mut(partition);
+        let topic_id = cursor.and_then(|cursor| {
+            cursor.committed = None;
+            cursor.topic_id
+        });
+        let own = match scope {
+            Scope::Chosen(chosen) => chosen[partition].1.clone(),
+            _ => None,
+        };
+        let stamp = own
+            .or(topic_id.map(|id| stamps.write(id)))
+            .unwrap_or_default();
         let entry = OffsetCommitRequestPartition::default()
             .with_committed_metadata(Some(stamp.into()))
             .with_partition_index(partition.index)
@@ -164,13 +255,14 @@ fn request(
             .with_name(name.clone())
             .with_partitions(partitions)
     });
-    let is_member = state.subscription.is_some();
-    Ok(OffsetCommitRequest::default()
+    let (topics, is_member) = (topics.collect(), state.subscription.is_some());
+    let request = OffsetCommitRequest::default()
         .with_group_id(coordinator.group_id())
         .with_member_id(state.member.id.clone())
         .with_generation_id_or_member_epoch(state.member.generation)
         .with_group_instance_id(coordinator.instance_id().filter(|_| is_member))
-        .with_topics(topics.collect()))
+        .with_topics(topics);
+    Ok((request, positions))
 }
 
 impl Scope<'_> {
@@ -178,26 +270,30 @@ impl Scope<'_> {
         self,
         state: &State,
         metadata: &Metadata,
-        stores_automatically: bool,
+        config: &ConsumerConfig,
     ) -> Result<Vec<(TopicPartition, Position)>, ConsumeError> {
-        let stored = || state.positions(|cursor| cursor.stored);
         match self {
-            Self::Finished => {
-                let mut positions = if stores_automatically {
-                    state.finished()
-                } else {
-                    stored()
-                };
+            Self::Finished | Self::Moved => {
+                let mut positions = state.finished(config);
                 // A deleted topic would hold up every rebalance until the deadline.
                 positions.retain(|(partition, _)| !is_missing(metadata, partition));
+                if matches!(self, Self::Moved)
+                    && state.commits.in_doubt_until < Some(Instant::now())
+                {
+                    positions.retain(|(it, position)| {
+                        state.cursors[it].committed != Some(position.offset)
+                    });
+                }
                 Ok(positions)
             }
             _ if state.inbox.has_unacknowledged_loss() => Err(ConsumeError::Rebalanced),
-            Self::Delivered if stores_automatically => Ok(state.positions(Cursor::position)),
-            Self::Delivered => Ok(stored()),
+            Self::Marked => Ok(state.marked()),
             Self::Chosen(chosen) => {
-                (chosen.iter()).try_for_each(|(partition, _)| check_chosen(state, partition))?;
-                Ok(chosen.to_vec())
+                (chosen.keys()).try_for_each(|partition| check_chosen(state, partition))?;
+                let positions = chosen
+                    .iter()
+                    .map(|(it, (offset, _))| (it.clone(), Position::at(*offset)));
+                Ok(positions.collect())
             }
         }
     }

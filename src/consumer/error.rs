@@ -129,6 +129,9 @@ pub enum ConsumeError {
     /// A commit came too late: its partitions may belong to another member by now.
     #[error("offsets were not committed, because the group has moved on without this consumer")]
     Rebalanced,
+    /// A pattern of topics is no regular expression, for this reason.
+    #[error("the pattern of topics is wrong: {}", Printable(.0))]
+    BadPattern(String),
     /// The call didn't finish in `default.api.timeout.ms`.
     #[error("no answer in default.api.timeout.ms{}", because(last_failure))]
     #[non_exhaustive]
@@ -139,6 +142,18 @@ pub enum ConsumeError {
 }
 
 impl ConsumeError {
+    /// Whether going on is no use until someone acts. If not, the trouble may pass by itself.
+    ///
+    /// A fatal error with a [`partition`](Self::partition) has stopped only that one.
+    pub fn is_fatal(&self) -> bool {
+        match self {
+            Self::Client(cause) => !cause.is_retriable(),
+            Self::Timeout { .. } | Self::Rebalanced | Self::Unanswered { .. } => false,
+            Self::NotAssigned(_) => false,
+            _ => !self.code().is_some_and(|code| code.is_retriable()),
+        }
+    }
+
     /// The partition that this error is about, if it is about just one.
     pub fn partition(&self) -> Option<&TopicPartition> {
         match self {

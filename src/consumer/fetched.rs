@@ -26,6 +26,46 @@ pub(super) struct FetchedBatches {
     aborting: BTreeSet<i64>,
 }
 
+/// Fetched batches, as the application works through them.
+#[derive(Debug)]
+pub(super) struct Unread {
+    pub batches: FetchedBatches,
+    /// What is left of the current batch.
+    pub records: Records,
+    pub damage: Option<Damage>,
+    is_detached: bool,
+}
+
+impl Unread {
+    pub fn new(batches: FetchedBatches) -> Box<Self> {
+        Box::new(Self {
+            batches,
+            records: Records::default(),
+            damage: None,
+            is_detached: false,
+        })
+    }
+
+    pub fn refill(&mut self, check_crcs: bool, limits: &Limits) {
+        if self.records.is_empty() && self.damage.is_none() {
+            match self.batches.next_records(check_crcs, limits) {
+                Ok(records) => self.records = records,
+                Err(damage) => self.damage = Some(damage),
+            }
+        }
+    }
+
+    /// Lets go of the reply that it came in, and gives its own size.
+    pub fn detach(&mut self) -> usize {
+        let batches = &mut self.batches.batches;
+        if !std::mem::replace(&mut self.is_detached, true) {
+            *batches = Batches::new(Bytes::copy_from_slice(batches.remainder()));
+            self.records.detach();
+        }
+        batches.remainder().len() + self.records.bytes().len()
+    }
+}
+
 /// How far the headers of the batches lead.
 #[derive(Debug, PartialEq)]
 pub(super) enum Extent {

@@ -24,19 +24,27 @@ mod fetch;
 mod fetched;
 mod group;
 mod handle;
+mod offsets;
 mod partition;
 mod reader;
+mod receiver;
 mod record;
 mod router;
 mod stamp;
 mod state;
+mod stats;
 mod stored;
+mod stream;
 
 pub use error::ConsumeError;
 pub use event::Event;
-pub use handle::Consumer;
+pub use handle::Handle;
+pub use offsets::{Committed, Watermarks};
 pub use partition::{Start, TopicPartition};
-pub use record::{Batch, IntoIter, Record};
+pub use receiver::Consumer;
+pub use record::{Batch, IntoIter, Received, Record};
+pub use stats::{ConsumerStats, PartitionStats};
+pub use stream::PartitionStream;
 
 pub use crate::wire::records::{Headers, Iter, Record as RecordRef};
 

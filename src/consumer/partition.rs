@@ -5,7 +5,11 @@ use std::fmt;
 use kafka_protocol::messages::TopicName;
 use kafka_protocol::protocol::StrBytes;
 
+use super::ConsumeError;
 use crate::Printable;
+
+/// Kafka's own limit.
+const MAX_TOPIC_NAME: usize = 249;
 
 /// One partition of one topic. Cloning it copies no text, and it displays as `orders-3`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -98,4 +102,29 @@ pub(super) fn indexes_by_topic<'a>(
     partitions: impl IntoIterator<Item = &'a TopicPartition>,
 ) -> impl Iterator<Item = (&'a TopicName, Vec<i32>)> {
     by_topic(partitions.into_iter().map(|p| (&p.topic, p.index)))
+}
+
+pub(super) fn check_topic(name: &str) -> Result<(), ConsumeError> {
+    match name.len() {
+        1..=MAX_TOPIC_NAME => Ok(()),
+        _ => Err(ConsumeError::Usage(
+            "a topic's name has 1 to 249 characters",
+        )),
+    }
+}
+
+pub(super) fn check_partition(partition: &TopicPartition) -> Result<(), ConsumeError> {
+    match partition.index {
+        0.. => check_topic(partition.topic()),
+        _ => Err(ConsumeError::Usage(
+            "a partition's number can't be negative",
+        )),
+    }
+}
+
+pub(super) fn check_start(start: Start) -> Result<(), ConsumeError> {
+    match start {
+        Start::Offset(..0) => Err(ConsumeError::Usage("an offset can't be negative")),
+        _ => Ok(()),
+    }
 }

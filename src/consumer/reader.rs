@@ -6,53 +6,53 @@ use std::task::{Context, Poll, ready};
 use tokio::task::coop;
 use tokio::time::Instant;
 
-use super::fetched::{Damage, FetchedBatches};
 use super::partition::Position;
-use super::state::{InHand, InboxEntry, Item, Serial, Shared, State};
+use super::state::{InHand, InboxEntry, Item, Shared, State};
 use super::{Batch, ConsumeError, Event, Record, TopicPartition};
-use crate::wire::records::Records;
+use crate::config::ConsumerConfig;
 
+/// `None` is the end of a partition's stream.
+type Received<T> = Option<Result<T, ConsumeError>>;
+
+/// Reads for the consumer itself, or for one partition's stream.
 #[derive(Debug, Default)]
 pub(super) struct Reader {
-    open: Option<Open>,
-    /// The last thing returned came out of `open.records`.
+    stream: Option<(TopicPartition, u64)>,
+    /// The entry that records are being taken from.
+    open: Option<InboxEntry>,
+    /// The last thing returned came out of its current batch, and the next needs no bookkeeping.
     is_mid_batch: bool,
 }
 
-/// The batches that records are being taken from.
-#[derive(Debug)]
-struct Open {
-    partition: TopicPartition,
-    serial: Serial,
-    batches: FetchedBatches,
-    /// What is left of its current batch.
-    records: Records,
-    damage: Option<Damage>,
-}
-
 enum Step {
-    Return(Result<Event, ConsumeError>),
+    Return(Received<Event>),
     Again,
     Wait,
 }
 
 impl Reader {
+    pub fn of_stream(partition: TopicPartition, number: u64) -> Self {
+        Self {
+            stream: Some((partition, number)),
+            ..Self::default()
+        }
+    }
+
     #[inline]
-    pub fn poll_record(
-        &mut self,
-        shared: &Shared,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<Record, ConsumeError>> {
+    pub fn poll_record(&mut self, shared: &Shared, cx: &mut Context<'_>) -> Poll<Received<Record>> {
         if self.is_mid_batch
             && !shared.has_news()
             && let Some(open) = &mut self.open
-            && let Some(record) = Record::take(&open.partition, &mut open.records)
+            && let Item::Records(unread) = &mut open.item
+            && let Some(record) =
+                Record::take(&open.partition, open.serial.era, &mut unread.records)
         {
             shared.hand_out(record.offset());
-            return Poll::Ready(Ok(record));
+            return Poll::Ready(Some(Ok(record)));
         }
-        let batch = ready!(self.poll_batch(shared, cx, 1))?;
-        Poll::Ready(Ok(batch.into_iter().next().expect("no batch is empty")))
+        let first = |batch: Batch| batch.into_iter().next().expect("no batch is empty");
+        let received = ready!(self.poll_batch(shared, cx, 1));
+        Poll::Ready(received.map(|it| it.map(first)))
     }
 
     pub fn poll_batch(
@@ -60,16 +60,19 @@ impl Reader {
         shared: &Shared,
         cx: &mut Context<'_>,
         most: usize,
-    ) -> Poll<Result<Batch, ConsumeError>> {
+    ) -> Poll<Received<Batch>> {
         loop {
-            match ready!(self.poll_event(shared, cx, most))? {
-                Event::Records(batch) => return Poll::Ready(Ok(batch)),
-                Event::Reset(error) => tracing::warn!(%error, "the consumer chose a new position"),
-                Event::Delayed(error) => tracing::warn!(%error, "the consumer keeps trying"),
-                Event::Lost(partitions) => {
+            match ready!(self.poll_event(shared, cx, most)?) {
+                None => return Poll::Ready(None),
+                Some(Event::Records(batch)) => return Poll::Ready(Some(Ok(batch))),
+                Some(Event::Reset(error)) => {
+                    tracing::warn!(%error, "the consumer chose a new position")
+                }
+                Some(Event::Delayed(error)) => tracing::warn!(%error, "the consumer keeps trying"),
+                Some(Event::Lost(partitions)) => {
                     tracing::warn!(count = partitions.len(), "the consumer lost its partitions")
                 }
-                _ => {}
+                Some(_) => {}
             }
         }
     }
@@ -79,21 +82,31 @@ impl Reader {
         shared: &Shared,
         cx: &mut Context<'_>,
         most: usize,
-    ) -> Poll<Result<Event, ConsumeError>> {
+    ) -> Poll<Received<Event>> {
         // A full buffer must not keep heartbeats off a runtime with one thread.
         let budget = ready!(coop::poll_proceed(cx));
         self.is_mid_batch = false;
         loop {
-            if let Some(open) = &mut self.open {
-                open.refill(shared);
+            if let Some(Item::Records(unread)) = self.open.as_mut().map(|it| &mut it.item) {
+                // This checks and decompresses, which is too slow to do under the lock.
+                unread.refill(shared.config.check_crcs, &shared.client.config().limits);
             }
-            let mut state = shared.lock_for_news();
-            let had_room = state.has_room(&shared.config);
-            state.in_hand = None;
-            let acknowledged = state.inbox.begin_poll(Instant::now());
-            let step = self.step(&mut state, most);
-            let was_reset = matches!(step, Step::Return(Ok(Event::Reset(_))));
-            if acknowledged || was_reset || (!had_room && state.has_room(&shared.config)) {
+            let mut state = match self.stream {
+                Some(_) => shared.lock(),
+                None => shared.lock_for_news(),
+            };
+            let had_room = self.has_room(&state, &shared.config);
+            let (is_awaited, step) = match self.stream {
+                Some(_) => self.step_stream(&mut state, &shared.config, most),
+                None => self.step(&mut state, &shared.config, most),
+            };
+            match (&step, &self.stream) {
+                (Step::Wait, Some((partition, _))) => state.inbox.aside.wait(partition, cx.waker()),
+                (Step::Wait, None) => state.inbox.waker = Some(cx.waker().clone()),
+                _ => {}
+            }
+            let was_reset = matches!(step, Step::Return(Some(Ok(Event::Reset(_)))));
+            if is_awaited || was_reset || (!had_room && self.has_room(&state, &shared.config)) {
                 shared.wake_tasks();
             }
             match step {
@@ -102,99 +115,123 @@ impl Reader {
                     budget.made_progress();
                     return Poll::Ready(result);
                 }
-                Step::Wait => {
-                    state.inbox.waker = Some(cx.waker().clone());
-                    return Poll::Pending;
-                }
+                Step::Wait => return Poll::Pending,
             }
         }
     }
 
-    fn step(&mut self, state: &mut State, most: usize) -> Step {
+    fn has_room(&self, state: &State, config: &ConsumerConfig) -> bool {
+        match &self.stream {
+            Some((partition, _)) => state.stream_has_room(partition, config),
+            None => state.has_room(config),
+        }
+    }
+
+    /// Also says whether the group was waiting for this call.
+    fn step(&mut self, state: &mut State, config: &ConsumerConfig, most: usize) -> (bool, Step) {
+        state.in_hand = None;
+        let is_awaited = state.inbox.begin_poll(Instant::now());
         if let Some(notice) = state.inbox.pop_notice() {
-            return Step::Return(notice);
+            return (is_awaited, Step::Return(Some(notice)));
         }
-        if let Some(open) = &mut self.open {
-            if let Some(batch) = open.take(state, most) {
-                self.is_mid_batch = true;
-                return Step::Return(Ok(Event::Records(batch)));
+        let (is_new, entry) = (self.open.is_none(), self.open.take());
+        let step = match entry.or_else(|| state.inbox.pop_entry()) {
+            Some(entry) if state.is_held_back(&entry.partition) => {
+                state.set_aside(entry, config);
+                Step::Again
             }
-            if let Some(error) = self.open.take().and_then(|open| open.close(state)) {
-                return Step::Return(Err(error));
-            }
-        }
-        match state.inbox.pop_entry() {
-            Some(entry) => self.open_entry(entry, state),
+            Some(entry) => self.read(entry, is_new, state, config, most),
             None => Step::Wait,
+        };
+        (is_awaited, step)
+    }
+
+    fn step_stream(
+        &mut self,
+        state: &mut State,
+        config: &ConsumerConfig,
+        most: usize,
+    ) -> (bool, Step) {
+        let (partition, number) = self.stream.as_ref().expect("this reader is a stream's");
+        let cursor = state.cursors.get_mut(partition);
+        let Some(cursor) = cursor.filter(|it| it.stream == Some(*number)) else {
+            return (false, Step::Return(None));
+        };
+        let was_busy = cursor.stream_holds_from.take().is_some();
+        if cursor.is_revoked() {
+            return (was_busy, Step::Return(None));
+        }
+        if state.is_held_back(partition) {
+            return (false, Step::Wait);
+        }
+        let (is_new, entry) = (self.open.is_none(), self.open.take());
+        match entry.or_else(|| state.inbox.aside.pop(partition)) {
+            Some(entry) => (false, self.read(entry, is_new, state, config, most)),
+            None => (false, Step::Wait),
         }
     }
 
-    fn open_entry(&mut self, entry: InboxEntry, state: &mut State) -> Step {
-        let (partition, serial) = (entry.partition, entry.serial);
+    /// An entry that `is_new` has yet to have its first batch checked.
+    fn read(
+        &mut self,
+        mut entry: InboxEntry,
+        is_new: bool,
+        state: &mut State,
+        config: &ConsumerConfig,
+        most: usize,
+    ) -> Step {
+        let (partition, serial, most_runs) =
+            (entry.partition.clone(), entry.serial, state.most_runs());
         let Some(cursor) = state.readable(&partition, serial) else {
             return Step::Again;
         };
-        Step::Return(match entry.item {
-            Item::End(offset) => Ok(Event::End { partition, offset }),
-            Item::Failure(error) => Err(*error),
+        let unread = match entry.item {
+            Item::End(offset) => return Step::Return(Some(Ok(Event::End { partition, offset }))),
+            Item::Failure(error) => return Step::Return(Some(Err(*error))),
             Item::Reset(error, to) => {
                 cursor.seek(to);
-                Ok(Event::Reset(*error))
+                return Step::Return(Some(Ok(Event::Reset(*error))));
             }
-            Item::Records(batches) => {
-                self.open = Some(Open {
-                    partition,
-                    serial,
-                    batches,
-                    records: Records::default(),
-                    damage: None,
-                });
+            Item::Records(_) if is_new => {
+                self.open = Some(entry);
                 return Step::Again;
             }
-        })
-    }
-}
-
-impl Open {
-    /// Checks and decompresses the next batch, which is too slow to do under the lock.
-    fn refill(&mut self, shared: &Shared) {
-        if self.records.is_empty() && self.damage.is_none() {
-            let limits = &shared.client.config().limits;
-            match self.batches.next_records(shared.config.check_crcs, limits) {
-                Ok(records) => self.records = records,
-                Err(damage) => self.damage = Some(damage),
-            }
-        }
-    }
-
-    fn take(&mut self, state: &mut State, most: usize) -> Option<Batch> {
-        if self.records.is_empty() {
-            return None;
-        }
-        let cursor = state.readable(&self.partition, self.serial)?;
-        let from = cursor.position()?;
-        let records = self.records.split_to(most);
-        let Position { offset: end, epoch } = self.batches.position();
-        let offset = self.records.iter().next().map_or(end, |next| next.offset);
+            Item::Records(ref mut unread) => unread,
+        };
+        let Position { offset: end, epoch } = unread.batches.position();
+        let Some(from) = cursor.position().filter(|_| !unread.records.is_empty()) else {
+            // It moves past any hidden batches at the end, or stops at a damaged one.
+            cursor.delivered_to(unread.batches.position());
+            return unread.damage.take().map_or(Step::Again, |damage| {
+                cursor.rewind();
+                cursor.halt();
+                Step::Return(Some(Err(damage.into_error(partition, end))))
+            });
+        };
+        let records = unread.records.split_to(most);
+        let offset = unread.records.iter().next().map_or(end, |next| next.offset);
         cursor.delivered_to(Position { offset, epoch });
-        state.in_hand = Some(InHand {
-            partition: self.partition.clone(),
-            serial: self.serial,
-            from,
-            epoch,
-        });
-        let partition = self.partition.clone();
-        Some(Batch { partition, records })
-    }
-
-    /// Moves past any hidden batches at the end of the fetched ones, or stops at a damaged one.
-    fn close(self, state: &mut State) -> Option<ConsumeError> {
-        let cursor = state.readable(&self.partition, self.serial)?;
-        let position = self.batches.position();
-        cursor.delivered_to(position);
-        let damage = self.damage?;
-        cursor.rewind();
-        cursor.halt();
-        Some(damage.into_error(self.partition, position.offset))
+        if !config.enable_auto_offset_store {
+            let offsets = records.iter().map(|it| it.offset..it.offset + 1);
+            offsets.for_each(|it| cursor.done.receive(it, most_runs));
+        }
+        if self.stream.is_some() {
+            cursor.stream_holds_from = Some(from);
+        } else {
+            self.is_mid_batch = config.enable_auto_offset_store;
+            state.in_hand = Some(InHand {
+                partition: partition.clone(),
+                serial,
+                from,
+                epoch,
+            });
+        }
+        state.stats.records += records.len() as u64;
+        self.open = Some(entry);
+        Step::Return(Some(Ok(Event::Records(Batch {
+            partition,
+            era: serial.era,
+            records,
+        }))))
     }
 }

@@ -1,10 +1,12 @@
 //! Records as the application gets them. They share the buffer that they were fetched into.
 
 use std::fmt;
+use std::ops::Range;
 
 use bytes::Bytes;
 
 use super::TopicPartition;
+use super::state::Era;
 use crate::wire::records::{self, Headers, Iter, Records};
 
 /// Consecutive records of one partition: at least one, and at most `max.poll.records`.
@@ -14,6 +16,7 @@ use crate::wire::records::{self, Headers, Iter, Records};
 #[derive(Clone)]
 pub struct Batch {
     pub(super) partition: TopicPartition,
+    pub(super) era: Era,
     pub(super) records: Records,
 }
 
@@ -63,27 +66,29 @@ impl IntoIterator for Batch {
     type IntoIter = IntoIter;
 
     fn into_iter(self) -> IntoIter {
-        let Self { partition, records } = self;
-        IntoIter { partition, records }
+        IntoIter(self)
     }
 }
 
 /// Takes a [`Batch`] apart into [`Record`]s.
-#[derive(Clone, Debug)]
-pub struct IntoIter {
-    partition: TopicPartition,
-    records: Records,
+#[derive(Clone)]
+pub struct IntoIter(Batch);
+
+impl fmt::Debug for IntoIter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "IntoIter({} from {})", self.len(), self.0.partition)
+    }
 }
 
 impl Iterator for IntoIter {
     type Item = Record;
 
     fn next(&mut self) -> Option<Record> {
-        Record::take(&self.partition, &mut self.records)
+        Record::take(&self.0.partition, self.0.era, &mut self.0.records)
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        (self.records.len(), Some(self.records.len()))
+        (self.0.len(), Some(self.0.len()))
     }
 }
 
@@ -91,20 +96,26 @@ impl ExactSizeIterator for IntoIter {}
 
 /// One record.
 ///
-/// It keeps alive the whole reply that it came in, so copy what you mean to hold for long.
+/// It keeps alive the whole reply that it came in, so [`detach`](Self::detach) one that you mean to hold for long.
 #[derive(Clone)]
 pub struct Record {
     partition: TopicPartition,
+    era: Era,
     offset: i64,
     alone: Records,
 }
 
 impl Record {
     #[inline]
-    pub(super) fn take(partition: &TopicPartition, records: &mut Records) -> Option<Self> {
+    pub(super) fn take(
+        partition: &TopicPartition,
+        era: Era,
+        records: &mut Records,
+    ) -> Option<Self> {
         Some(Self {
             offset: records.iter().next()?.offset,
             partition: partition.clone(),
+            era,
             alone: records.split_to(1),
         })
     }
@@ -162,6 +173,49 @@ impl Record {
     /// The headers, in the order that they were written.
     pub fn headers(&self) -> Headers<'_> {
         first(&self.alone).headers()
+    }
+
+    /// The same record with a copy of its bytes, so that it keeps nothing else alive.
+    #[must_use]
+    pub fn detach(mut self) -> Self {
+        self.alone.detach();
+        self
+    }
+}
+
+impl<'a> From<&'a Record> for records::Record<'a> {
+    fn from(record: &'a Record) -> Self {
+        first(&record.alone)
+    }
+}
+
+/// A [`Record`] or a [`Batch`], to be [acknowledged](super::Handle::acknowledge).
+pub trait Received: sealed::Sealed {}
+
+impl Received for Record {}
+impl Received for Batch {}
+
+mod sealed {
+    use super::{Batch, Era, Range, Record, TopicPartition};
+
+    #[derive(Debug)]
+    pub struct Span<'a>(pub(in crate::consumer) (&'a TopicPartition, Era, Range<i64>));
+
+    pub trait Sealed {
+        fn span(&self) -> Span<'_>;
+    }
+
+    impl Sealed for Record {
+        fn span(&self) -> Span<'_> {
+            Span((&self.partition, self.era, self.offset..self.offset + 1))
+        }
+    }
+
+    impl Sealed for Batch {
+        fn span(&self) -> Span<'_> {
+            let last = self.iter().nth(self.len() - 1).map_or(0, |it| it.offset);
+            Span((&self.partition, self.era, self.first_offset()..last + 1))
+        }
     }
 }
 

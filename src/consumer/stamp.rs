@@ -9,6 +9,12 @@ use uuid::Uuid;
 
 use crate::cluster::Metadata;
 
+const FORMAT: &str = "redial:1:";
+
+pub(super) fn is_stamp(metadata: &str) -> bool {
+    metadata.starts_with(FORMAT)
+}
+
 /// Writes and reads `redial:1:CLUSTER:TOPIC_ID` for one cluster.
 pub(super) struct Stamps {
     prefix: String,
@@ -19,7 +25,7 @@ impl Stamps {
     /// tells the clusters apart, and unlike their ids it has a fixed length.
     pub fn new(metadata: &Metadata) -> Self {
         let cluster = metadata.cluster_id.as_deref().unwrap_or_default();
-        let prefix = format!("redial:1:{:08x}:", crc32c::crc32c(cluster.as_bytes()));
+        let prefix = format!("{FORMAT}{:08x}:", crc32c::crc32c(cluster.as_bytes()));
         Self { prefix }
     }
 

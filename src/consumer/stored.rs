@@ -1,17 +1,19 @@
 //! Reads the offsets that Kafka stores for the group.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
+use kafka_protocol::messages::offset_fetch_response::OffsetFetchResponsePartition;
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 use tokio::time::{Instant, timeout};
 
 use super::coordinator::Coordinator;
 use super::partition::{Position, indexes_by_topic};
-use super::stamp::Stamps;
+use super::stamp::{Stamps, is_stamp};
 use super::state::{Entry, PartitionRequest, Place, Shared, differ, topic_id};
-use super::{ConsumeError, Start, TopicPartition};
+use super::{Committed, ConsumeError, Start, TopicPartition};
 use crate::cluster::NO_TOPICS;
 use crate::retry::Retries;
 
@@ -54,7 +56,9 @@ async fn look_up(shared: &Shared, parts: &[PartitionRequest]) -> Result<Vec<Answ
     if shared.client.cached_metadata().cluster_id.is_none() {
         shared.client.metadata(NO_TOPICS).await?;
     }
-    let answers = fetch(&mut coordinator, &partitions, |reply| reply.error_code).await?;
+    let reply = fetch(&mut coordinator, &partitions, |reply| reply.error_code).await?;
+    let stamps = Stamps::new(&shared.client.cached_metadata());
+    let answers = reply.map_or_else(|| none_stored(&partitions), |it| answers(&it, &stamps));
     // Either the offset or the metadata is that of a topic which is gone.
     let metadata = shared.client.cached_metadata();
     if answers.iter().any(|(partition, (_, place))| {
@@ -86,33 +90,40 @@ fn start(shared: &Shared, mut entry: Entry<'_>, answer: Option<(i16, Option<Plac
     }
 }
 
-/// The offset that is stored for one partition.
-pub(super) async fn offset(
+pub(super) async fn committed(
     shared: &Shared,
-    partition: &TopicPartition,
-) -> Result<Option<i64>, ConsumeError> {
+    partitions: &[TopicPartition],
+) -> Result<BTreeMap<TopicPartition, Committed>, ConsumeError> {
     let mut coordinator = Coordinator::new(shared)?;
-    let code = |reply: &OffsetFetchResponse| match reply.error_code {
-        0 => (reply
-            .topics
-            .iter()
-            .flat_map(|topic| &topic.partitions)
-            .next())
-        .map_or(0, |stored| stored.error_code),
-        code => code,
+    let code = |reply: &OffsetFetchResponse| {
+        let codes = each(reply).map(|(_, stored)| stored.error_code);
+        [reply.error_code]
+            .into_iter()
+            .chain(codes)
+            .find(|it| *it != 0)
+            .unwrap_or(0)
     };
-    let asking = fetch(&mut coordinator, std::slice::from_ref(partition), code);
+    let asking = fetch(&mut coordinator, partitions, code);
     let outcome = timeout(shared.config.default_api_timeout, asking).await;
-    let answers = outcome.unwrap_or_else(|_| Err(coordinator.timed_out()))?;
-    let stored = answers.first().and_then(|(_, (_, stored))| *stored);
-    Ok(stored.map(|place| place.position.offset))
+    let reply = outcome.unwrap_or_else(|_| Err(coordinator.timed_out()))?;
+    let found = reply
+        .iter()
+        .flat_map(each)
+        .filter(|(_, it)| it.committed_offset >= 0);
+    let committed = found.map(|(partition, stored)| {
+        let text = stored.metadata.as_deref().filter(|it| !is_stamp(it));
+        let (offset, metadata) = (stored.committed_offset, text.unwrap_or_default().to_owned());
+        (partition, Committed { offset, metadata })
+    });
+    Ok(committed.collect())
 }
 
+/// `None` if the group is unknown.
 async fn fetch(
     coordinator: &mut Coordinator<'_>,
     partitions: &[TopicPartition],
     code: fn(&OffsetFetchResponse) -> i16,
-) -> Result<Vec<Answer>, ConsumeError> {
+) -> Result<Option<OffsetFetchResponse>, ConsumeError> {
     let topics = indexes_by_topic(partitions).map(|(name, indexes)| {
         OffsetFetchRequestTopic::default()
             .with_name(name.clone())
@@ -134,10 +145,9 @@ async fn fetch(
         ..
     }) = reply
     {
-        return Ok(none_stored(partitions));
+        return Ok(None);
     }
-    let stamps = Stamps::new(&coordinator.shared.client.cached_metadata());
-    Ok(answers(&reply?, &stamps))
+    reply.map(Some)
 }
 
 fn none_stored(partitions: &[TopicPartition]) -> Vec<Answer> {
@@ -146,16 +156,22 @@ fn none_stored(partitions: &[TopicPartition]) -> Vec<Answer> {
 }
 
 fn answers(reply: &OffsetFetchResponse, stamps: &Stamps) -> Vec<Answer> {
-    let answers = reply.topics.iter().flat_map(|topic| {
-        topic.partitions.iter().map(|stored| {
-            let (offset, epoch) = (stored.committed_offset, stored.committed_leader_epoch);
-            let place = (offset >= 0).then(|| Place {
-                position: Position { offset, epoch },
-                topic_id: stored.metadata.as_ref().and_then(|it| stamps.read(it)),
-            });
-            let partition = TopicPartition::of(&topic.name, stored.partition_index);
-            (partition, (stored.error_code, place))
-        })
+    let answers = each(reply).map(|(partition, stored)| {
+        let (offset, epoch) = (stored.committed_offset, stored.committed_leader_epoch);
+        let place = (offset >= 0).then(|| Place {
+            position: Position { offset, epoch },
+            topic_id: stored.metadata.as_ref().and_then(|it| stamps.read(it)),
+        });
+        (partition, (stored.error_code, place))
     });
     answers.collect()
+}
+
+fn each(
+    reply: &OffsetFetchResponse,
+) -> impl Iterator<Item = (TopicPartition, &OffsetFetchResponsePartition)> {
+    reply.topics.iter().flat_map(|topic| {
+        let partitions = topic.partitions.iter();
+        partitions.map(|it| (TopicPartition::of(&topic.name, it.partition_index), it))
+    })
 }

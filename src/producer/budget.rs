@@ -36,6 +36,12 @@ impl MemoryBudget {
         self.limit.saturating_sub(self.accounts.lock().bytes)
     }
 
+    /// The batches, and their bytes.
+    pub fn used(&self) -> (usize, usize) {
+        let accounts = self.accounts.lock();
+        (accounts.batches.values().sum(), accounts.bytes)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.accounts.lock().batches.is_empty()
     }

@@ -120,6 +120,17 @@ impl Cause {
 }
 
 impl ProduceError {
+    /// Whether later records will fail too, until someone changes the settings or the access rules.
+    ///
+    /// If not, the fault is this record's or may pass, and the producer can go on.
+    pub fn is_fatal(&self) -> bool {
+        match &*self.cause {
+            Cause::Client(error) => !error.is_retriable(),
+            Cause::NoIdempotence(_) | Cause::Closed => true,
+            _ => self.kind() == ProduceErrorKind::Denied,
+        }
+    }
+
     pub(super) fn new(cause: Cause, maybe_written: bool) -> Self {
         Self {
             cause: Arc::new(cause),

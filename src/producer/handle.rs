@@ -14,8 +14,9 @@ use super::buffer::Buffer;
 use super::error::Cause;
 use super::sender::Sender;
 use super::shared::{Shared, Waiting};
-use super::{Delivery, ProduceError, Record};
-use crate::Client;
+use super::{Delivery, ProduceError, ProducerStats, Record};
+use crate::config::ProducerConfig;
+use crate::{Client, Config};
 
 /// Batches records, and sends each batch to its partition's leader until it has a result.
 ///
@@ -40,11 +41,29 @@ impl Producer {
     ///
     /// Outside a Tokio runtime.
     pub fn new(client: &Client) -> Self {
-        let config = client.config().producer.clone();
+        Self::start(client, client.config().clone())
+    }
+
+    /// Like [`new`](Self::new), with other settings: other `acks` or another codec on one client, say.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn with_config(client: &Client, config: ProducerConfig) -> crate::Result<Self> {
+        let mut whole = client.config().clone();
+        whole.producer = config;
+        whole.validate()?;
+        Ok(Self::start(client, whole))
+    }
+
+    fn start(client: &Client, whole: Config) -> Self {
+        let config = whole.producer.clone();
         let refusal = config.check_send().err();
         let budget = MemoryBudget::new(config.buffer_memory);
         let shared = Arc::new(Shared {
             buffer: Mutex::new(Buffer::new(config, Arc::clone(&budget), client.random())),
+            config: whole,
+            stats: Mutex::default(),
             budget,
             wake_sender: Notify::new(),
             sender_ended: CancellationToken::new(),
@@ -98,6 +117,11 @@ impl Producer {
         self.0.shared.sender_ended.cancelled().await;
     }
 
+    /// The producer's counts, and what it has queued.
+    pub fn stats(&self) -> ProducerStats {
+        self.0.shared.stats()
+    }
+
     fn append(
         &self,
         record: &Record<'_>,
@@ -128,7 +152,7 @@ impl Producer {
                 released.await;
             }
         };
-        let max_block = self.0.client.config().producer.max_block;
+        let max_block = self.0.shared.config.producer.max_block;
         timeout(max_block, append).await.unwrap_or_else(|_| {
             self.hurry();
             Err(self.buffer_full(Some(max_block)))

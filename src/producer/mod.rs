@@ -31,8 +31,10 @@ mod requested;
 mod sender;
 mod sequencer;
 mod shared;
+mod stats;
 
 pub use delivery::{Delivery, Receipt};
 pub use error::{ProduceError, ProduceErrorKind};
 pub use handle::Producer;
-pub use record::{Header, Record};
+pub use record::{Header, OwnedRecord, Record};
+pub use stats::ProducerStats;

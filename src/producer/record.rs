@@ -20,6 +20,8 @@ pub struct Record<'a> {
     pub(super) key: Option<&'a [u8]>,
     pub(super) value: Option<&'a [u8]>,
     pub(super) headers: &'a [Header<'a>],
+    /// A record whose headers go ahead of those.
+    pub(super) original: Option<records::Record<'a>>,
 }
 
 impl<'a> Record<'a> {
@@ -33,6 +35,7 @@ impl<'a> Record<'a> {
             key: None,
             value: None,
             headers: &[],
+            original: None,
         }
     }
 
@@ -51,6 +54,46 @@ impl<'a> Record<'a> {
         Self {
             value: Some(value.as_ref()),
             ..self
+        }
+    }
+
+    /// Sets the key, or makes it null.
+    #[inline]
+    pub fn maybe_key(self, key: Option<&'a (impl AsRef<[u8]> + ?Sized)>) -> Self {
+        let key = key.map(AsRef::as_ref);
+        Self { key, ..self }
+    }
+
+    /// Sets the value, or makes it null.
+    #[inline]
+    pub fn maybe_value(self, value: Option<&'a (impl AsRef<[u8]> + ?Sized)>) -> Self {
+        let value = value.map(AsRef::as_ref);
+        Self { value, ..self }
+    }
+
+    /// Takes the key, value, timestamp and headers of a record that was consumed. Any
+    /// [`headers`](Self::headers) of your own come after those.
+    pub fn copy_of(self, consumed: impl Into<records::Record<'a>>) -> Self {
+        let original = consumed.into();
+        Self {
+            // Kafka's oldest format has none.
+            timestamp: Some(original.timestamp).filter(|it| *it >= 0),
+            key: original.key,
+            value: original.value,
+            original: Some(original),
+            ..self
+        }
+    }
+
+    /// Copies it, to be kept or moved to another task.
+    pub fn into_owned(self) -> OwnedRecord {
+        let mut batch = BatchBuilder::with_capacity(self.size_alone());
+        batch.push(0, self.key, self.value, self.wire_headers());
+        OwnedRecord {
+            topic: self.topic.to_owned(),
+            partition: self.partition,
+            timestamp: self.timestamp,
+            alone: batch.into_records(),
         }
     }
 
@@ -79,9 +122,14 @@ impl<'a> Record<'a> {
     }
 
     pub(super) fn wire_headers(&self) -> impl Iterator<Item = records::Header<'a>> + Clone {
-        self.headers
+        let own = self
+            .headers
             .iter()
-            .map(|header| (header.name, header.value))
+            .map(|header| (header.name, header.value));
+        self.original
+            .into_iter()
+            .flat_map(|it| it.headers())
+            .chain(own)
     }
 
     /// No more than it adds to a batch, and cheap to tell.
@@ -95,6 +143,27 @@ impl<'a> Record<'a> {
     #[inline]
     pub(super) fn size_alone(&self) -> usize {
         BatchBuilder::size_alone(self.key, self.value, self.wire_headers())
+    }
+}
+
+/// A [`Record`] that owns its bytes, from [`Record::into_owned`].
+#[derive(Clone, Debug)]
+pub struct OwnedRecord {
+    topic: String,
+    partition: Option<i32>,
+    timestamp: Option<i64>,
+    alone: records::Records,
+}
+
+impl OwnedRecord {
+    /// The record, to be sent.
+    pub fn as_record(&self) -> Record<'_> {
+        let alone = self.alone.iter().next().expect("it was made from one");
+        Record {
+            partition: self.partition,
+            timestamp: self.timestamp,
+            ..Record::to(&self.topic).copy_of(alone)
+        }
     }
 }
 

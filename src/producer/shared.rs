@@ -6,10 +6,15 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use super::ProducerStats;
 use super::budget::MemoryBudget;
 use super::buffer::Buffer;
+use crate::Config;
 
 pub(super) struct Shared {
+    /// The client's, with this producer's own.
+    pub config: Config,
+    pub stats: Mutex<ProducerStats>,
     pub buffer: Mutex<Buffer>,
     pub budget: Arc<MemoryBudget>,
     pub wake_sender: Notify,
@@ -17,6 +22,12 @@ pub(super) struct Shared {
 }
 
 impl Shared {
+    pub fn stats(&self) -> ProducerStats {
+        let mut stats = *self.stats.lock();
+        (stats.queued_batches, stats.queued_bytes) = self.budget.used();
+        stats
+    }
+
     pub fn close(&self) {
         self.buffer.lock().is_closed = true;
         self.wake_sender.notify_one();

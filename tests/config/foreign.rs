@@ -18,7 +18,7 @@ fn librdkafkas_names_give_what_javas_do() {
          queue.buffering.max.ms=7
          compression.codec=lz4
          auto.offset.reset=smallest
-         partition.assignment.strategy=cooperative-sticky,roundrobin",
+         partition.assignment.strategy=sticky,roundrobin",
     );
     let java = load(
         "bootstrap.servers=h:1
@@ -116,8 +116,8 @@ fn what_cannot_be_honoured_is_refused() {
 #[test]
 fn what_would_be_missed_gets_a_warning() {
     assert_mentions(
-        &warning_of("client.rack=a"),
-        &["client.rack", "is ignored", "leader"],
+        &warning_of("interceptor.classes=a"),
+        &["interceptor.classes", "is ignored", "Java"],
     );
 }
 

@@ -17,7 +17,7 @@ const CASES: [(&str, &str, &[&str]); 8] = [
     ("enable.gapless.guarantee=true", "`false`", &["send"]),
     ("topic.partitioner=fnv1a", "`murmur2`", &["send"]),
     (
-        "partition.assignment.strategy=cooperative-sticky",
+        "partition.assignment.strategy=sticky",
         "`roundrobin`",
         &["subscribe"],
     ),
@@ -96,7 +96,7 @@ async fn a_refusal_goes_with_the_consumers_own_settings() {
 
 #[test]
 fn a_setting_that_nothing_would_use_is_not_refused() {
-    let config = load("group.protocol=consumer\npartition.assignment.strategy=cooperative-sticky");
+    let config = load("group.protocol=consumer\npartition.assignment.strategy=sticky");
     assert_eq!(config.consumer.check_subscribe(), Ok(()));
 }
 

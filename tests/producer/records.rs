@@ -215,3 +215,60 @@ async fn old_brokers_take_records_too() {
         rig.deliver_all(5..10).await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_consumed_record_is_forwarded_whole_by_a_producer_with_settings_of_its_own() {
+    use redial::consumer::{Consumer, Start};
+    use redial::producer::{Header, Producer, Record};
+
+    let network = redial::testkit::Network::memory();
+    let cluster = network.cluster(1);
+    ["from", "to"]
+        .iter()
+        .for_each(|it| cluster.create_topic(it, 1));
+    let client = network.client(cluster.config()).build().unwrap();
+    let mut config = client.config().producer.clone();
+    config.max_request_size = 1000;
+    let producer = Producer::with_config(&client, config).unwrap();
+    let refusal = producer
+        .try_send(Record::to("to").value(&[0; 2000]))
+        .unwrap_err();
+    assert!(!refusal.is_fatal() && refusal.to_string().contains("max.request.size"));
+
+    let (first, second) = (
+        [Header::null("a"), Header::new("a", "1")],
+        [Header::new("b", "2")],
+    );
+    let original = Record::to("from")
+        .maybe_key(Some("key"))
+        .maybe_value(None::<&str>);
+    let original = original.timestamp(17).headers(&first).into_owned();
+    producer
+        .send(original.as_record())
+        .await
+        .unwrap()
+        .await
+        .unwrap();
+    let mut consumer = Consumer::new(&client);
+    ["from", "to"]
+        .iter()
+        .for_each(|it| consumer.assign_topic(it, Start::Beginning).unwrap());
+    let consumed = consumer.recv().await.unwrap().detach();
+    producer
+        .send(Record::to("to").copy_of(&consumed).headers(&second))
+        .await
+        .unwrap()
+        .await
+        .unwrap();
+
+    let copy = consumer.recv().await.unwrap();
+    assert_eq!(
+        (copy.topic(), copy.key(), copy.value(), copy.timestamp()),
+        ("to", Some(&b"key"[..]), None, 17)
+    );
+    let expected: [(&[u8], Option<&[u8]>); 3] =
+        [(b"a", None), (b"a", Some(b"1")), (b"b", Some(b"2"))];
+    assert!(copy.headers().eq(expected));
+    producer.close().await;
+    assert!(producer.try_send(Record::to("to")).unwrap_err().is_fatal());
+}

@@ -1,10 +1,15 @@
 //! The consuming applications, which check each record and each event as it comes.
 
 use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::task::Poll;
 use std::time::Duration;
 
 use fastrand::Rng;
-use redial::consumer::{ConsumeError, Consumer, Event, Record, Start, TopicPartition};
+use futures_util::StreamExt;
+use redial::consumer::{
+    ConsumeError, Consumer, Event, PartitionStream, Record, Start, TopicPartition,
+};
 use redial::protocol::ResponseError::{
     FencedInstanceId, UnknownTopicOrPartition, UnreleasedInstanceId,
 };
@@ -17,13 +22,14 @@ use tracing::info;
 
 use crate::dice::{Dice, Patience, ms};
 use crate::history::SharedHistory;
-use crate::scenario::{Scenario, TOPIC};
+use crate::scenario::{GROUP, Scenario, TOPIC};
 use crate::world::World;
 use crate::writer::number_in;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Whim {
     Commit(Patience),
+    CommitInBackground,
     Rewind,
     PauseBriefly,
     /// And commits before it resumes.
@@ -50,6 +56,9 @@ impl Readers {
                 cluster: world.cluster.clone(),
                 history: world.history.clone(),
                 places: BTreeMap::new(),
+                streams: Vec::new(),
+                unfinished: Vec::new(),
+                has_rewound: false,
                 consumers_opened: 0,
                 rng: rng.fork(),
             };
@@ -72,6 +81,7 @@ impl Readers {
             2 => Whim::PauseAll(rng.span(2000)),
             3 => Whim::Restart(rng.patience()),
             4 => Whim::Crash,
+            5 => Whim::CommitInBackground,
             _ => Whim::Commit(rng.patience()),
         };
         let _ = rng.pick(&self.whims).try_send(whim);
@@ -123,6 +133,9 @@ struct Reader {
     history: SharedHistory,
     /// Of the partitions held.
     places: BTreeMap<i32, Place>,
+    streams: Vec<PartitionStream>,
+    unfinished: Vec<Record>,
+    has_rewound: bool,
     consumers_opened: usize,
     rng: Rng,
 }
@@ -155,6 +168,8 @@ impl Reader {
         let consumer = Consumer::with_config(&self.client, config).unwrap();
         self.consumers_opened += 1;
         self.places.clear();
+        self.streams.clear();
+        self.unfinished.clear();
         if self.scenario.members > 0 {
             consumer.subscribe([TOPIC], Start::Stored).unwrap();
         } else if self.scenario.loses_records {
@@ -177,9 +192,20 @@ impl Reader {
 
     async fn receive(&mut self, consumer: &mut Consumer) {
         let patience = self.rng.patience();
+        self.finish_some(consumer);
         let outcome = if self.follows_events() || self.rng.bool() {
-            let event = patience.with(consumer.recv_event()).await;
-            event.map(|event| event.map(|event| self.take_event(event)))
+            let streams = &mut self.streams;
+            let event = patience.with(async {
+                tokio::select! {
+                    biased;
+                    event = consumer.recv_event() => Err(event),
+                    record = next_of(streams) => Ok(record),
+                }
+            });
+            event.await.map(|received| match received {
+                Ok(record) => record.map(|record| self.take_record(&record)),
+                Err(event) => event.map(|event| self.take_event(event, consumer)),
+            })
         } else {
             let record = patience.with(consumer.recv()).await;
             record.map(|record| record.map(|record| self.take_record(&record)))
@@ -198,7 +224,30 @@ impl Reader {
         }
     }
 
-    fn take_event(&mut self, event: Event) {
+    /// Acknowledges most records, and checks that no commit has passed one of the others.
+    fn finish_some(&mut self, consumer: &Consumer) {
+        self.rng.shuffle(&mut self.unfinished);
+        let kept = self.rng.usize(..=self.unfinished.len().min(3));
+        for record in self.unfinished.drain(kept..) {
+            consumer.handle().acknowledge(&record).unwrap();
+        }
+        // Otherwise another reading of the same record may have been acknowledged.
+        let is_read_once =
+            self.scenario.members == 0 && self.consumers_opened == 1 && !self.has_rewound;
+        for record in self
+            .unfinished
+            .iter()
+            .filter(|_| is_read_once && !self.scenario.loses_records)
+        {
+            let committed = self.cluster.committed(GROUP, TOPIC, record.partition());
+            assert!(
+                committed <= Some(record.offset()),
+                "{record:?} is committed unfinished"
+            );
+        }
+    }
+
+    fn take_event(&mut self, event: Event, consumer: &mut Consumer) {
         info!("consumer {}: {event:?}", self.name);
         match event {
             Event::Records(batch) => batch.into_iter().for_each(|it| self.take_record(&it)),
@@ -207,6 +256,11 @@ impl Reader {
                     .iter()
                     .map(|it| (it.partition(), Place::default()));
                 self.places.extend(unknown);
+                // A stream keeps its resets to itself, so it can't be checked where records are lost.
+                let may_split = self.scenario.splits && !self.scenario.loses_records;
+                let chosen = partitions.iter().filter(|_| may_split && self.rng.bool());
+                self.streams
+                    .extend(chosen.filter_map(|it| consumer.split(it).ok()));
             }
             Event::Revoked(partitions) | Event::Lost(partitions) => {
                 for partition in partitions {
@@ -251,6 +305,8 @@ impl Reader {
         let Some(place) = self.places.get_mut(&partition) else {
             panic!("a consumer gets {record:?} from a partition that it doesn't hold");
         };
+        self.unfinished
+            .extend(self.scenario.acknowledges.then(|| record.clone()));
         let due = place.next.replace(offset + 1).unwrap_or(offset);
         assert!(
             offset == due,
@@ -280,20 +336,27 @@ impl Reader {
         place.lives = lives;
     }
 
-    async fn indulge(&mut self, whim: Whim, consumer: Consumer) -> Consumer {
+    async fn indulge(&mut self, whim: Whim, mut consumer: Consumer) -> Consumer {
         info!("consumer {}: {whim:?}", self.name);
         let held = self.rng.choice(consumer.assignment());
         match (whim, held) {
+            (Whim::CommitInBackground, _) => consumer.handle().commit_in_background().unwrap(),
             (Whim::Commit(patience), _) => _ = patience.with(consumer.commit()).await,
             (Whim::Rewind, Some(partition)) if !self.follows_events() => {
                 let place = self.places.get_mut(&partition.partition()).unwrap();
                 let offset = self.rng.i64(0..=place.next.unwrap());
-                *place = Place::at(offset);
+                (*place, self.has_rewound) = (Place::at(offset), true);
                 consumer.seek(&partition, Start::Offset(offset)).unwrap();
             }
             (Whim::PauseBriefly, Some(partition)) => {
                 consumer.pause(&partition).unwrap();
-                sleep(self.rng.span(200)).await;
+                let time = self.rng.span(200);
+                let receiving = async {
+                    while consumer.assignment().contains(&partition) {
+                        self.receive(&mut consumer).await;
+                    }
+                };
+                let _ = tokio::time::timeout(time, receiving).await;
                 // The group may have taken it meanwhile.
                 let _ = consumer.resume(&partition);
             }
@@ -317,4 +380,23 @@ impl Reader {
         }
         consumer
     }
+}
+
+/// The next record of any stream. Those that have ended are dropped.
+async fn next_of(streams: &mut Vec<PartitionStream>) -> Result<Record, ConsumeError> {
+    poll_fn(|cx| {
+        let mut found = Poll::Pending;
+        streams.retain_mut(|stream| {
+            found.is_ready()
+                || match stream.poll_next_unpin(cx) {
+                    Poll::Ready(None) => false,
+                    polled => {
+                        found = polled.map(Option::unwrap);
+                        true
+                    }
+                }
+        });
+        found
+    })
+    .await
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use redial::Config;
-use redial::config::{GroupProtocol, OffsetReset};
+use redial::config::{Assignor, GroupProtocol, OffsetReset};
 use redial::testkit::Release;
 
 use crate::dice::{Dice, ms};
@@ -12,6 +12,7 @@ use crate::login::Login;
 
 pub const TOPIC: &str = "orders";
 pub const GROUP: &str = "billing";
+pub const RACK: &str = "near";
 pub const MOST_PARTITIONS: usize = 4;
 pub const SESSION: Duration = ms(6000);
 pub const HEARTBEAT: Duration = ms(2000);
@@ -39,6 +40,14 @@ pub struct Scenario {
     pub knows_cluster_id: bool,
     pub request_timeout: Duration,
     pub delivery_timeout: Duration,
+    pub fetch_sessions: usize,
+    /// Whether consumers are in the rack of the last broker.
+    pub has_rack: bool,
+    /// Whether records are acknowledged, late and in any order.
+    pub acknowledges: bool,
+    /// Whether partitions may be read as streams.
+    pub splits: bool,
+    is_cooperative: bool,
     max_in_flight: usize,
     batch_size: usize,
     linger: Duration,
@@ -88,6 +97,11 @@ impl Scenario {
             fetch_bytes: rng.pick(&[200, 1 << 20]),
             max_poll_records: rng.pick(&[2, 500]),
             auto_commit: !rng.one_in(3),
+            fetch_sessions: rng.pick(&[0, 1, 100, 100]),
+            has_rack: rng.one_in(4),
+            acknowledges: rng.one_in(3),
+            splits: rng.one_in(3),
+            is_cooperative: rng.bool(),
         }
     }
 
@@ -123,6 +137,11 @@ impl Scenario {
         consumer.heartbeat_interval = HEARTBEAT;
         consumer.enable_auto_commit = self.auto_commit;
         consumer.max_partition_fetch_bytes = self.fetch_bytes;
+        consumer.enable_auto_offset_store = !self.acknowledges;
+        consumer.client_rack = self.has_rack.then(|| RACK.into());
+        if self.is_cooperative {
+            consumer.partition_assignment_strategy = vec![Assignor::CooperativeSticky];
+        }
         consumer.max_poll_records = self.max_poll_records;
         config
     }

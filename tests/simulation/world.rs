@@ -15,7 +15,7 @@ use tracing::info;
 
 use crate::dice::{Dice, ms};
 use crate::history::{History, SharedHistory};
-use crate::scenario::{HEARTBEAT, SESSION, Scenario, TOPIC};
+use crate::scenario::{HEARTBEAT, RACK, SESSION, Scenario, TOPIC};
 use crate::topic;
 use crate::totals::Totals;
 
@@ -84,6 +84,8 @@ impl World {
             cluster.imitate(scenario.release);
             cluster.create_topic(TOPIC, scenario.partitions as usize);
             cluster.set_consumer_group_timing(HEARTBEAT, SESSION);
+            cluster.allow_fetch_sessions(scenario.fetch_sessions);
+            cluster.set_rack(scenario.brokers as i32, RACK);
             if let Some(login) = scenario.login {
                 login.require(&cluster);
             }

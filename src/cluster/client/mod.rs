@@ -6,6 +6,7 @@ mod inspect;
 use std::fmt;
 use std::sync::{Arc, Once};
 
+use kafka_protocol::messages::MetadataRequest;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
@@ -15,7 +16,7 @@ pub use inspect::{ConnectionState, Examination, Snapshot};
 use super::pool::{Pool, Registry};
 use super::refresh::Refresher;
 use super::request::{self, Channel, Router, Target};
-use super::topology::{LeaderHint, Metadata, MetadataCache, Scope};
+use super::topology::{LeaderHint, Metadata, MetadataCache, Scope, Topic};
 use crate::config::Config;
 use crate::connection::ApiRequest;
 use crate::diagnostics::{Problem, Result};
@@ -197,6 +198,12 @@ impl Client {
     ) -> Result<Arc<Metadata>> {
         let (topics, scope) = (names(topics), Some(Scope::Everything));
         self.router().metadata(&topics, scope).await
+    }
+
+    /// Every topic that this client may describe, sorted by name. It follows none of them for that.
+    pub async fn list_topics(&self) -> Result<Vec<Topic>> {
+        let everything = MetadataRequest::default().with_topics(None);
+        Ok(Topic::all_in(&self.send(Target::Any, everything).await?))
     }
 
     /// The cache as it is, which at first is empty.

@@ -43,6 +43,11 @@ impl<R: ApiRequest> Channel<R> {
         self.connection.is_open()
     }
 
+    /// Whether the connection owes an answer and has gone quiet.
+    pub fn is_suspect(&self) -> bool {
+        self.connection.is_suspect()
+    }
+
     /// Waits until fewer than `max.in.flight.requests.per.connection` are out, and queues the request.
     ///
     /// Cancel-safe: dropped before it returns, it sends nothing. With `acks=0` the reply is an

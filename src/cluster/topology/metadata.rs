@@ -194,6 +194,14 @@ impl Broker {
 }
 
 impl Topic {
+    pub(in crate::cluster) fn all_in(response: &MetadataResponse) -> Vec<Self> {
+        let topics = response.topics.iter();
+        let mut all =
+            Vec::from_iter(topics.filter_map(|it| Some(Self::read(it.name.as_ref()?, Some(it)))));
+        all.sort_by(|a, b| a.name.cmp(&b.name));
+        all
+    }
+
     fn read(name: &str, topic: Option<&MetadataResponseTopic>) -> Self {
         let left_out = MetadataResponseTopic::default()
             .with_error_code(ResponseError::UnknownTopicOrPartition.code());

@@ -220,12 +220,14 @@ table! {
         "max.poll.records" => consumer.max_poll_records: Number::at_least(1);
         /// Whether offsets are committed without being asked.
         "enable.auto.commit" => consumer.enable_auto_commit: Flag;
-        /// Whether receiving a record is enough for a commit to cover it. If not, `store_offset` is.
+        /// Whether receiving a record is enough for a commit to cover it. If not, `acknowledge` or `store_offset` is.
         "enable.auto.offset.store" => consumer.enable_auto_offset_store: Flag;
         /// The time between automatic commits.
         "auto.commit.interval.ms" => consumer.auto_commit_interval: Millis(0);
         /// Where reading starts when there is no valid offset. With `none`, that is an error.
         "auto.offset.reset" => consumer.auto_offset_reset: one_of();
+        /// This consumer's rack or zone. Brokers with a `replica.selector.class` then have it read from a replica there.
+        "client.rack" => consumer.client_rack: optional(Text);
         /// Whether records of open and aborted transactions are read.
         "isolation.level" => consumer.isolation_level: one_of();
         /// Whether each batch's checksum is verified.

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use crate::config::ConsumerConfig;
 
 /// Bounds the empty fetches at twenty a second.
-const SHORTEST: Duration = Duration::from_millis(50);
+pub(super) const SHORTEST: Duration = Duration::from_millis(50);
 /// More would make empty fetches rarer, but follow a rise in the pace later.
 const GAPS_KEPT: usize = 4;
 

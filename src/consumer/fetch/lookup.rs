@@ -1,29 +1,25 @@
 //! Asks a leader where to start, and whether its log still reaches a position.
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::OffsetForLeaderEpochRequest;
 use kafka_protocol::messages::offset_for_leader_epoch_request::{
     OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
-use kafka_protocol::messages::{ListOffsetsRequest, OffsetForLeaderEpochRequest};
 use tokio::time::Instant;
 
-use super::{NO_REPLICA, isolation_level, pace, report_codes};
+use super::{NO_REPLICA, pace, report_codes};
+use crate::consumer::offsets::{self, Answer};
 use crate::consumer::partition::{Position, by_topic};
 use crate::consumer::state::{Entry, Need, PartitionRequest, Shared};
 use crate::consumer::{ConsumeError, Start, TopicPartition};
 use crate::retry::Retries;
 use crate::{ErrorKind, Target};
 
-/// A partition, the broker's error code for it, and the place found.
-type Answer = (TopicPartition, (i16, Position));
-
 pub(super) async fn run(shared: &Shared, broker: i32) {
-    let wanted = |need| matches!(need, Need::Lookup(_) | Need::Check(_));
     let mut retries = Retries::default();
     loop {
         let parts = shared
-            .next(|state, now| state.parts_for(broker, now, wanted))
+            .next(|state, now| state.lookups_for(broker, now))
             .await;
         let (checks, lookups): (Vec<_>, _) = parts
             .into_iter()
@@ -43,34 +39,11 @@ async fn list_offsets(
     broker: i32,
     parts: &[PartitionRequest],
 ) -> crate::Result<Vec<Answer>> {
-    let partitions = parts.iter().filter_map(|part| {
-        let Need::Lookup(timestamp) = part.need else {
-            return None;
-        };
-        let partition = ListOffsetsPartition::default()
-            .with_partition_index(part.partition.index)
-            .with_current_leader_epoch(part.leader_epoch())
-            .with_timestamp(timestamp);
-        Some((&part.partition.topic, partition))
+    let questions = parts.iter().filter_map(|part| match part.need {
+        Need::Lookup(timestamp) => Some((&part.partition, part.leader_epoch(), timestamp)),
+        _ => None,
     });
-    let topics = by_topic(partitions).map(|(name, partitions)| {
-        ListOffsetsTopic::default()
-            .with_name(name.clone())
-            .with_partitions(partitions)
-    });
-    let request = ListOffsetsRequest::default()
-        .with_replica_id(NO_REPLICA.into())
-        .with_isolation_level(isolation_level(&shared.config))
-        .with_topics(topics.collect());
-    let response = shared.client.send(Target::Broker(broker), request).await?;
-    let answers = response.topics.iter().flat_map(|topic| {
-        topic.partitions.iter().map(|found| {
-            let (offset, epoch) = (found.offset, found.leader_epoch);
-            let partition = TopicPartition::of(&topic.name, found.partition_index);
-            (partition, (found.error_code, Position { offset, epoch }))
-        })
-    });
-    Ok(answers.collect())
+    offsets::ask(shared, broker, questions.collect()).await
 }
 
 async fn find_epoch_ends(

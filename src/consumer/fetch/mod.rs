@@ -1,10 +1,13 @@
 //! The consumer's dealings with one broker, for the partitions that it leads.
 
+mod ends;
+mod follower;
 mod hold;
 mod lookup;
 mod plan;
 mod records;
 mod reply;
+mod session;
 
 use std::sync::Arc;
 
@@ -16,11 +19,11 @@ use crate::config::{ConsumerConfig, IsolationLevel};
 use crate::retry::Retries;
 
 /// Marks a request as a consumer's, and not another broker's.
-const NO_REPLICA: i32 = -1;
+pub(super) const NO_REPLICA: i32 = -1;
 
 pub(super) async fn run(shared: Arc<Shared>, broker: i32) {
     // A fetch may wait at the broker, and a seek shouldn't wait behind it.
-    tokio::join!(biased; lookup::run(&shared, broker), records::run(&shared, broker));
+    tokio::join!(biased; lookup::run(&shared, broker), records::run(&shared, broker), ends::run(&shared, broker));
 }
 
 /// Paces the requests to a broker by how the last one went.
@@ -46,6 +49,6 @@ fn report_codes(client: &Client, broker: i32, codes: impl Iterator<Item = i16>) 
     }
 }
 
-fn isolation_level(config: &ConsumerConfig) -> i8 {
+pub(super) fn isolation_level(config: &ConsumerConfig) -> i8 {
     (config.isolation_level == IsolationLevel::ReadCommitted).into()
 }

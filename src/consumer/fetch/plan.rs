@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::isolation_level;
+use super::session::Session;
 use crate::consumer::partition::by_topic;
 use crate::consumer::state::{Need, Next, PartitionRequest, Shared, State};
 use crate::consumer::{TopicPartition, millis};
@@ -19,17 +20,18 @@ pub(super) const LAST_VERSION_WITH_NAMES: i16 = 12;
 
 pub(super) struct Plan {
     pub parts: Vec<PartitionRequest>,
+    pub broker: i32,
+    /// Whether the broker is told the rack, and so may name a follower.
+    pub has_rack: bool,
+    /// Whether a stream that has enough for now may want more before the fetch's wait is over.
+    pub omits_stream: bool,
     max_bytes: usize,
 }
 
 impl Plan {
     pub fn new(state: &State, shared: &Shared, broker: i32, now: Instant) -> Next<Self> {
         let config = &shared.config;
-        if !state.has_room(config) {
-            return Next::Later(None);
-        }
-        let mut parts = match state.parts_for(broker, now, |need| matches!(need, Need::Records(_)))
-        {
+        let mut parts = match state.fetches_for(broker, now, config) {
             Next::Now(parts) => parts,
             Next::Later(time) => return Next::Later(time),
         };
@@ -42,10 +44,29 @@ impl Plan {
         let in_a_reply = shared.client.config().limits.frame_bytes / 2;
         let share = config.fetch_buffer_bytes / 2 / state.leaders.len();
         let max_bytes = share.min(config.fetch_max_bytes).min(in_a_reply).max(1);
-        Next::Now(Self { parts, max_bytes })
+        let avoids_follower = parts.iter().any(|it| it.source.avoids_follower(now));
+        let omits_stream = (state.cursors_at(broker))
+            .any(|(it, cursor)| cursor.stream.is_some() && !state.stream_has_room(it, config));
+        Next::Now(Self {
+            parts,
+            broker,
+            has_rack: config.client_rack.is_some() && !avoids_follower,
+            omits_stream,
+            max_bytes,
+        })
     }
 
-    pub fn request(&self, shared: &Shared, wait: Duration, newest: i16) -> (FetchRequest, i16) {
+    pub fn has_follower_parts(&self) -> bool {
+        (self.parts.iter()).any(|it| it.source.follower() == Some(self.broker))
+    }
+
+    pub fn request(
+        &self,
+        shared: &Shared,
+        session: &mut Session,
+        wait: Duration,
+        newest: i16,
+    ) -> (FetchRequest, i16) {
         let config = &shared.config;
         let has_ids = self.parts.iter().all(|part| !topic_id(part).is_nil());
         let version = if has_ids {
@@ -53,7 +74,8 @@ impl Plan {
         } else {
             newest.min(LAST_VERSION_WITH_NAMES)
         };
-        let partitions = self.parts.iter().filter_map(|part| {
+        let changes = session.ask(&self.parts, version);
+        let partitions = changes.parts.iter().filter_map(|part| {
             let Need::Records(position) = part.need else {
                 return None;
             };
@@ -72,7 +94,21 @@ impl Plan {
                 topic.with_topic(name.clone())
             }
         });
+        let forgotten = (changes.forgotten.iter()).map(|(it, id)| ((&it.topic, *id), it.index));
+        let forgotten = by_topic(forgotten).map(|((name, id), indexes)| {
+            let topic = ForgottenTopic::default().with_partitions(indexes);
+            if version > LAST_VERSION_WITH_NAMES {
+                topic.with_topic_id(id)
+            } else {
+                topic.with_topic(name.clone())
+            }
+        });
+        let rack = config.client_rack.clone().filter(|_| self.has_rack);
         let request = FetchRequest::default()
+            .with_session_id(session.id)
+            .with_session_epoch(session.epoch)
+            .with_forgotten_topics_data(forgotten.collect())
+            .with_rack_id(rack.unwrap_or_default().into())
             .with_max_wait_ms(millis(wait))
             .with_min_bytes(size(config.fetch_min_bytes.min(self.max_bytes)))
             .with_max_bytes(size(self.max_bytes))

@@ -7,13 +7,14 @@ use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_response::{NodeEndpoint, PartitionData};
 use tokio::time::{Instant, sleep_until};
 
-use super::hold::Hold;
+use super::hold::{self, Hold};
 use super::plan::{LAST_VERSION_WITH_NAMES, Plan};
-use super::reply::{FetchReply, records_size};
-use super::{pace, report_codes};
+use super::reply::FetchReply;
+use super::session::Session;
+use super::{follower, pace, report_codes};
 use crate::cluster::LeaderHint;
 use crate::config::Endpoint;
-use crate::consumer::state::{Need, Shared};
+use crate::consumer::state::{Need, Shared, Source};
 use crate::consumer::{ConsumeError, TopicPartition};
 use crate::diagnostics::Cause;
 use crate::retry::Retries;
@@ -28,6 +29,7 @@ struct Fetcher<'a> {
     shared: &'a Shared,
     broker: i32,
     hold: Hold,
+    session: Session,
     /// The broker has listed no topics for a fetch with no wait, as Tansu does.
     needs_a_wait: bool,
     names_followers: bool,
@@ -40,6 +42,7 @@ pub(super) async fn run(shared: &Shared, broker: i32) {
         shared,
         broker,
         hold: Hold::new(&shared.config, is_watched),
+        session: Session::default(),
         needs_a_wait: false,
         names_followers: false,
     };
@@ -53,6 +56,11 @@ pub(super) async fn run(shared: &Shared, broker: i32) {
         {
             find_oversized(shared, &plan, announced as usize, limit);
         }
+        if outcome.as_ref().is_err_and(|error| !error.failed_over()) {
+            follower::change(shared, &plan, |_, _| Source::failed(Instant::now()));
+        } else if outcome.is_err() {
+            follower::change(shared, &plan, |_, it| it.answered(Instant::now()));
+        }
         pace(shared, &mut retries, outcome).await;
     }
 }
@@ -61,32 +69,53 @@ impl Fetcher<'_> {
     async fn fetch(&mut self, plan: &Plan) -> crate::Result<()> {
         let (shared, broker, start) = (self.shared, self.broker, Instant::now());
         let client = &shared.client;
-        let channel = client
-            .channel::<FetchRequest>(Target::Broker(broker))
-            .await?;
+        let connecting = client.channel::<FetchRequest>(Target::Broker(broker));
+        let channel = follower::watch(shared, plan, Duration::ZERO, || true, connecting).await?;
         let (oldest, mut newest) = channel.versions().into_inner();
         if self.names_followers {
             newest = LAST_VERSION_WITHOUT_FOLLOWERS.clamp(oldest, newest);
         }
-        let wait = self.wait(plan);
-        let (request, version) = plan.request(shared, wait, newest);
-        let reply = channel.submit_repeatable(&request, version).await?;
-        let (mut response, frame_size) = reply.with_size().await?;
+        let (wait, mut session) = (self.wait(plan), self.session.take());
+        let (request, version) = plan.request(shared, &mut session, wait, newest);
+        let exchange = async {
+            channel
+                .submit_repeatable(&request, version)
+                .await?
+                .with_size()
+                .await
+        };
+        let (mut response, frame_size) =
+            follower::watch(shared, plan, wait, || channel.is_suspect(), exchange).await?;
+        if session.is_refused(&response) {
+            follower::change(shared, plan, |_, it| it.answered(Instant::now()));
+            return Ok(());
+        }
 
         // A broker that enforces a quota answers at once, and lists nothing.
-        let mut may_omit = response.throttle_time_ms > 0;
+        let is_incremental = session.is_incremental();
+        let mut may_omit = response.throttle_time_ms > 0 || is_incremental;
         if response.responses.is_empty() && wait.is_zero() && !may_omit && !self.needs_a_wait {
             (self.needs_a_wait, may_omit) = (true, true);
         }
         let mut answers = plan.answers(&mut response);
-        may_omit |= self.drop_referrals(&mut answers);
+        self.session = session.complete(&response, &mut answers);
+        may_omit |= follower::drop_refusals(shared, plan, &mut answers);
+        may_omit |= self.take_referrals(plan, &mut answers);
         pass_on_hints(client, plan, &answers, &response.node_endpoints);
         let codes = answers.iter().map(|(_, data)| data.error_code);
         report_codes(client, broker, codes.chain([response.error_code]));
         let mut reply = FetchReply::new(shared, response.error_code, &answers, frame_size);
         (reply.may_omit, reply.confirms_ids) = (may_omit, version > LAST_VERSION_WITH_NAMES);
         let is_empty = reply.is_empty();
-        shared.deliver(|state| reply.queue(state, &plan.parts, answers));
+        reply.has_own_order = is_incremental;
+        shared.deliver(|state| {
+            state.stats.fetches += 1;
+            state.stats.fetched_bytes += frame_size as u64;
+            state.stats.fetch_time += start.elapsed();
+            state.stats.throttle_time +=
+                Duration::from_millis(response.throttle_time_ms.max(0) as u64);
+            reply.queue(state, &plan.parts, answers)
+        });
         if is_empty {
             sleep_until(start + MIN_EMPTY_FETCH).await;
         } else {
@@ -103,19 +132,25 @@ impl Fetcher<'_> {
         } else if !self.needs_a_wait && parts.any(|part| part.owes_news || part.is_fetched_alone) {
             // The application may be waiting for the end of a partition, or others for their turn.
             Duration::ZERO
+        } else if plan.omits_stream {
+            self.hold.next(Instant::now()).min(hold::SHORTEST)
         } else {
             self.hold.next(Instant::now())
         }
     }
 
-    /// Takes out the answers that only name a follower. True if these are the broker's first.
-    fn drop_referrals(&mut self, answers: &mut Vec<(TopicPartition, PartitionData)>) -> bool {
-        let (count, broker) = (answers.len(), self.broker);
-        answers.retain(|(_, data)| {
-            let follower = data.preferred_read_replica.0;
-            follower < 0 || follower == broker || data.error_code != 0 || records_size(data) > 0
-        });
-        let is_first = answers.len() < count && !self.names_followers;
+    /// True if some partitions have no answer, for a reason that won't last.
+    fn take_referrals(
+        &mut self,
+        plan: &Plan,
+        answers: &mut Vec<(TopicPartition, PartitionData)>,
+    ) -> bool {
+        let referrals = follower::take_referrals(plan, answers);
+        if plan.has_rack && !referrals.is_empty() {
+            follower::follow(self.shared, plan, referrals);
+            return true;
+        }
+        let (is_first, broker) = (!referrals.is_empty() && !self.names_followers, self.broker);
         if is_first {
             tracing::warn!(
                 broker,

@@ -6,7 +6,7 @@ use kafka_protocol::messages::fetch_response::{AbortedTransaction, PartitionData
 use tokio::time::Instant;
 
 use crate::config::IsolationLevel;
-use crate::consumer::fetched::{Extent, FetchedBatches};
+use crate::consumer::fetched::{Extent, FetchedBatches, Unread};
 use crate::consumer::partition::Position;
 use crate::consumer::state::{Entry, Item, Need, PartitionRequest, Shared, State};
 use crate::consumer::{ConsumeError, TopicPartition};
@@ -25,6 +25,8 @@ pub(super) struct FetchReply<'a> {
     pub may_omit: bool,
     /// The request named topics by their ids.
     pub confirms_ids: bool,
+    /// In a session, the broker chooses whom to serve first.
+    pub has_own_order: bool,
 }
 
 impl<'a> FetchReply<'a> {
@@ -47,6 +49,7 @@ impl<'a> FetchReply<'a> {
                     .sum::<usize>(),
             may_omit: false,
             confirms_ids: false,
+            has_own_order: false,
         }
     }
 
@@ -61,19 +64,20 @@ impl<'a> FetchReply<'a> {
         answers: Vec<(TopicPartition, PartitionData)>,
     ) {
         let round = parts.last().map_or(0, |most_recent| most_recent.served) + 1;
-        let mut is_kept = false;
+        let (mut is_kept, mut was_full) = (false, self.has_own_order && !self.is_empty());
         state.settle(parts, answers, |mut entry, part, data| {
             entry.cursor.is_fetched_alone &= data.is_none();
             match (part.need, data) {
                 (Need::Records(from), Some(data)) if data.error_code == 0 => {
                     if self.accept(&mut entry, from, data) {
                         entry.cursor.served = round;
-                        is_kept = true;
+                        // A stream gets a copy.
+                        (is_kept, was_full) = (is_kept || entry.cursor.stream.is_none(), true);
                     }
                     // Until some partition has had records, there was room for this one's.
                     let cursor = entry.cursor;
                     cursor.needs_full_wait =
-                        cursor.is_behind() && (cursor.needs_full_wait || !is_kept);
+                        cursor.is_behind() && (cursor.needs_full_wait || !was_full);
                 }
                 (_, None) if self.may_omit && self.code.is_none() => {}
                 (Need::Records(from), Some(data)) => {
@@ -113,7 +117,7 @@ impl<'a> FetchReply<'a> {
             Extent::Nothing => {}
         }
         if extent != Extent::Nothing {
-            entry.push(Item::Records(batches));
+            entry.push(Item::Records(Unread::new(batches)));
         }
         if let Some(offset) = entry.cursor.newly_caught_up() {
             entry.push(Item::End(offset));

@@ -1,31 +1,27 @@
-//! How the leader of a classic group shares partitions out. The results equal the Java client's,
-//! so it makes no difference which of the two leads.
+//! How the leader of a classic group shares partitions out. `range` and `roundrobin` give the Java
+//! client's results, so it makes no difference which of the two leads.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::messages::TopicName;
 use kafka_protocol::protocol::StrBytes;
 
+use super::sticky;
 use crate::config::Assignor;
 use crate::consumer::TopicPartition;
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Candidate {
     pub member_id: StrBytes,
     pub instance_id: Option<StrBytes>,
     pub topics: BTreeSet<TopicName>,
+    /// What it still reads, and the generation in which it last joined.
+    pub held: BTreeSet<TopicPartition>,
+    pub generation: i32,
 }
 
 /// How many partitions each topic has.
 pub(super) type Counts = BTreeMap<TopicName, usize>;
-
-/// The name under which members offer an assignor to each other.
-pub(super) fn name(assignor: Assignor) -> &'static str {
-    match assignor {
-        Assignor::Range => "range",
-        Assignor::RoundRobin => "roundrobin",
-    }
-}
 
 /// Each member's id and its share, which is sorted.
 pub(super) fn assign(
@@ -38,18 +34,24 @@ pub(super) fn assign(
         let instance_id = member.instance_id.clone();
         (instance_id.is_none(), instance_id, member.member_id.clone())
     });
-    let mut shares = vec![Vec::new(); members.len()];
-    let mut turn = 0;
-    for (topic, subscribers) in subscribers(&members) {
-        let count = counts.get(topic).copied().unwrap_or(0);
-        for index in 0..count {
-            let member = match assignor {
-                Assignor::Range => subscribers[range_of(index, count, subscribers.len())],
-                Assignor::RoundRobin => take_turn(&mut turn, &subscribers),
-            };
-            shares[member].push(TopicPartition::of(topic, index as i32));
+    let (subscribers, mut turn) = (subscribers(&members), 0);
+    let deal = |pick: &mut dyn FnMut(usize, usize, &[usize]) -> usize| {
+        let mut shares = vec![Vec::new(); members.len()];
+        for (topic, takers) in &subscribers {
+            let count = counts.get(*topic).copied().unwrap_or(0);
+            for index in 0..count {
+                shares[pick(index, count, takers)].push(TopicPartition::of(topic, index as i32));
+            }
         }
-    }
+        shares
+    };
+    let shares = match assignor {
+        Assignor::Range => {
+            deal(&mut |index, count, takers| takers[range_of(index, count, takers.len())])
+        }
+        Assignor::RoundRobin => deal(&mut |_, _, takers| take_turn(&mut turn, takers)),
+        Assignor::CooperativeSticky => sticky::assign(&members, &subscribers, counts),
+    };
     let ids = members.into_iter().map(|member| member.member_id);
     ids.zip(shares).collect()
 }
@@ -90,8 +92,8 @@ mod tests {
     fn member(id: &str, topics: &[usize]) -> Candidate {
         Candidate {
             member_id: id.to_owned().into(),
-            instance_id: None,
             topics: topics.iter().map(|t| topic(*t)).collect(),
+            ..Candidate::default()
         }
     }
 

@@ -1,5 +1,7 @@
-//! The classic protocol: every member gives up everything and joins, and one of them assigns.
+//! The classic protocol: every member joins, and one of them assigns. Unless it is cooperative, a
+//! member first gives up all that it holds.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -9,15 +11,16 @@ use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::{
     ConsumerProtocolSubscription, HeartbeatRequest, JoinGroupRequest, JoinGroupResponse,
-    LeaveGroupRequest, SyncGroupRequest, TopicName,
+    LeaveGroupRequest, SyncGroupRequest, TopicName, consumer_protocol_subscription,
 };
 use kafka_protocol::protocol::{Encodable, StrBytes};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use super::leader::{SharedOut, lead};
-use super::{afford, assignor, release, resubscribed, subscription};
+use super::{afford, is_cooperative, log_join, release, resubscribed, subscription};
 use crate::consumer::coordinator::Coordinator;
+use crate::consumer::partition::indexes_by_topic;
 use crate::consumer::state::{Member, Shared};
 use crate::consumer::{ConsumeError, TopicPartition, millis};
 use crate::retry::Retries;
@@ -49,17 +52,35 @@ pub(super) async fn take_part(shared: &Shared) -> Result<Infallible, ConsumeErro
             generation => generation?,
         };
         retries = Retries::default();
-        shared.update(|state| state.accept(partitions.iter().cloned()));
+        log_join(shared);
+        let surplus = shared.update(|state| {
+            let kept = BTreeSet::from_iter(&partitions);
+            let surplus = Vec::from_iter(
+                state
+                    .cursors
+                    .keys()
+                    .filter(|it| !kept.contains(it))
+                    .cloned(),
+            );
+            state.accept(partitions.iter().cloned());
+            surplus
+        });
 
         let called_back = Notify::new();
         let hold = async {
+            // Their next owner gets them in the rebalance that this starts.
+            if !surplus.is_empty() {
+                return release(shared, &surplus).await;
+            }
             tokio::select! {
                 biased;
                 () = called_back.notified() => {}
                 () = resubscribed(shared, revision) => {}
                 () = shared_out.outdated(shared) => {}
             }
-            release(shared, &partitions).await;
+            if !is_cooperative(&shared.config) {
+                release(shared, &partitions).await;
+            }
         };
         tokio::select! {
             biased;
@@ -111,15 +132,14 @@ async fn join(
     topics: Vec<TopicName>,
 ) -> Result<JoinGroupResponse, ConsumeError> {
     let shared = coordinator.shared;
-    let topics = topics.into_iter().map(Into::into).collect();
-    let metadata = payload(&ConsumerProtocolSubscription::default().with_topics(topics))?;
+    let metadata = payload(&describe(shared, topics))?;
     let offers = shared
         .config
         .partition_assignment_strategy
         .iter()
         .map(|offer| {
             JoinGroupRequestProtocol::default()
-                .with_name(assignor::name(*offer).into())
+                .with_name(offer.as_str().into())
                 .with_metadata(metadata.clone())
         });
     let mut request = JoinGroupRequest::default()
@@ -151,6 +171,29 @@ async fn join(
         }
     }
     Err(coordinator.refusal(MemberIdRequired))
+}
+
+fn describe(shared: &Shared, topics: Vec<TopicName>) -> ConsumerProtocolSubscription {
+    let state = shared.lock();
+    let held = indexes_by_topic(state.cursors.keys()).map(|(name, indexes)| {
+        consumer_protocol_subscription::TopicPartition::default()
+            .with_topic(name.clone())
+            .with_partitions(indexes)
+    });
+    let generation = if state.cursors.is_empty() {
+        -1
+    } else {
+        state.member.generation
+    };
+    ConsumerProtocolSubscription::default()
+        .with_topics(topics.into_iter().map(Into::into).collect())
+        .with_owned_partitions(held.collect())
+        .with_generation_id(generation)
+        // Where Java's cooperative assignor looks for it before Kafka 3.4.
+        .with_user_data(
+            is_cooperative(&shared.config).then(|| generation.to_be_bytes().to_vec().into()),
+        )
+        .with_rack_id(shared.config.client_rack.clone().map(Into::into))
 }
 
 /// Goes on during a rebalance too, so that the application can take its time to let go.

@@ -14,7 +14,7 @@ use kafka_protocol::protocol::StrBytes;
 use tokio::time::sleep;
 use uuid::Uuid;
 
-use super::{afford, release, resubscribed, subscription};
+use super::{afford, log_join, release, resubscribed, subscription};
 use crate::Client;
 use crate::cluster::Metadata;
 use crate::consumer::coordinator::Coordinator;
@@ -47,6 +47,7 @@ struct Membership<'a> {
 pub(super) async fn take_part(shared: &Shared, id: &StrBytes) -> Result<Infallible, ConsumeError> {
     let mut membership = Membership::new(shared, id)?;
     membership.join().await?;
+    log_join(shared);
     loop {
         // The target is acted on only when it is fresh, and each change is confirmed at once.
         let metadata = shared.client.cached_metadata();

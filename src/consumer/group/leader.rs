@@ -1,5 +1,7 @@
 //! The work of a classic group's leader: it shares the partitions out, and watches the topics' sizes.
 
+use std::collections::BTreeSet;
+
 use kafka_protocol::ResponseError::InconsistentGroupProtocol;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
@@ -12,14 +14,14 @@ use super::assignor::{self, Candidate, Counts};
 use super::classic::payload;
 use crate::cluster::Metadata;
 use crate::config::Limits;
-use crate::consumer::ConsumeError;
 use crate::consumer::coordinator::Coordinator;
 use crate::consumer::partition::indexes_by_topic;
 use crate::consumer::state::Shared;
+use crate::consumer::{ConsumeError, TopicPartition};
 use crate::retry::Retries;
 use crate::wire::group::{decode_assignment, decode_subscription};
 
-/// About the memory that the leader takes for each topic of each member.
+/// About the memory that the leader takes for each topic and held partition of each member.
 const SUBSCRIPTION_COST: usize = 64;
 
 /// The sizes of the topics that were shared out. It is empty for any member but the leader.
@@ -37,8 +39,7 @@ pub(super) async fn lead(
 ) -> Result<(Vec<SyncGroupRequestAssignment>, SharedOut), ConsumeError> {
     let shared = coordinator.shared;
     let mut offers = shared.config.partition_assignment_strategy.iter().copied();
-    let chosen =
-        offers.find(|offer| joined.protocol_name.as_deref() == Some(assignor::name(*offer)));
+    let chosen = offers.find(|offer| joined.protocol_name.as_deref() == Some(offer.as_str()));
     let chosen = chosen.ok_or_else(|| coordinator.refusal(InconsistentGroupProtocol))?;
     let mut budget = shared.client.config().limits;
     let members: Vec<_> = joined
@@ -81,11 +82,17 @@ fn candidate(member: &JoinGroupResponseMember, budget: &mut Limits) -> Candidate
             |error| tracing::warn!(%error, "a member of the group sent a bad subscription"),
         )
         .unwrap_or_default();
-    let cost = wanted.topics.len().saturating_mul(SUBSCRIPTION_COST);
+    let held = wanted.owned_partitions.iter().flat_map(|topic| {
+        (topic.partitions.iter()).map(|index| TopicPartition::of(&topic.topic, *index))
+    });
+    let held = BTreeSet::from_iter(held.take(budget.decoded_bytes / SUBSCRIPTION_COST));
+    let cost = (wanted.topics.len() + held.len()).saturating_mul(SUBSCRIPTION_COST);
     budget.decoded_bytes = budget.decoded_bytes.saturating_sub(cost);
     Candidate {
         member_id: member.member_id.clone(),
         instance_id: member.group_instance_id.clone(),
+        held,
+        generation: wanted.generation_id,
         topics: wanted.topics.into_iter().map(TopicName).collect(),
     }
 }

@@ -4,6 +4,8 @@ mod assignor;
 mod classic;
 mod incremental;
 mod leader;
+pub(super) mod pattern;
+mod sticky;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -16,8 +18,9 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::coordinator::Coordinator;
 use super::state::{Member, Shared, State};
-use super::{ConsumeError, TopicPartition, commit};
-use crate::config::GroupProtocol;
+use super::{ConsumeError, Event, TopicPartition, commit};
+use crate::Printable;
+use crate::config::{Assignor, ConsumerConfig, GroupProtocol};
 use crate::retry::Retries;
 use crate::wire::DecodeError;
 
@@ -29,15 +32,50 @@ const TICK: Duration = Duration::from_secs(1);
 const PARTITION_COST: usize = 1024;
 
 pub(super) async fn run(shared: Arc<Shared>) {
-    let shared = &*shared;
-    let mut retries = Retries::default();
-    shared.until(|state| state.subscription.is_some()).await;
     let own_id = incremental::new_member_id(&shared.client);
+    loop {
+        tokio::select! {
+            biased;
+            () = shared.until(|state| state.is_leaving()) => unsubscribe(&shared).await,
+            () = stay(&shared, &own_id) => {}
+        }
+    }
+}
+
+/// Whether a member of a classic group keeps its partitions while it joins again (KIP-429).
+pub(super) fn is_cooperative(config: &ConsumerConfig) -> bool {
+    config.group_protocol == GroupProtocol::Classic
+        && config.partition_assignment_strategy == [Assignor::CooperativeSticky]
+}
+
+async fn unsubscribe(shared: &Shared) {
+    let held = Vec::from_iter(shared.lock().cursors.keys().cloned());
+    shared.update(|state| state.revoke(&held));
+    commit::before_release(shared).await;
+    shared.update(|state| {
+        state.unassign(&held);
+        if !held.is_empty() {
+            state.inbox.announce_release(Event::Lost(held));
+        }
+    });
+    leave(shared).await;
+    shared.update(State::end);
+}
+
+async fn stay(shared: &Shared, own_id: &StrBytes) {
+    let mut retries = Retries::default();
+    let has_topics = |state: &mut State| {
+        state
+            .subscription
+            .as_ref()
+            .is_some_and(|it| !it.topics.is_empty())
+    };
+    shared.until(has_topics).await;
     loop {
         let failure = tokio::select! {
             biased;
             () = stalled(shared) => None,
-            Err(error) = take_part(shared, &own_id) => Some(error),
+            Err(error) = take_part(shared, own_id) => Some(error),
         };
         if shared.update(drop_out) {
             retries = Retries::default();
@@ -113,9 +151,22 @@ pub(super) async fn leave(shared: &Shared) {
         GroupProtocol::Classic => classic::leave(&mut coordinator, id, limit).await,
         GroupProtocol::Consumer => incremental::leave(&mut coordinator, id, limit).await,
     };
-    if let Err(error) = outcome {
-        tracing::debug!(%error, "the group will notice by itself that the consumer has left");
+    match outcome {
+        Ok(()) => tracing::info!("left the group"),
+        Err(error) => {
+            tracing::debug!(%error, "the group will notice by itself that the consumer has left")
+        }
     }
+}
+
+fn log_join(shared: &Shared) {
+    let member = shared.lock().member.clone();
+    let group = Printable(shared.config.group_id.as_deref().unwrap_or_default());
+    tracing::info!(
+        generation = member.generation,
+        "joined group {group} as {}",
+        Printable(&*member.id)
+    );
 }
 
 /// Refuses an assignment, given the size of each topic's part, that would exceed the memory limit.
@@ -136,9 +187,20 @@ async fn release(shared: &Shared, partitions: &[TopicPartition]) {
     if partitions.is_empty() {
         return;
     }
-    shared.update(|state| state.revoke(partitions));
+    shared.update(|state| {
+        state.revoke(partitions);
+        state
+            .inbox
+            .announce_release(Event::Revoked(partitions.to_vec()));
+    });
+    let streams_ended = shared.until(|state| {
+        let mut cursors = partitions.iter().filter_map(|it| state.cursors.get(it));
+        cursors.all(|it| it.stream_holds_from.is_none())
+    });
+    // The other half of the time that the group allows is for the commit and the join.
+    let _ = timeout(shared.config.max_poll_interval / 2, streams_ended).await;
     shared.until(|state| state.inbox.is_acknowledged()).await;
-    commit::automatically(shared).await;
+    commit::before_release(shared).await;
     shared.update(|state| state.unassign(partitions));
 }
 

@@ -5,8 +5,9 @@ use std::task::Waker;
 
 use tokio::time::Instant;
 
+use super::aside::Aside;
 use super::{Cursor, Serial};
-use crate::consumer::fetched::FetchedBatches;
+use crate::consumer::fetched::Unread;
 use crate::consumer::{ConsumeError, Event, Start, TopicPartition};
 
 /// Something for one partition, which keeps its place among that partition's records.
@@ -16,12 +17,14 @@ pub(crate) struct InboxEntry {
     pub serial: Serial,
     pub item: Item,
     /// The bytes that are freed once the application is past this entry.
-    weight: usize,
+    pub(super) weight: usize,
+    /// Its place in line, which it gets back after a pause.
+    number: u64,
 }
 
 #[derive(Debug)]
 pub(crate) enum Item {
-    Records(FetchedBatches),
+    Records(Box<Unread>),
     End(i64),
     /// The position is no good, and this is where to go instead.
     Reset(Box<ConsumeError>, Start),
@@ -46,6 +49,8 @@ pub(crate) struct Inbox {
     failure: Option<ConsumeError>,
     delay: Option<ConsumeError>,
     entries: VecDeque<InboxEntry>,
+    pub aside: Aside,
+    pushed: u64,
     buffered: usize,
     /// The weight of the entry that the application took last.
     opened: usize,
@@ -64,6 +69,8 @@ impl Inbox {
             failure: None,
             delay: None,
             entries: VecDeque::new(),
+            aside: Aside::default(),
+            pushed: 0,
             buffered: 0,
             opened: 0,
             unseen_releases: 0,
@@ -79,17 +86,34 @@ impl Inbox {
     }
 
     pub fn push(&mut self, partition: &TopicPartition, cursor: &Cursor, item: Item) {
-        self.entries.push_back(InboxEntry {
+        self.pushed += 1;
+        let entry = InboxEntry {
             partition: partition.clone(),
             serial: cursor.serial(),
             item,
             weight: 0,
-        });
+            number: self.pushed,
+        };
+        if cursor.stream.is_some() {
+            return self.aside.push(entry);
+        }
+        self.entries.push_back(entry);
         self.charge(size_of::<InboxEntry>());
     }
 
+    /// Puts what was set aside during a pause back in line.
+    pub fn restore(&mut self, partition: &TopicPartition) {
+        let entries = self.aside.take(partition);
+        if !entries.is_empty() {
+            self.buffered += entries.iter().map(|it| it.weight).sum::<usize>();
+            self.entries.extend(entries);
+            self.entries.make_contiguous().sort_by_key(|it| it.number);
+        }
+    }
+
     pub fn holds(&self, partition: &TopicPartition, serial: Serial) -> bool {
-        (self.entries.iter()).any(|it| it.serial == serial && it.partition == *partition)
+        let mut entries = self.entries.iter().chain(self.aside.entries(partition));
+        entries.any(|it| it.serial == serial && it.partition == *partition)
     }
 
     /// Counts `bytes` as held until the application is past the newest entry.

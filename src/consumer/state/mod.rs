@@ -1,12 +1,17 @@
 //! What the application and the background tasks share. Nothing in here touches the network.
 
+mod aside;
 mod cursor;
+mod done;
 mod inbox;
 mod member;
+mod offsets;
 mod partition_request;
 mod replaced;
+mod room;
 mod routes;
 mod shared;
+mod source;
 mod subscription;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,18 +20,21 @@ use kafka_protocol::messages::TopicName;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-pub(super) use cursor::{Cursor, Need, Next, Place, Route, Serial};
+pub(super) use cursor::{Cursor, Era, Need, Next, Place, Route, Serial};
 pub(super) use inbox::{Inbox, InboxEntry, Item};
 pub(super) use member::{Member, StrayJoins};
 pub(super) use partition_request::{Entry, PartitionRequest};
 pub(super) use replaced::{differ, topic_id};
 pub(super) use routes::is_missing;
 pub(super) use shared::Shared;
-use subscription::{FirstSeen, Subscription};
+pub(super) use source::Source;
+use subscription::FirstSeen;
+pub(super) use subscription::{Pattern, Subscription};
 
 use super::partition::Position;
-use super::{ConsumeError, Event, Start, TopicPartition};
-use crate::config::ConsumerConfig;
+use super::{ConsumeError, ConsumerStats, Start, TopicPartition};
+
+const NAMES_LOGGED: usize = 50;
 
 #[derive(Debug)]
 pub(super) struct State {
@@ -37,7 +45,10 @@ pub(super) struct State {
     pub whole_topics: BTreeMap<TopicName, WholeTopic>,
     pub member: Member,
     pub stray_joins: StrayJoins,
-    /// The partitions that each broker leads.
+    pub commits: Commits,
+    /// The counts so far.
+    pub stats: ConsumerStats,
+    /// The partitions that each broker leads, or serves as a follower.
     pub leaders: BTreeMap<i32, Vec<TopicPartition>>,
     pub in_hand: Option<InHand>,
     /// Which of the clusters that the client has followed the positions belong to.
@@ -60,6 +71,17 @@ pub(super) struct InHand {
     pub epoch: i32,
 }
 
+#[derive(Debug, Default)]
+pub(super) struct Commits {
+    /// How many have been asked for in the background, and how many of those are over.
+    pub asked: u64,
+    pub made: u64,
+    /// Whether the latest request has had no answer.
+    pub is_unanswered: bool,
+    /// Until then one that had none may yet arrive, and put the offsets back.
+    pub in_doubt_until: Option<Instant>,
+}
+
 #[derive(Debug)]
 pub(super) struct WholeTopic {
     pub start: Start,
@@ -78,6 +100,8 @@ impl State {
             whole_topics: BTreeMap::new(),
             member: Member::default(),
             stray_joins: StrayJoins::default(),
+            commits: Commits::default(),
+            stats: ConsumerStats::default(),
             leaders: BTreeMap::new(),
             in_hand: None,
             cluster: None,
@@ -111,13 +135,6 @@ impl State {
             let offset = offset + 1;
             cursor.delivered_to(Position { offset, epoch });
         }
-    }
-
-    /// Whether another round of fetches may start. It may bring half of `fetch.buffer.bytes`, so
-    /// the other half is the most that may be waiting. A few partitions need less to stay ahead.
-    pub fn has_room(&self, config: &ConsumerConfig) -> bool {
-        let two_rounds = (config.max_partition_fetch_bytes).saturating_mul(2 * self.cursors.len());
-        self.inbox.buffered() <= two_rounds.min(config.fetch_buffer_bytes / 2)
     }
 
     /// Every topic whose metadata matters.
@@ -157,6 +174,7 @@ impl State {
     pub fn unassign(&mut self, partitions: &[TopicPartition]) {
         self.note_whether_reading_began();
         for partition in partitions {
+            self.inbox.aside.take(partition);
             let beginning = self
                 .cursors
                 .remove(partition)
@@ -179,6 +197,7 @@ impl State {
 
     pub fn seek(&mut self, partition: &TopicPartition, to: Start) -> Result<(), ConsumeError> {
         self.cursor(partition)?.seek(to);
+        self.inbox.aside.take(partition);
         self.in_hand.take_if(|held| held.partition == *partition);
         Ok(())
     }
@@ -188,14 +207,63 @@ impl State {
         let (is_stranded, serial) = (cursor.is_stranded(), cursor.serial());
         // Trying again would drop the news that the position is gone, which may come only once.
         let has_news = is_stranded && self.inbox.holds(partition, serial);
-        self.cursor(partition)?.resume(!has_news);
+        let cursor = self.cursor(partition)?;
+        cursor.resume(!has_news);
+        match cursor.stream {
+            Some(_) => self.inbox.aside.wake(partition),
+            None => self.inbox.restore(partition),
+        }
         Ok(())
+    }
+
+    /// Gives the number of the partition's new stream. What was fetched for another reader is fetched again.
+    pub fn split(&mut self, partition: &TopicPartition) -> Result<u64, ConsumeError> {
+        self.assignments += 1;
+        let number = self.assignments;
+        let cursor = self.cursor(partition)?;
+        cursor.stream = Some(number);
+        let has_position = cursor.position().is_some();
+        cursor.redeliver();
+        if has_position {
+            self.inbox.aside.take(partition);
+        }
+        self.inbox.aside.wake(partition);
+        Ok(number)
+    }
+
+    pub fn abandon_stream(&mut self, partition: &TopicPartition, number: u64) {
+        let cursor = self.cursors.get_mut(partition);
+        if let Some(cursor) = cursor.filter(|it| it.stream == Some(number)) {
+            cursor.redeliver();
+        }
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.subscription.as_ref().is_some_and(|it| it.is_ending)
+    }
+
+    /// Has the group be left, or else drops what was assigned by hand.
+    pub fn stop_reading(&mut self) {
+        match &mut self.subscription {
+            Some(subscription) => (subscription.is_ending, subscription.pattern) = (true, None),
+            None => self.end(),
+        }
+    }
+
+    /// Forgets all that was read, without a word to the group or the application.
+    pub fn end(&mut self) {
+        self.unassign(&Vec::from_iter(self.cursors.keys().cloned()));
+        self.subscription = None;
+        self.whole_topics.clear();
     }
 
     /// Takes on partitions that the group has handed out.
     pub fn accept(&mut self, partitions: impl IntoIterator<Item = TopicPartition>) {
         self.note_whether_reading_began();
         let mut subscription = self.subscription.take().unwrap_or_default();
+        let mut partitions = Vec::from_iter(partitions);
+        partitions.retain(|it| !self.cursors.contains_key(it));
+        self.note_change("assigned", &partitions);
         self.add(partitions, |partition, assignment| {
             let beginning = subscription.beginning(&partition.topic);
             if !beginning.has_begun {
@@ -211,18 +279,33 @@ impl State {
 
     /// Stops reading `partitions`, but keeps their positions for a last commit.
     pub fn revoke(&mut self, partitions: &[TopicPartition]) {
+        self.note_change("revoked", partitions);
         for partition in partitions {
             if let Some(cursor) = self.cursors.get_mut(partition) {
                 cursor.revoke();
+                self.inbox.aside.wake(partition);
             }
         }
-        self.inbox
-            .announce_release(Event::Revoked(partitions.to_vec()));
+    }
+
+    fn note_change(&mut self, what: &str, partitions: &[TopicPartition]) {
+        if let count @ 1.. = partitions.len() {
+            self.stats.assignment_changes += 1;
+            let names = Vec::from_iter(
+                partitions
+                    .iter()
+                    .take(NAMES_LOGGED)
+                    .map(ToString::to_string),
+            );
+            let more = if count > NAMES_LOGGED { ", ..." } else { "" };
+            tracing::info!(count, "{what}: {}{more}", names.join(", "));
+        }
     }
 
     /// Forgets every partition, without a commit.
     pub fn lose_all(&mut self) {
         let partitions: Vec<_> = self.cursors.keys().cloned().collect();
+        self.note_change("lost", &partitions);
         self.unassign(&partitions);
         if partitions.is_empty() {
             self.inbox.expect_poll();
@@ -236,54 +319,5 @@ impl State {
             let placed = (self.cursors.iter()).filter(|(_, cursor)| cursor.beginning().is_some());
             subscription.note_begun(placed.map(|(partition, _)| &partition.topic));
         }
-    }
-
-    /// The application vouches for the records in hand, so no automatic commit goes back on them.
-    pub fn finish_in_hand(&mut self) {
-        if let Some(held) = &mut self.in_hand
-            && let Some(position) = self.cursors.get(&held.partition).and_then(Cursor::position)
-        {
-            held.from = position;
-        }
-    }
-
-    /// Keeps `offset` for the next commit. It may cover only records that have been delivered.
-    pub fn store(&mut self, partition: &TopicPartition, offset: i64) -> Result<(), ConsumeError> {
-        let cursor = self.cursor(partition)?;
-        cursor.stored = Some(match cursor.position() {
-            Some(position) if offset == position.offset => position,
-            Some(position) if offset < position.offset => Position::at(offset),
-            _ if cursor.is_replaced() => {
-                let partition = partition.clone();
-                return Err(ConsumeError::Replaced { partition });
-            }
-            _ => {
-                return Err(ConsumeError::Usage(
-                    "an offset past the position can't be stored",
-                ));
-            }
-        });
-        Ok(())
-    }
-
-    /// The position that `pick` finds for each partition, if it finds one.
-    pub fn positions(
-        &self,
-        pick: fn(&Cursor) -> Option<Position>,
-    ) -> Vec<(TopicPartition, Position)> {
-        let cursors = self.cursors.iter();
-        (cursors.filter_map(|(partition, cursor)| Some((partition.clone(), pick(cursor)?))))
-            .collect()
-    }
-
-    /// Each partition's position, short of the records that the application has in hand.
-    pub fn finished(&self) -> Vec<(TopicPartition, Position)> {
-        let mut positions = self.positions(Cursor::position);
-        if let Some(held) = &self.in_hand
-            && let Ok(place) = positions.binary_search_by(|(other, _)| other.cmp(&held.partition))
-        {
-            positions[place].1 = held.from;
-        }
-        positions
     }
 }

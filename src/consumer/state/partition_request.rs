@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use kafka_protocol::ResponseError;
 use tokio::time::Instant;
 
-use super::{Cursor, Inbox, Item, Need, Next, Route, Serial, State};
+use super::{Cursor, Inbox, Item, Need, Next, Route, Serial, Source, State};
 use crate::Config;
+use crate::config::ConsumerConfig;
 use crate::consumer::{ConsumeError, Start, TopicPartition};
 
 /// A leader change causes a few refusals in a row. More than this many are worth telling.
@@ -20,6 +21,7 @@ pub(crate) struct PartitionRequest {
     pub partition: TopicPartition,
     pub need: Need,
     pub route: Option<Route>,
+    pub source: Source,
     pub served: u64,
     pub owes_news: bool,
     pub needs_full_wait: bool,
@@ -41,16 +43,32 @@ impl PartitionRequest {
 }
 
 impl State {
-    /// The needs that `wanted` picks among the partitions that `broker` leads.
-    pub fn parts_for(
+    pub fn cursors_at(&self, broker: i32) -> impl Iterator<Item = (&TopicPartition, &Cursor)> {
+        let served = self.leaders.get(&broker).into_iter().flatten();
+        served.filter_map(|partition| self.cursors.get_key_value(partition))
+    }
+
+    pub fn lookups_for(&self, broker: i32, now: Instant) -> Next<Vec<PartitionRequest>> {
+        let led = (self.cursors_at(broker))
+            .filter(|(_, it)| it.route().is_some_and(|it| it.leader == broker));
+        gather(led, now, |need| {
+            matches!(need, Need::Lookup(_) | Need::Check(_))
+        })
+    }
+
+    pub fn fetches_for(
         &self,
         broker: i32,
         now: Instant,
-        wanted: fn(Need) -> bool,
+        config: &ConsumerConfig,
     ) -> Next<Vec<PartitionRequest>> {
-        let led = self.leaders.get(&broker).into_iter().flatten();
-        let cursors = led.filter_map(|partition| self.cursors.get_key_value(partition));
-        gather(cursors, now, wanted)
+        let served = self.cursors_at(broker).filter(|(partition, cursor)| {
+            cursor
+                .route()
+                .is_some_and(|it| cursor.source.broker(it.leader) == broker)
+                && self.may_fetch(partition, cursor, config)
+        });
+        gather(served, now, |need| matches!(need, Need::Records(_)))
     }
 
     pub fn parts_for_coordinator(&self, now: Instant) -> Next<Vec<PartitionRequest>> {
@@ -97,6 +115,7 @@ fn gather<'a>(
                 partition: partition.clone(),
                 need,
                 route: cursor.route(),
+                source: cursor.source,
                 served: cursor.served,
                 owes_news: cursor.owes_news(),
                 needs_full_wait: cursor.needs_full_wait,

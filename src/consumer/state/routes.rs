@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError;
 use tokio::time::Instant;
 
 use super::replaced::topic_id;
-use super::{Route, State};
+use super::{Route, Source, State};
 use crate::cluster::Metadata;
 use crate::config::OffsetReset;
 use crate::consumer::{ConsumeError, Start, TopicPartition};
@@ -27,9 +27,20 @@ impl State {
             if is_missing(metadata, partition) {
                 cursor.note_missing();
             }
-            if let Some(route) = route {
-                let led = self.leaders.entry(route.leader).or_default();
-                led.push(partition.clone());
+            let known = metadata.partition(partition.topic(), partition.index);
+            let is_in_sync = |id| known.is_some_and(|it| it.in_sync_replicas.contains(&id));
+            if cursor.source.follower().is_some_and(|id| !is_in_sync(id)) {
+                cursor.source = Source::failed(now);
+            }
+            for broker in route
+                .map(|it| it.leader)
+                .into_iter()
+                .chain(cursor.source.follower())
+            {
+                self.leaders
+                    .entry(broker)
+                    .or_default()
+                    .push(partition.clone());
             }
         }
         self.needs_routing = false;

@@ -2,7 +2,7 @@
 
 use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
@@ -27,6 +27,7 @@ pub(crate) struct Shared {
     /// Single records are handed out without the lock. The latest one's offset waits here for
     /// whoever takes the lock next.
     handed_out: AtomicI64,
+    count_handed_out: AtomicU64,
     /// The application has to take the lock before it gets another record.
     has_news: AtomicBool,
 }
@@ -40,6 +41,7 @@ impl Shared {
             state: Mutex::new(State::new(Instant::now())),
             changed: Notify::new(),
             handed_out: AtomicI64::new(NO_OFFSET),
+            count_handed_out: AtomicU64::new(0),
             has_news: AtomicBool::new(false),
         }
     }
@@ -69,6 +71,13 @@ impl Shared {
     #[inline]
     pub fn hand_out(&self, offset: i64) {
         self.handed_out.store(offset, Relaxed);
+        // Only the receiving task writes it, so this needs no costly atomic addition.
+        (self.count_handed_out).store(self.count_handed_out() + 1, Relaxed);
+    }
+
+    #[inline]
+    pub fn count_handed_out(&self) -> u64 {
+        self.count_handed_out.load(Relaxed)
     }
 
     /// Changes the state, and has everyone look at it again.
@@ -130,14 +139,11 @@ impl Shared {
 
     /// Tells the application of a background failure, as loudly as it deserves.
     pub fn report(&self, error: ConsumeError) {
-        let may_pass = match &error {
-            ConsumeError::Client(cause) if cause.kind() == ErrorKind::ConnectionLost => {
-                return tracing::debug!(%error, "sending a consumer's request again");
-            }
-            ConsumeError::Client(cause) => cause.is_retriable(),
-            ConsumeError::Timeout { .. } | ConsumeError::Rebalanced => true,
-            _ => error.code().is_some_and(|code| code.is_retriable()),
-        };
+        if matches!(&error, ConsumeError::Client(cause) if cause.kind() == ErrorKind::ConnectionLost)
+        {
+            return tracing::debug!(%error, "sending a consumer's request again");
+        }
+        let may_pass = !error.is_fatal();
         self.deliver(|state| {
             if may_pass {
                 state.inbox.delay(error)

@@ -1,8 +1,10 @@
 //! The topics that a member asks its group for, and where each is to start.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use kafka_protocol::messages::TopicName;
+use regex_lite::Regex;
 use uuid::Uuid;
 
 use super::{Place, differ, topic_id};
@@ -12,12 +14,22 @@ use crate::consumer::{Start, TopicPartition};
 #[derive(Debug, Default)]
 pub(crate) struct Subscription {
     pub topics: BTreeSet<TopicName>,
-    /// Counts the application's calls to subscribe.
+    pub pattern: Option<Arc<Pattern>>,
+    /// Whether `topics` are that pattern's.
+    is_matched: bool,
+    pub is_ending: bool,
+    /// Counts the changes of `topics`.
     pub revision: u64,
     starts: BTreeMap<TopicName, TopicStart>,
     /// Where reading began in partitions that have been given up. One that comes back with no
     /// stored offset starts there again, because the end of its log has moved on since.
     pub(super) given_up: BTreeMap<TopicPartition, Place>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Pattern {
+    pub regex: Regex,
+    pub start: Start,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -49,15 +61,33 @@ impl FirstSeen {
 }
 
 impl Subscription {
-    /// Replaces the topics. `start` is for those that are new.
-    pub fn change(&mut self, topics: BTreeSet<TopicName>, start: Start) {
+    pub fn name_topics(&mut self, topics: BTreeSet<TopicName>, start: Start) {
+        self.pattern = None;
+        self.change(topics, start, false);
+    }
+
+    pub fn set_pattern(&mut self, pattern: Pattern) {
+        (self.pattern, self.is_matched) = (Some(Arc::new(pattern)), false);
+    }
+
+    /// A topic that appears later has records before the group hears of it.
+    pub fn match_topics(&mut self, topics: BTreeSet<TopicName>, start: Start) {
+        if !std::mem::replace(&mut self.is_matched, true) {
+            self.change(topics, start, false);
+        } else if topics != self.topics {
+            self.change(topics, Start::Beginning, true);
+        }
+    }
+
+    /// Replaces the topics. `start` and `has_begun` are for those that are new.
+    fn change(&mut self, topics: BTreeSet<TopicName>, start: Start, has_begun: bool) {
         self.revision += 1;
         self.starts.retain(|topic, _| topics.contains(topic));
         (self.given_up).retain(|partition, _| topics.contains(&partition.topic));
         for topic in &topics {
             self.starts.entry(topic.clone()).or_insert(TopicStart {
                 start,
-                has_begun: false,
+                has_begun,
                 first_seen: None,
                 revision: self.revision,
             });

@@ -27,6 +27,9 @@ pub(super) struct Manifest {
     pub partitions: Vec<PartitionId>,
     /// The name of each topic, in order of id.
     pub names: Vec<(Uuid, Arc<str>)>,
+    pub sent_at: Instant,
+    /// Of its batches.
+    pub bytes: usize,
 }
 
 impl Manifest {

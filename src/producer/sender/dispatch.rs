@@ -36,7 +36,7 @@ impl Sender {
     }
 
     fn tend_channel(&mut self, broker: i32, now: Instant) {
-        let config = self.client.config();
+        let config = &self.shared.config;
         let channel = self.channels.edit(broker);
         // Closing is all that a broker can do to refuse a batch that wants no reply.
         if channel.notice_closure() && config.producer.acks == Acks::None {
@@ -57,7 +57,7 @@ impl Sender {
 
     fn send(&mut self, broker: i32, now: Instant) {
         self.last_request += 1;
-        let mut room = match self.client.config().producer.max_request_size {
+        let mut room = match self.shared.config.producer.max_request_size {
             SAFE_SIZE..=DEFAULT_SIZE => SAFE_SIZE,
             size => size,
         };
@@ -80,7 +80,8 @@ impl Sender {
             return self.shared.wake_sender.notify_one();
         }
         batches.sort_by(|(a, _), (b, _)| a.cmp(b));
-        let request = request(self.client.config(), &self.metadata, &batches);
+        let request = request(&self.shared.config, &self.metadata, &batches);
+        let bytes = batches.iter().map(|(_, batch)| batch.len()).sum();
         let partitions: Vec<_> = batches.into_iter().map(|(id, _)| id).collect();
         let topics = partitions
             .chunk_by(|a, b| a.topic == b.topic)
@@ -93,6 +94,8 @@ impl Sender {
             request: self.last_request,
             partitions,
             names,
+            sent_at: now,
+            bytes,
         };
         self.channels.edit(broker).submit(manifest, request);
     }

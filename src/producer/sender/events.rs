@@ -67,7 +67,8 @@ impl Sender {
         result: &Result<ProduceResponse>,
         now: Instant,
     ) {
-        let wants_reply = self.client.config().producer.acks != Acks::None;
+        self.count(manifest, result, now);
+        let wants_reply = self.shared.config.producer.acks != Acks::None;
         match result {
             Ok(response) => self.on_response(broker, manifest, response, now),
             Err(_) if !wants_reply => self.client.request_refresh(),
@@ -84,6 +85,19 @@ impl Sender {
                 Err(error) => partition.on_error(manifest.request, error, now),
             }
         }
+    }
+
+    fn count(&self, manifest: &Manifest, result: &Result<ProduceResponse>, now: Instant) {
+        let mut stats = self.shared.stats.lock();
+        stats.sent_bytes += manifest.bytes as u64;
+        let Ok(response) = result else {
+            stats.failed_requests += 1;
+            return;
+        };
+        stats.requests += 1;
+        stats.request_time += now - manifest.sent_at;
+        stats.throttle_time +=
+            std::time::Duration::from_millis(response.throttle_time_ms.max(0) as u64);
     }
 
     fn on_response(
@@ -136,7 +150,7 @@ impl Sender {
             return;
         };
         // A topic or partition that was just created takes a while to show.
-        let limit = self.client.config().producer.max_block;
+        let limit = self.shared.config.producer.max_block;
         unplaced.fail_while(|batch| {
             let has_waited = now.duration_since(batch.ticket.first_record.at) >= limit;
             match &trouble {

@@ -30,6 +30,7 @@ use super::buffer::PartitionId;
 use super::partition::Partition;
 use super::sequencer::RequestId;
 use super::shared::Shared;
+use super::stats::Published;
 use crate::Client;
 use crate::cluster::Metadata;
 use crate::retry::Backoff;
@@ -60,6 +61,7 @@ pub(super) struct Sender {
     backoff: Backoff,
     last_request: RequestId,
     idle_check: Instant,
+    published: Published,
 }
 
 impl Sender {
@@ -81,6 +83,7 @@ impl Sender {
             id_source: ProducerIdSource::new(client),
             backoff: Backoff::retry(client.config(), client.random()),
             last_request: 0,
+            published: Published::default(),
             idle_check: Instant::now() + IDLE_PERIOD,
         }
     }
@@ -111,6 +114,7 @@ impl Sender {
                 _ = revisions.next() => {}
             }
         }
+        self.published.update(shared.stats());
         self.channels.clear();
         self.dedicated.close().await;
     }
@@ -133,7 +137,12 @@ impl Sender {
             self.forget_idle_topics();
             self.idle_check = now + IDLE_PERIOD;
         }
-        let deadlines = [self.ready_queue.deadline(), self.unplaced.earliest()];
+        let publish = self.published.tick(now, || self.shared.stats());
+        let deadlines = [
+            self.ready_queue.deadline(),
+            self.unplaced.earliest(),
+            publish,
+        ];
         deadlines
             .into_iter()
             .flatten()

@@ -37,7 +37,7 @@ impl Sender {
         drop(buffer);
 
         // Asking while records still wait for metadata saves them a round trip.
-        let will_need_producer_id = self.client.config().producer.idempotent()
+        let will_need_producer_id = self.shared.config.producer.idempotent()
             && self.id_source.producer_id().is_none()
             && self.unplaced.earliest().is_some();
         if self.ready_queue.needs_producer_id() || will_need_producer_id {
@@ -68,7 +68,7 @@ impl Sender {
         let Some((queue, count)) = buffer.unplaced(topic) else {
             return self.lookups.end(topic);
         };
-        let timeout = self.client.config().producer.delivery_timeout;
+        let timeout = self.shared.config.producer.delivery_timeout;
         queue.fail_while(|batch| {
             (batch.ticket.first_record.at + timeout <= now).then(|| {
                 let trouble = (self.lookups.trouble(topic).cloned())
@@ -96,7 +96,7 @@ impl Sender {
                 continue;
             };
             let partition = partitions.entry(id.clone()).or_insert_with(|| {
-                Partition::new(id.clone(), self.client.config(), self.client.random())
+                Partition::new(id.clone(), &self.shared.config, self.client.random())
             });
             let status = self.status(&id, partition, queue, linger, now);
             self.ready_queue.set(&id, status);
@@ -133,7 +133,7 @@ impl Sender {
 
     /// Without idempotence a resend may duplicate, so a former leader that lives gets to answer.
     fn awaits(&self, former_leader: i32) -> bool {
-        let config = &self.client.config().producer;
+        let config = &self.shared.config.producer;
         !config.idempotent()
             && (config.retries == 0 || self.metadata.broker(former_leader).is_some())
     }
@@ -146,7 +146,7 @@ impl Sender {
         queue: &mut Queue,
         now: Instant,
     ) -> Option<Instant> {
-        let timeout = self.client.config().producer.delivery_timeout;
+        let timeout = self.shared.config.producer.delivery_timeout;
         let cause_of = |partition: &Partition, queued_at| {
             let trouble = || self.trouble(id, partition).map(Box::new);
             (queued_at + timeout <= now).then(|| Cause::TimedOut(timeout, trouble()))

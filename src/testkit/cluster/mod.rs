@@ -9,6 +9,7 @@ mod log;
 mod login;
 mod quota;
 mod sequences;
+mod sessions;
 mod state;
 mod topic;
 mod verbs;

@@ -17,6 +17,7 @@ use super::group::Group;
 use super::intercept::Interceptors;
 use super::login::Check;
 use super::quota::Quota;
+use super::sessions::Sessions;
 use super::topic::Topics;
 use super::versions::{Release, Versions};
 use crate::config::Endpoint;
@@ -73,6 +74,9 @@ pub(super) struct State {
     pub nodes: BTreeMap<i32, Node>,
     pub versions: Versions,
     pub rebootstrap_required: bool,
+    pub sessions: Sessions,
+    /// The broker in each rack.
+    pub racks: BTreeMap<String, i32>,
     pub login_check: Option<Check>,
     pub requests_outside_sessions: usize,
     pub topics: Topics,
@@ -111,6 +115,8 @@ impl State {
             nodes: BTreeMap::new(),
             versions: Versions::of(Release::V4_4),
             rebootstrap_required: false,
+            sessions: Sessions::default(),
+            racks: BTreeMap::new(),
             login_check: None,
             requests_outside_sessions: 0,
             topics: Topics::new(number as u64),

@@ -229,6 +229,17 @@ impl Cluster {
         });
     }
 
+    /// Lets the brokers keep this many fetch sessions in all. At first they decline every one.
+    pub fn allow_fetch_sessions(&self, count: usize) {
+        self.shared.lock().sessions.capacity = count;
+    }
+
+    /// Has leaders send consumers whose `client.rack` is `rack` to this broker, while it is in the cluster.
+    pub fn set_rack(&self, broker: i32, rack: &str) {
+        self.shared
+            .change(|state| state.racks.insert(rack.to_owned(), broker));
+    }
+
     /// Forgets every producer's sequences, as when their ids expire.
     pub fn forget_producers(&self) {
         for partition in self.shared.lock().topics.partitions_mut() {

@@ -167,6 +167,13 @@ impl BatchBuilder {
         self.buffer.reserve_exact(size.saturating_sub(self.size()));
     }
 
+    /// The records so far, with no checksum made.
+    pub(crate) fn into_records(mut self) -> super::Records {
+        self.header.last_offset_delta = (self.next_offset_delta - 1).max(0);
+        let bytes = bytes::Bytes::from(self.buffer).split_off(BatchHeader::SIZE);
+        super::Records::new(&self.header, bytes).expect("a builder writes whole records")
+    }
+
     /// Completes the batch, leaving it uncompressed if the codec doesn't make it smaller.
     pub fn finish(self, compression: Compression) -> Result<Batch, BatchError> {
         self.finish_with(compression, |_| {})

@@ -96,6 +96,11 @@ impl Records {
         let before = self.iter().take_while(|record| record.offset < offset);
         self.split_to(before.count());
     }
+
+    /// Takes a copy of the bytes, and lets go of the buffer that they were in.
+    pub(crate) fn detach(&mut self) {
+        self.bytes = Bytes::copy_from_slice(&self.bytes);
+    }
 }
 
 impl<'a> IntoIterator for &'a Records {

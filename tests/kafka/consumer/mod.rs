@@ -1,5 +1,6 @@
 //! The consumer beside Java's and librdkafka's clients. `tests/consumer` asserts its timing.
 
+mod cooperative;
 mod faults;
 mod formats;
 mod groups;
@@ -7,6 +8,7 @@ mod groups;
 mod memory;
 mod replaced;
 mod replies;
+mod service;
 mod static_members;
 
 use redial::consumer::{Consumer, Event, Record};

@@ -16,6 +16,7 @@ import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 public final class Members {
     private static final Map<String, String> CLASSES = Map.of(
             "range", "org.apache.kafka.clients.consumer.RangeAssignor",
+            "cooperative-sticky", "org.apache.kafka.clients.consumer.CooperativeStickyAssignor",
             "roundrobin", "org.apache.kafka.clients.consumer.RoundRobinAssignor");
 
     private static volatile boolean stopping;

@@ -5,6 +5,7 @@ use super::Kafka;
 /// The shape of a cluster. By default: one broker, with the `DIRECT` and `NAMED` listeners.
 pub struct Builder {
     pub(super) brokers: i32,
+    pub(super) has_racks: bool,
     pub(super) listeners: Vec<Listener>,
     pub(super) properties: Vec<(String, String)>,
     pub(super) jvm_options: Vec<String>,
@@ -15,6 +16,7 @@ impl Builder {
     pub(super) fn new() -> Self {
         Self {
             brokers: 1,
+            has_racks: false,
             listeners: vec![
                 Listener::new("DIRECT", "PLAINTEXT").advertise("127.0.0.1:{port}"),
                 Listener::new("NAMED", "PLAINTEXT"),
@@ -28,6 +30,12 @@ impl Builder {
     /// Their ids count from 1.
     pub fn brokers(mut self, count: i32) -> Self {
         self.brokers = count;
+        self
+    }
+
+    /// Puts broker N in `rack-N`.
+    pub fn racks(mut self) -> Self {
+        self.has_racks = true;
         self
     }
 

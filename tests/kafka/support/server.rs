@@ -178,6 +178,9 @@ impl Broker {
             plan.kraft_properties(self.id, "broker")
         };
         properties += &self.listener_properties(plan);
+        if plan.shape.has_racks {
+            properties += &format!("broker.rack=rack-{}\n", self.id);
+        }
         self.process = Some(plan.start_kafka(&self.folder, &properties));
     }
 

@@ -5,21 +5,27 @@ use std::time::Duration;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::FirstSeen;
+use super::done::Done;
+use super::{FirstSeen, Source};
 use crate::config::OffsetReset;
+use crate::consumer::offsets::{EARLIEST, LATEST};
 use crate::consumer::partition::Position;
 use crate::consumer::{Start, TopicPartition};
 use crate::retry::Retries;
-
-const LATEST_TIMESTAMP: i64 = -1;
-const EARLIEST_TIMESTAMP: i64 = -2;
 
 /// Changes whenever what was fetched or asked for a partition stops being wanted. Replies and
 /// buffered records carry it, so they need not be hunted down: they are dropped when met.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Serial {
-    assignment: u64,
+    pub era: Era,
     rewinds: u64,
+}
+
+/// Changes when records that were received may come again, so that acknowledging them means nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Era {
+    assignment: u32,
+    seeks: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,8 +102,16 @@ pub(crate) struct Cursor {
     pub earlier: Option<Place>,
     /// In place of that, for a partition that is new to a member which was reading already.
     pub first_seen: Option<FirstSeen>,
-    /// What the application has stored for the next commit.
-    pub stored: Option<Position>,
+    pub done: Done,
+    /// What the latest explicit commit covers.
+    pub marked: Option<Position>,
+    /// The offset that the group is known to have.
+    pub committed: Option<i64>,
+    /// The number of the stream that its records go to.
+    pub stream: Option<u64>,
+    /// Where that stream's latest delivery began, while it may still be worked on.
+    pub stream_holds_from: Option<Position>,
+    pub source: Source,
     /// The last id seen for the topic. Unlike the route, it outlasts a time without a leader.
     pub topic_id: Option<Uuid>,
     /// When a broker last showed that the topic still has that id.
@@ -117,7 +131,10 @@ impl Cursor {
     pub fn new(assignment: u64, start: Start) -> Self {
         let mut cursor = Self {
             serial: Serial {
-                assignment,
+                era: Era {
+                    assignment: assignment as u32,
+                    seeks: 0,
+                },
                 rewinds: 0,
             },
             progress: Progress::Seeking(start),
@@ -135,7 +152,12 @@ impl Cursor {
             lowest: None,
             earlier: None,
             first_seen: None,
-            stored: None,
+            done: Done::default(),
+            marked: None,
+            committed: None,
+            stream: None,
+            stream_holds_from: None,
+            source: Source::Leader,
             topic_id: None,
             id_confirmed: None,
             retries: Retries::default(),
@@ -160,6 +182,10 @@ impl Cursor {
 
     pub fn serial(&self) -> Serial {
         self.serial
+    }
+
+    pub fn era(&self) -> Era {
+        self.serial.era
     }
 
     pub fn route(&self) -> Option<Route> {
@@ -214,6 +240,7 @@ impl Cursor {
         let not_before = self.retry_at.max(self.awaits_newer_leader(now));
         match self.due() {
             None => Next::Later(None),
+            Some(Need::Check(_) | Need::Records(_)) if self.paused => Next::Later(None),
             Some(_) if not_before.is_some_and(|at| at > now) => Next::Later(not_before),
             Some(need) => Next::Now(need),
         }
@@ -225,17 +252,16 @@ impl Cursor {
         ((0..self.position()?.epoch).contains(&self.route?.leader_epoch)).then_some(until)
     }
 
-    /// What the cursor needs once any backoff is over.
+    /// What the cursor needs once any backoff or pause is over.
     pub fn due(&self) -> Option<Need> {
         if self.halted || self.revoked {
             return None;
         }
         Some(match self.progress {
-            Progress::Seeking(Start::Beginning) => Need::Lookup(EARLIEST_TIMESTAMP),
-            Progress::Seeking(Start::End | Start::Timestamp(_)) => Need::Lookup(LATEST_TIMESTAMP),
+            Progress::Seeking(Start::Beginning) => Need::Lookup(EARLIEST),
+            Progress::Seeking(Start::End | Start::Timestamp(_)) => Need::Lookup(LATEST),
             Progress::Searching { time, .. } => Need::Lookup(time.max(0)),
             Progress::Seeking(_) => Need::StoredOffset,
-            Progress::Reading { .. } if self.paused => return None,
             Progress::Reading { fetched, .. } => {
                 let leader_epoch = self.route?.leader_epoch;
                 let from_older_leader = (0..leader_epoch).contains(&fetched.epoch);
@@ -250,14 +276,16 @@ impl Cursor {
 
     pub fn set_route(&mut self, route: Option<Route>) {
         if self.route != route {
-            self.route = route;
+            (self.route, self.source) = (route, Source::Leader);
             self.retry_at = None;
         }
     }
 
     pub fn seek(&mut self, to: Start) {
         (self.earlier, self.first_seen) = (None, None);
-        (self.stored, self.awaits_leader_until) = (None, None);
+        (self.done, self.awaits_leader_until) = (Done::default(), None);
+        (self.marked, self.committed, self.stream_holds_from) = (None, None, None);
+        self.serial.era.seeks = self.serial.era.seeks.wrapping_add(1);
         match to {
             Start::Offset(offset) => self.move_to(Position::at(offset)),
             _ => self.restart(Progress::Seeking(to)),
@@ -350,12 +378,23 @@ impl Cursor {
         self.announced_end = None;
     }
 
-    /// Keeping a paused partition's records would let it fill the buffer that the others need.
     pub fn pause(&mut self) {
         (self.paused, self.id_confirmed) = (true, None);
-        if self.position().is_some() {
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused
+    }
+
+    /// Goes back to the first record that its stream may not have finished with.
+    pub fn redeliver(&mut self) {
+        if let Some(from) = self.stream_holds_from {
+            // Their first delivery still counts as unacknowledged.
+            self.move_to(from);
+        } else if self.position().is_some() {
             self.rewind();
         }
+        self.stream_holds_from = None;
     }
 
     pub fn resume(&mut self, may_retry: bool) {

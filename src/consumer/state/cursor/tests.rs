@@ -55,19 +55,6 @@ fn each_new_leader_is_checked_once() {
 }
 
 #[test]
-fn pausing_voids_what_was_fetched_ahead() {
-    let mut cursor = reading(10, 0);
-    let before = cursor.serial();
-    cursor.fetched_to(Position::at(50));
-    cursor.delivered_to(Position::at(20));
-    cursor.pause();
-    assert_eq!(cursor.due(), None);
-    assert_ne!(cursor.serial(), before);
-    cursor.resume(true);
-    assert_eq!(cursor.due(), Some(Need::Records(Position::at(20))));
-}
-
-#[test]
 fn a_new_leader_ends_the_backoff() {
     let (mut cursor, now) = (reading(10, -1), Instant::now());
     let pause = Duration::from_secs(1);

@@ -1,4 +1,4 @@
-//! Fetch, with long polls. It declines every fetch session, as a broker with a full cache does.
+//! Fetch, with long polls, sessions and followers.
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
@@ -17,15 +17,18 @@ use super::{Api, Incoming, millis};
 use crate::testkit::cluster::log::Log;
 use crate::testkit::cluster::state::State;
 
+const FIRST_WITH_FOLLOWERS: i16 = 11;
 const FIRST_WITH_HINTS: i16 = 16;
 /// The default of Kafka's `fetch.max.bytes`.
 const MAX_BYTES: usize = 55 << 20;
 
 impl Api for FetchRequest {
     async fn answer(&self, incoming: &Incoming) -> Result<FetchResponse, ResponseError> {
-        if self.session_epoch > 0 {
-            return Err(ResponseError::FetchSessionIdNotFound);
-        }
+        let request = &incoming
+            .shared
+            .lock()
+            .sessions
+            .expand(incoming.broker, self)?;
         let deadline = Instant::now() + millis(self.max_wait_ms);
         let response = incoming.shared.wait(|state| {
             let max_bytes = size(self.max_bytes)
@@ -33,25 +36,32 @@ impl Api for FetchRequest {
                 .min(state.fetch_quota.burst());
             let mut reading = Reading {
                 state,
-                request: self,
+                request,
                 incoming,
                 max_bytes,
                 bytes: 0,
             };
-            let response = for_each(self, |topic, wanted| {
+            let response = for_each(request, |topic, wanted| {
                 reading
                     .partition(topic, wanted)
                     .unwrap_or_else(|error| failure(error.code()))
             });
             let bytes = reading.bytes;
-            let has_enough = bytes >= size(self.min_bytes).min(max_bytes) || self.topics.is_empty();
-            let has_news = partitions(&response)
-                .any(|data| data.error_code != 0 || data.diverging_epoch.epoch >= 0);
+            let has_enough =
+                bytes >= size(self.min_bytes).min(max_bytes) || request.topics.is_empty();
+            let has_news = partitions(&response).any(|data| {
+                data.error_code != 0
+                    || data.diverging_epoch.epoch >= 0
+                    || data.preferred_read_replica.0 >= 0
+            });
             if has_enough || has_news || Instant::now() >= deadline {
                 if exceeds_quota(state, incoming, bytes) {
-                    return ControlFlow::Break(FetchResponse::default());
+                    return ControlFlow::Break(
+                        FetchResponse::default().with_session_id(request.session_id),
+                    );
                 }
                 let endpoints = hinted_endpoints(state, &response);
+                let response = state.sessions.trim(request.session_id, response);
                 return ControlFlow::Break(response.with_node_endpoints(endpoints));
             }
             ControlFlow::Continue(Some(deadline))
@@ -102,9 +112,22 @@ impl Reading<'_> {
             topics.name_of(&topic.topic, topic.topic_id)?,
             wanted.partition,
         )?;
-        let error = match partition.led_by(self.incoming.broker, wanted.current_leader_epoch) {
-            Ok(log) => return self.read(log, wanted),
-            Err(error) => error,
+        let (broker, racks) = (self.incoming.broker, &self.state.racks);
+        let serves_rack = racks.values().any(|it| *it == broker)
+            && self.incoming.version() >= FIRST_WITH_FOLLOWERS;
+        let on_behalf_of = partition.leader.filter(|_| serves_rack).unwrap_or(broker);
+        let is_listed = |id: &i32| self.state.nodes.get(id).is_some_and(|it| !it.fenced);
+        let nearest = racks.get(&*self.request.rack_id).copied().filter(is_listed);
+        let error = match (
+            partition.led_by(on_behalf_of, wanted.current_leader_epoch),
+            nearest,
+        ) {
+            (Ok(log), Some(id)) if id != broker && partition.leader == Some(broker) => {
+                let referral = PartitionData::default().with_preferred_read_replica(id.into());
+                return Ok(referral.with_high_watermark(log.end()));
+            }
+            (Ok(log), _) => return self.read(log, wanted),
+            (Err(error), _) => error,
         };
         let hints = self.incoming.version() >= FIRST_WITH_HINTS
             && error != ResponseError::UnknownLeaderEpoch;
