@@ -110,7 +110,7 @@ impl Consumer {
         self.1.wait(next).ok().transpose()
     }
 
-    /// See [`consumer::Handle::commit`].
+    /// See [`consumer::Consumer::commit`].
     pub fn commit(&self) -> Result<(), ConsumeError> {
         self.1.wait(self.0.commit())
     }

@@ -40,8 +40,8 @@ pub(super) type Chosen = BTreeMap<TopicPartition, (i64, Option<String>)>;
 /// What a commit covers. It is worked out afresh for each try.
 #[derive(Clone, Copy)]
 pub(super) enum Scope<'a> {
-    /// What the application had been given when it asked.
-    Marked,
+    /// What was finished when the application asked. These partitions have to be among it.
+    Marked(&'a [TopicPartition]),
     /// All that it has been given, less what it may still be working on.
     Finished,
     /// Those of that which the group may lack.
@@ -70,7 +70,7 @@ async fn on_request(shared: &Shared) {
         let due =
             |state: &mut State| Some(state.commits.asked).filter(|it| *it > state.commits.made);
         let asked = shared.until_some(due).await;
-        commit_or_report(shared, Scope::Marked).await;
+        commit_or_report(shared, Scope::Marked(&[])).await;
         shared.update(|state| state.commits.made = asked);
     }
 }
@@ -87,6 +87,7 @@ pub(super) async fn before_release(shared: &Shared) {
 pub(super) async fn at_close(shared: &Shared, limit: Duration) -> Result<(), ConsumeError> {
     let is_due = shared.deliver(|state| {
         if is_automatic(shared) {
+            state.finish_in_hand();
             state.mark_for_commit(&shared.config);
         }
         is_automatic(shared) || state.commits.asked > state.commits.made
@@ -94,7 +95,7 @@ pub(super) async fn at_close(shared: &Shared, limit: Duration) -> Result<(), Con
     if !is_due {
         return Ok(());
     }
-    commit_within(shared, Scope::Marked, limit).await
+    commit_within(shared, Scope::Marked(&[]), limit).await
 }
 
 fn is_automatic(shared: &Shared) -> bool {
@@ -287,7 +288,18 @@ impl Scope<'_> {
                 Ok(positions)
             }
             _ if state.inbox.has_unacknowledged_loss() => Err(ConsumeError::Rebalanced),
-            Self::Marked => Ok(state.marked()),
+            Self::Marked(promised) => {
+                let is_gone = |it| {
+                    state
+                        .cursors
+                        .get(it)
+                        .is_none_or(|it| it.marked.is_none() && !it.is_replaced())
+                };
+                if state.subscription.is_some() && promised.iter().any(is_gone) {
+                    return Err(ConsumeError::Rebalanced);
+                }
+                Ok(state.marked())
+            }
             Self::Chosen(chosen) => {
                 (chosen.keys()).try_for_each(|partition| check_chosen(state, partition))?;
                 let positions = chosen

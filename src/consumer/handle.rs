@@ -70,8 +70,8 @@ impl Handle {
         })?
     }
 
-    /// How far a partition's position is behind its end, if both are known. The end is at most a
-    /// second old, even while the partition is paused.
+    /// How far a partition's position is behind its end, if both are known. The end is kept up to
+    /// date even while the partition is paused or stopped.
     pub fn lag(&self, partition: &TopicPartition) -> Option<i64> {
         self.shared.lock().cursors.get(partition)?.lag()
     }
@@ -96,7 +96,7 @@ impl Handle {
     /// Marks a record or a batch as done, in any order, under `enable.auto.offset.store=false`.
     ///
     /// Commits then stop at each partition's first record that is not done. This does nothing if the
-    /// partition has since been revoked, lost or sought, because the record will come again.
+    /// partition has since been revoked, lost or sought. So finish what is out before you seek past it.
     pub fn acknowledge(&self, received: &impl Received) -> Result<(), ConsumeError> {
         self.check_stores_by_hand()?;
         let (partition, era, offsets) = received.span().0;
@@ -120,13 +120,14 @@ impl Handle {
         self.shared.lock().store(partition, offset)
     }
 
-    /// Commits all records received so far, or under `enable.auto.offset.store=false` those marked as done.
+    /// Commits all that an automatic commit would: the records before each reader's latest
+    /// delivery, or under `enable.auto.offset.store=false` those marked as done.
     ///
     /// If it is cancelled or times out, the offsets may have been stored or not.
     /// [`ConsumeError::Rebalanced`] means that they were not.
     pub async fn commit(&self) -> Result<(), ConsumeError> {
-        self.shared.lock().mark_for_commit(&self.shared.config);
-        commit::commit(&self.shared, Scope::Marked).await
+        let marked = self.shared.lock().mark_for_commit(&self.shared.config);
+        commit::commit(&self.shared, Scope::Marked(&marked)).await
     }
 
     /// As [`commit`](Self::commit), without waiting. A failure goes to the receiving task.

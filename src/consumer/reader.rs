@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::partition::Position;
 use super::state::{InHand, InboxEntry, Item, Shared, State};
-use super::{Batch, ConsumeError, Event, Record, TopicPartition};
+use super::{Batch, ConsumeError, Event, Record, Start, TopicPartition};
 use crate::config::ConsumerConfig;
 
 /// `None` is the end of a partition's stream.
@@ -65,7 +65,7 @@ impl Reader {
             match ready!(self.poll_event(shared, cx, most)?) {
                 None => return Poll::Ready(None),
                 Some(Event::Records(batch)) => return Poll::Ready(Some(Ok(batch))),
-                Some(Event::Reset(error)) => {
+                Some(Event::Reset(error)) if self.stream.is_none() => {
                     tracing::warn!(%error, "the consumer chose a new position")
                 }
                 Some(Event::Delayed(error)) => tracing::warn!(%error, "the consumer keeps trying"),
@@ -189,7 +189,14 @@ impl Reader {
             Item::End(offset) => return Step::Return(Some(Ok(Event::End { partition, offset }))),
             Item::Failure(error) => return Step::Return(Some(Err(*error))),
             Item::Reset(error, to) => {
-                cursor.seek(to);
+                // Records before a truncation that are not done have to come again too.
+                cursor.seek(match (to, cursor.done.first_unfinished()) {
+                    (Start::Offset(end), Some(first)) => Start::Offset(end.min(first)),
+                    _ => to,
+                });
+                if self.stream.is_some() {
+                    state.inbox.announce_reset((*error).clone());
+                }
                 return Step::Return(Some(Ok(Event::Reset(*error))));
             }
             Item::Records(_) if is_new => {

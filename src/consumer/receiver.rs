@@ -234,7 +234,7 @@ impl Consumer {
             .expect(ENDLESS)
     }
 
-    /// Commits all records received, if `enable.auto.commit` is on, and leaves the group.
+    /// Commits as [`commit`](Self::commit) does, if `enable.auto.commit` is on, and leaves the group.
     ///
     /// An error is that of the commit; the consumer has left all the same. If the future is
     /// dropped, the commit may land or not, and the group may have to wait for the session to end.
@@ -294,9 +294,16 @@ impl Consumer {
         self.handle.store_offset(partition, offset)
     }
 
-    /// See [`Handle::commit`].
+    /// As [`Handle::commit`], but it also covers the records that were received last.
     pub async fn commit(&self) -> Result<(), ConsumeError> {
+        self.handle.shared.lock().finish_in_hand();
         self.handle.commit().await
+    }
+
+    /// As [`Handle::commit_in_background`], but it also covers the records that were received last.
+    pub fn commit_in_background(&self) -> Result<(), ConsumeError> {
+        self.handle.shared.lock().finish_in_hand();
+        self.handle.commit_in_background()
     }
 
     /// See [`Handle::commit_offsets`].

@@ -10,13 +10,14 @@ use futures_util::Stream;
 
 use super::reader::Reader;
 use super::state::Shared;
-use super::{Batch, ConsumeError, Record, TopicPartition};
+use super::{Batch, ConsumeError, Handle, Record, TopicPartition};
 
 /// The records of one partition, from [`Consumer::split`](super::Consumer::split). However slowly
 /// it is read, it holds up no other.
 ///
 /// It ends when the partition is revoked, lost or unassigned, or the consumer is gone. Receiving is
-/// cancel-safe, and a commit covers a record only once the stream is asked for the next.
+/// cancel-safe, and a commit covers a record only once the stream is asked for the next. Its
+/// [resets](super::Event::Reset) are told to the consumer.
 ///
 /// If it is dropped before its end, the partition waits until it is split off again.
 pub struct PartitionStream {
@@ -54,6 +55,18 @@ impl PartitionStream {
     pub async fn recv_batch(&mut self) -> Option<Result<Batch, ConsumeError>> {
         let most = self.shared.config.max_poll_records.max(1);
         poll_fn(|cx| self.reader.poll_batch(&self.shared, cx, most)).await
+    }
+
+    /// As [`Handle::commit`], but it also covers the records that this stream gave last.
+    pub async fn commit(&self) -> Result<(), ConsumeError> {
+        self.shared.update(|state| {
+            let cursor = state.cursors.get_mut(&self.partition);
+            if let Some(cursor) = cursor.filter(|it| it.stream == Some(self.number)) {
+                cursor.stream_holds_from = None;
+            }
+        });
+        let shared = Arc::clone(&self.shared);
+        Handle { shared }.commit().await
     }
 }
 

@@ -128,3 +128,26 @@ async fn only_the_leader_can_say_that_an_offset_is_out_of_range() {
         (vec![1, 2], Some(1))
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_that_answers_but_has_fallen_behind_is_left() {
+    let world = at_broker_1(1);
+    world.cluster.set_rack(2, "near");
+    let mut consumer = world.reader(&[("client.rack", "near")], Start::Beginning);
+    stream(&world, &mut consumer, 0..5).await;
+    assert_eq!(
+        (drain(&mut consumer, seconds(20)).await, source(&consumer)),
+        (vec![], Some(2))
+    );
+    world
+        .cluster
+        .intercept::<FetchRequest>(|call| match call.broker {
+            2 => Action::edit(|reply: &mut redial::protocol::messages::FetchResponse| {
+                let data = &mut reply.responses[0].partitions[0];
+                (data.high_watermark, data.records) = (5, None);
+            }),
+            _ => Action::Pass,
+        });
+    sleep(seconds(1)).await;
+    assert!(stream(&world, &mut consumer, 5..6).await <= seconds(11));
+}

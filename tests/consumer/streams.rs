@@ -221,3 +221,32 @@ async fn a_cooperative_member_gives_up_only_what_moves_and_reads_on_meanwhile() 
     assert_eq!(sorted([kept, moved].concat()), grid(0..4, 2..3));
     assert_eq!(first.handle().stats().assignment_changes, 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_streams_last_records_are_committed_if_it_says_that_they_are_done() {
+    for stores in ["true", "false"] {
+        let world = World::new(1);
+        world.fill(0, 0..5);
+        let mut consumer = world.member(&[("enable.auto.offset.store", stores)]);
+        let mut stream = streams(&mut consumer).await.remove(0);
+        let batch = stream.recv_batch().await.unwrap().unwrap();
+        match stores {
+            "true" => stream.commit().await.unwrap(),
+            _ => consumer.handle().acknowledge(&batch).unwrap(),
+        }
+        drop(stream);
+        consumer.close().await.unwrap();
+        assert_eq!(world.committed(0), Some(5));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_consumer_hears_of_a_streams_reset() {
+    let world = World::new(1);
+    world.fill(0, 0..5);
+    world.cluster.delete_records("t", 0, 3);
+    let mut consumer = world.reader(&[EARLIEST], Start::Offset(1));
+    let mut stream = streams(&mut consumer).await.remove(0);
+    assert_eq!(offset(&mut stream).await, 3);
+    assert_eq!(next!(&mut consumer, Reset).await.partition(), Some(&t(0)));
+}

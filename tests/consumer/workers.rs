@@ -71,12 +71,12 @@ async fn a_commit_that_is_retried_takes_in_no_later_record() {
     offsets(&mut consumer, 2).await;
     let busy = Action::Error(ResponseError::CoordinatorLoadInProgress);
     world.cluster.intercept_next::<OffsetCommitRequest>(busy);
-    consumer.handle().commit_in_background().unwrap();
+    consumer.commit_in_background().unwrap();
     offsets(&mut consumer, 3).await;
     sleep(seconds(1)).await;
     assert_eq!(world.committed(0), Some(2));
 
-    (0..50).for_each(|_| consumer.handle().commit_in_background().unwrap());
+    (0..50).for_each(|_| consumer.commit_in_background().unwrap());
     offsets(&mut consumer, 1).await;
     consumer.close().await.unwrap();
     assert_eq!(world.committed(0), Some(5));
@@ -216,7 +216,7 @@ async fn a_call_that_is_dropped_at_any_moment_spoils_no_later_one() {
     };
     for limit in 0..40 {
         let _ = tokio::time::timeout(seconds(limit) / 1000, calls()).await;
-        assert_eq!(calls().await, (0, 2, 5));
+        assert_eq!(calls().await, (0, 1, 5));
     }
     assert_eq!(offsets(&mut consumer, 3).await, [2, 3, 4]);
 }
@@ -297,4 +297,17 @@ fn a_program_with_no_runtime_produces_and_consumes() {
     producer.close();
     consumer.close().unwrap();
     assert_eq!(world.committed(0), Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_truncation_brings_back_the_earlier_records_that_are_not_done() {
+    let world = World::new(1);
+    (0..6).for_each(|it| world.fill(0, it..it + 1));
+    let mut consumer = world.reader(&[GROUP, BY_HAND], Start::Beginning);
+    let first = record(&mut consumer).await;
+    consumer.handle().acknowledge(&first).unwrap();
+    offsets(&mut consumer, 5).await;
+    world.cluster.truncate("t", 0, 4);
+    next!(&mut consumer, Reset).await;
+    assert_eq!(offsets(&mut consumer, 3).await, [1, 2, 3]);
 }

@@ -256,9 +256,9 @@ impl Reader {
                     .iter()
                     .map(|it| (it.partition(), Place::default()));
                 self.places.extend(unknown);
-                // A stream keeps its resets to itself, so it can't be checked where records are lost.
-                let may_split = self.scenario.splits && !self.scenario.loses_records;
-                let chosen = partitions.iter().filter(|_| may_split && self.rng.bool());
+                let chosen = partitions
+                    .iter()
+                    .filter(|_| self.scenario.splits && self.rng.bool());
                 self.streams
                     .extend(chosen.filter_map(|it| consumer.split(it).ok()));
             }

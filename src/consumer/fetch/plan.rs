@@ -26,6 +26,8 @@ pub(super) struct Plan {
     /// Whether a stream that has enough for now may want more before the fetch's wait is over.
     pub omits_stream: bool,
     max_bytes: usize,
+    /// Less for a stream, since each keeps what it has got however long it takes.
+    stream_bytes: usize,
 }
 
 impl Plan {
@@ -53,6 +55,7 @@ impl Plan {
             has_rack: config.client_rack.is_some() && !avoids_follower,
             omits_stream,
             max_bytes,
+            stream_bytes: (config.fetch_buffer_bytes / 2 / state.cursors.len()).max(1),
         })
     }
 
@@ -79,11 +82,16 @@ impl Plan {
             let Need::Records(position) = part.need else {
                 return None;
             };
+            let share = if part.has_stream {
+                self.stream_bytes
+            } else {
+                usize::MAX
+            };
             let partition = FetchPartition::default()
                 .with_partition(part.partition.index)
                 .with_current_leader_epoch(part.leader_epoch())
                 .with_fetch_offset(position.offset)
-                .with_partition_max_bytes(size(config.max_partition_fetch_bytes));
+                .with_partition_max_bytes(size(config.max_partition_fetch_bytes.min(share)));
             Some(((&part.partition.topic, topic_id(part)), partition))
         });
         let topics = by_topic(partitions).map(|((name, id), partitions)| {

@@ -61,7 +61,18 @@ pub(super) async fn run(shared: &Shared, broker: i32) {
         } else if outcome.is_err() {
             follower::change(shared, &plan, |_, it| it.answered(Instant::now()));
         }
-        pace(shared, &mut retries, outcome).await;
+        match outcome {
+            Err(error)
+                if plan
+                    .parts
+                    .iter()
+                    .all(|it| it.source.follower() == Some(broker)) =>
+            {
+                tracing::warn!(%error, broker, "a fetch from a follower failed");
+                shared.back_off_after(&error, &mut retries).await;
+            }
+            outcome => pace(shared, &mut retries, outcome).await,
+        }
     }
 }
 

@@ -28,6 +28,8 @@ impl Done {
     }
 
     pub fn receive(&mut self, offsets: Range<i64>, most_runs: usize) {
+        // A stream that is dropped has its records delivered again.
+        self.remove(offsets.clone());
         match self.unfinished.last_entry() {
             _ if self.is_untracked => {}
             Some(mut last) if *last.get() == offsets.start => *last.get_mut() = offsets.end,
@@ -52,7 +54,22 @@ impl Done {
 
     /// Whether fetching has to wait for acknowledgements.
     pub fn is_full(&self, most_runs: usize) -> bool {
-        self.unfinished.len() > most_runs
+        self.is_acknowledging && self.unfinished.len() > most_runs
+    }
+
+    /// The first record from `offset` on that is not done, which is that one unless records are acknowledged.
+    pub fn first_from(&self, offset: i64) -> Option<i64> {
+        let mut runs = self.unfinished.iter().filter(|(_, end)| **end > offset);
+        let first = runs.next().map(|(start, _)| offset.max(*start));
+        if self.is_acknowledging {
+            first
+        } else {
+            Some(offset)
+        }
+    }
+
+    pub fn first_unfinished(&self) -> Option<i64> {
+        self.unfinished.keys().next().copied()
     }
 
     fn remove(&mut self, offsets: Range<i64>) {
@@ -78,6 +95,8 @@ mod tests {
             let (mut done, end) = (Done::default(), Some(Position::at(60)));
             let mut left = Vec::from_iter((0..50).filter(|_| rng.u8(..4) > 0));
             left.iter().for_each(|&it| done.receive(it..it + 1, 100));
+            let again = left.iter().skip(rng.usize(..60)).take(rng.usize(..20));
+            again.for_each(|&it| done.receive(it..it + 1, 100));
             assert_eq!(done.up_to(end), None);
             rng.shuffle(&mut left);
             while let Some(offset) = left.pop() {

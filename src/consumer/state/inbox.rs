@@ -139,6 +139,12 @@ impl Inbox {
         }
     }
 
+    /// Tells the consumer's own reader what a stream's has met.
+    pub fn announce_reset(&mut self, error: ConsumeError) {
+        self.changes.push_back(Event::Reset(error));
+        self.waker.take().into_iter().for_each(Waker::wake);
+    }
+
     /// Queues a `Revoked` or a `Lost`. The poll after the one that returns it acknowledges it.
     pub fn announce_release(&mut self, event: Event) {
         self.changes.push_back(event);
@@ -177,7 +183,7 @@ impl Inbox {
 
     pub fn pop_notice(&mut self) -> Option<Result<Event, ConsumeError>> {
         if let Some(event) = self.changes.pop_front() {
-            if !matches!(event, Event::Assigned(_)) {
+            if matches!(event, Event::Revoked(_) | Event::Lost(_)) {
                 self.unseen_releases -= 1;
             }
             return Some(Ok(event));

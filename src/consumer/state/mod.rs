@@ -260,7 +260,10 @@ impl State {
     /// Takes on partitions that the group has handed out.
     pub fn accept(&mut self, partitions: impl IntoIterator<Item = TopicPartition>) {
         self.note_whether_reading_began();
-        let mut subscription = self.subscription.take().unwrap_or_default();
+        // The consumer may have been dropped on another thread.
+        let Some(mut subscription) = self.subscription.take() else {
+            return;
+        };
         let mut partitions = Vec::from_iter(partitions);
         partitions.retain(|it| !self.cursors.contains_key(it));
         self.note_change("assigned", &partitions);

@@ -1,5 +1,6 @@
 //! How far each partition may be committed.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::{Cursor, Era, State};
@@ -53,17 +54,23 @@ impl State {
             .ok_or(ConsumeError::Usage(late))
     }
 
-    /// Fixes what an explicit commit covers, so that its later tries take in no newer record.
-    /// The application vouches for the records in hand, so no automatic commit goes back on them.
-    pub fn mark_for_commit(&mut self, config: &ConsumerConfig) {
+    /// The application vouches for the records in hand, so no commit goes back on them.
+    pub fn finish_in_hand(&mut self) {
         if let Some(held) = &mut self.in_hand
             && let Some(position) = self.cursors.get(&held.partition).and_then(Cursor::position)
         {
             held.from = position;
         }
-        for cursor in self.cursors.values_mut() {
-            cursor.marked = cursor.finished(config);
+    }
+
+    /// Fixes what an explicit commit covers, so that its later tries take in no newer record.
+    pub fn mark_for_commit(&mut self, config: &ConsumerConfig) -> Vec<TopicPartition> {
+        let mut finished = BTreeMap::from_iter(self.finished(config));
+        let marked = finished.keys().cloned().collect();
+        for (partition, cursor) in &mut self.cursors {
+            cursor.marked = finished.remove(partition);
         }
+        marked
     }
 
     pub fn marked(&self) -> Vec<(TopicPartition, Position)> {

@@ -1,6 +1,6 @@
 //! Which partitions there is room to fetch for.
 
-use super::{Cursor, InboxEntry, Need, State};
+use super::{Cursor, InboxEntry, State};
 use crate::config::ConsumerConfig;
 use crate::consumer::TopicPartition;
 
@@ -29,14 +29,18 @@ impl State {
         has_room && !cursor.is_paused() && !cursor.done.is_full(self.most_runs())
     }
 
-    /// The partitions of this broker that would be fetched, but for a pause or a lack of room.
-    pub fn unfetched(&self, broker: i32, config: &ConsumerConfig) -> Vec<TopicPartition> {
-        let waiting = self.cursors_at(broker).filter(|(partition, cursor)| {
-            matches!(cursor.due(), Some(Need::Records(_) | Need::Check(_)))
-                && cursor.route().is_some_and(|it| it.leader == broker)
-                && !self.may_fetch(partition, cursor, config)
+    /// The partitions that this broker leads and no fetch asks it about, with whether a follower is asked.
+    pub fn unfetched(&self, broker: i32, config: &ConsumerConfig) -> Vec<(TopicPartition, bool)> {
+        let unfetched = self.cursors_at(broker).filter_map(|(partition, cursor)| {
+            cursor
+                .position()
+                .and(cursor.route())
+                .filter(|it| it.leader == broker)?;
+            let is_fetched = cursor.due().is_some() && self.may_fetch(partition, cursor, config);
+            (!is_fetched || cursor.source.broker(broker) != broker)
+                .then(|| (partition.clone(), is_fetched))
         });
-        waiting.map(|(partition, _)| partition.clone()).collect()
+        unfetched.collect()
     }
 
     /// Whether a pause keeps the partition's entries from the application. The news that it has

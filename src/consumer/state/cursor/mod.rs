@@ -284,7 +284,7 @@ impl Cursor {
     pub fn seek(&mut self, to: Start) {
         (self.earlier, self.first_seen) = (None, None);
         (self.done, self.awaits_leader_until) = (Done::default(), None);
-        (self.marked, self.committed, self.stream_holds_from) = (None, None, None);
+        (self.committed, self.stream_holds_from) = (None, None);
         self.serial.era.seeks = self.serial.era.seeks.wrapping_add(1);
         match to {
             Start::Offset(offset) => self.move_to(Position::at(offset)),
@@ -347,7 +347,7 @@ impl Cursor {
 
     /// Drops all that was known of a log that is gone, and halts before `to`.
     pub fn start_over(&mut self, to: Start, earlier: Option<Place>) {
-        (self.lowest, self.end) = (None, None);
+        (self.lowest, self.end, self.marked) = (None, None, None);
         self.seek(to);
         (self.earlier, self.replaced, self.halted) = (earlier, true, true);
     }
@@ -388,13 +388,12 @@ impl Cursor {
 
     /// Goes back to the first record that its stream may not have finished with.
     pub fn redeliver(&mut self) {
-        if let Some(from) = self.stream_holds_from {
-            // Their first delivery still counts as unacknowledged.
-            self.move_to(from);
-        } else if self.position().is_some() {
-            self.rewind();
+        let from = self.stream_holds_from.take();
+        match (from, from.and_then(|it| self.done.first_from(it.offset))) {
+            (Some(from), Some(offset)) => self.move_to(Position { offset, ..from }),
+            _ if self.position().is_some() => self.rewind(),
+            _ => {}
         }
-        self.stream_holds_from = None;
     }
 
     pub fn resume(&mut self, may_retry: bool) {
