@@ -16,6 +16,7 @@
 //! ```
 
 mod config;
+mod denials;
 mod downstream;
 mod ending;
 mod listener;

@@ -9,6 +9,7 @@ use kafka_protocol::messages::ApiKey;
 use metrics::counter;
 
 use super::Ending;
+use super::denials::denies_role;
 use super::request::Request;
 use super::rewrite::is_refusal;
 use crate::cluster::proxied_connection;
@@ -181,7 +182,15 @@ impl Upstream {
             Ok(reply) if exchange.is_repeated && is_refusal(&exchange.request, &reply, limits) => {
                 Err(Ending::Refused)
             }
-            Ok(reply) => Ok(Some((exchange.request, reply))),
+            Ok(reply) => {
+                let is_confirmed = self.connection.as_ref().is_some_and(|it| it.is_confirmed);
+                if let (Target::Broker(id), false) = (&self.target, is_confirmed)
+                    && denies_role(&exchange.request, &reply, limits)
+                {
+                    self.client.report_misrouted(*id);
+                }
+                Ok(Some((exchange.request, reply)))
+            }
             Err(error) => {
                 exchange.allow_another_try(error)?;
                 self.waiting.insert(self.returned, exchange);

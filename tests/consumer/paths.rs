@@ -149,3 +149,15 @@ async fn a_path_that_slows_is_left_though_the_wait_of_a_fetch_adapts_to_it() {
         assert!(longest <= ms(10), "{delay}: {longest:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_whose_every_connection_fails_over_is_left_once_it_no_longer_leads() {
+    let world = World::new(1);
+    world.cluster.move_leader("t", 0, 2);
+    let mut consumer = world.reader(&[], Start::Beginning);
+    stream(&world, &mut consumer, 0..5).await;
+    // Handshakes still pass, and fetches don't.
+    world.cluster.broker(2).address().set_largest_packet(80);
+    world.cluster.move_leader("t", 0, 1);
+    assert!(stream(&world, &mut consumer, 5..6).await < seconds(2));
+}

@@ -243,3 +243,30 @@ async fn a_rebalance_is_not_taken_for_an_election() {
     peer.call(&JoinGroupRequest::default(), 5).await.unwrap();
     assert!(rig.cluster.requests(ApiKey::Metadata) < 20);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_address_that_has_passed_to_another_broker_or_cluster_is_left() {
+    for is_stranger in [false, true] {
+        let rig = Rig::new(2);
+        rig.cluster.imitate(redial::testkit::Release::V3_9);
+        let stranger = rig.net.cluster_named("stranger.test", 1);
+        rig.net.dns().set("b1.kafka.test", [rig.paths[0].ip()]);
+        rig.net.dns().set_ttl("b1.kafka.test", ms(3_600_000));
+        rig.start(|_| {}).await;
+        drop(rig.warm().await);
+        rig.paths[0].lead_to(&if is_stranger {
+            stranger.broker(1)
+        } else {
+            rig.cluster.broker(2)
+        });
+        rig.net.dns().set("b1.kafka.test", [rig.paths[1].ip()]);
+        let mut peer = rig.dial(BOOTSTRAP_PORT + 2);
+        for _ in 0..10 {
+            if peer.call(&produce(b"a", Some(0)), 9).await.is_none() {
+                peer = rig.dial(BOOTSTRAP_PORT + 2);
+            }
+            sleep(ms(1000)).await;
+        }
+        assert_eq!(rig.stored(), ["a"], "{is_stranger}");
+    }
+}

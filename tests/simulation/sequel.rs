@@ -45,6 +45,12 @@ impl Sequel {
     }
 
     pub async fn play(self, application: &mut Application, world: &mut World, rng: &mut Rng) {
+        // Telling a broker from another takes more requests than that quota leaves to heartbeats.
+        if self == Self::RequestQuota {
+            let misleading =
+                Vec::from_iter((0..world.sites.len()).filter(|it| world.sites[*it].is_misleading));
+            misleading.into_iter().for_each(|it| world.repair(it));
+        }
         // What the storm held up arrives or is given up, and the group comes to rest.
         // Idle fetches make this the dearest part of a run, so only stricter checks get it.
         if matches!(self, Self::NewTopic | Self::Renewals | Self::RequestQuota) {

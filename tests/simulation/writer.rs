@@ -224,6 +224,10 @@ impl Results {
                 Fate::NotQueued => places.is_empty(),
                 Fate::Unknown => true,
                 Fate::Written(receipt) => places.contains(&(receipt.partition, receipt.offset)),
+                // A broker that turned it away may have had it, in a topic that is gone with its partition.
+                Fate::Failed(error) if error.kind() == ProduceErrorKind::UnknownPartition => {
+                    places.is_empty() || lives.len() > 1
+                }
                 Fate::Failed(error) => error.maybe_written() || places.is_empty(),
             };
             assert!(

@@ -14,7 +14,7 @@ use super::checks::{confirm_failure, time_addresses};
 use super::registry::Registry;
 use super::slot::{Key, Slot};
 use crate::BoxFuture;
-use crate::cluster::failover::timing::LISTEN;
+use crate::cluster::failover::timing::{LISTEN, LONGEST_UNASKED};
 use crate::cluster::failover::{Action, Input, Machine, Phase, Readings};
 use crate::cluster::topology::{Metadata, Scope};
 use crate::config::Endpoint;
@@ -56,10 +56,15 @@ impl Supervisor {
         {
             lateness.carry_over(*earlier, Instant::now());
         }
+        let mut machine = Machine::new(config, purpose, seed);
+        // A client of the proxy comes back to a new slot, which must not repeat the last one's first try.
+        if purpose == Purpose::Proxied && registry.last_error.lock().is_some() {
+            machine.distrust_dns();
+        }
         Self {
             lateness,
             purpose,
-            machine: Machine::new(config, purpose, seed),
+            machine,
             broker,
             registry,
             slot,
@@ -312,6 +317,14 @@ impl Supervisor {
             return driver.connection().stop_accepting(error.clone());
         }
         self.slot.publish(None);
+        // Callers ask who leads only after a real failure, and each new connection may fail over in turn.
+        let is_young = |it: &Driver| it.connection().opened.elapsed() < LONGEST_UNASKED;
+        if self.broker.is_some()
+            && !matches!(action, Action::Retire)
+            && self.driver.as_ref().is_some_and(is_young)
+        {
+            self.registry.topology.cache.want(Scope::Everything);
+        }
         match (self.driver.take(), action) {
             (Some(mut driver), Action::Abandon(error)) => {
                 driver.abandon(&error, &mut self.lateness)

@@ -76,7 +76,11 @@ async fn a_follower_stalls_and_holds_up_acks() {
     .await;
     // A commit waits for that follower too, and after a second it can't be told from one that hangs.
     println!("{drops:#?}");
-    for event in drops {
+    // Those that name no silence are idle connections, which follow it.
+    for event in drops
+        .iter()
+        .filter(|it| !it.starts_with("failed over") || it.contains("silent"))
+    {
         let silence = event.trim_end_matches(" ms)").rsplit(' ').next().unwrap();
         assert!(silence.parse::<u32>().unwrap() >= 1000, "{event}");
     }

@@ -37,10 +37,7 @@ impl Machine {
             self.act(Action::Demote(from.clone(), Outcome::Timeout));
         }
         // Others that came the same way, and can go the same way, need not each find out.
-        // A commit also waits for the broker's followers, so its silence says too little for that.
-        let is_weak =
-            is_hung && self.phase == Phase::Hedging && self.readings.repeat == Repeat::ByCaller;
-        if to.endpoint == from.endpoint && (is_hung || !is_same_address) && !is_weak {
+        if to.endpoint == from.endpoint && (is_hung || !is_same_address) {
             self.act(match (self.phase, self.readings.repeat) {
                 (Phase::Hedging, _) | (Phase::Escaping, Repeat::Freely) => {
                     Action::ReplaceIdle(from.clone(), reason)

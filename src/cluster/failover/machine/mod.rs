@@ -133,6 +133,11 @@ impl Machine {
         }
     }
 
+    /// Has the first round ask DNS, and not only its cache.
+    pub fn distrust_dns(&mut self) {
+        self.freshness = Freshness::Fresh;
+    }
+
     pub fn phase(&self) -> Phase {
         self.phase
     }
