@@ -22,6 +22,8 @@ use crate::tasks::sleep_until_some;
 /// A round fails once everything has been silent this long. The silent attempts go on, but the next
 /// round asks DNS again and gives each address a fresh SYN.
 const ROUND_TIMEOUT: Duration = Duration::from_secs(1);
+/// The same for a round that awaits a login, whose address may yet have hung halfway through it.
+const LOGIN_ROUND_TIMEOUT: Duration = Duration::from_secs(5);
 /// The others' lead over a suspect address, which may pass a handshake and yet fail large packets.
 const HEAD_START: Duration = Duration::from_millis(20);
 /// The most sockets that one race has open.
@@ -307,13 +309,16 @@ impl Race {
     fn round_ends(&self, now: Instant) -> Option<Instant> {
         let round = self.round.as_ref().filter(|it| it.schedule.is_empty())?;
         let awaits_name = self.asked.keys().any(|key| key.1 == Question::Main);
-        if (self.waits_for_all && (awaits_name || self.attempts.count(Stage::Tcp) > 0))
-            || (self.awaits_login && self.attempts.count(Stage::Auth) > 0)
-        {
+        if self.waits_for_all && (awaits_name || self.attempts.count(Stage::Tcp) > 0) {
             return None;
         }
+        let patience = if self.awaits_login && self.attempts.count(Stage::Auth) > 0 {
+            LOGIN_ROUND_TIMEOUT
+        } else {
+            ROUND_TIMEOUT
+        };
         let lookups = (!self.asked.is_empty()).then_some(round.began + ROUND_TIMEOUT);
-        let silence = self.attempts.last_progress().map(|at| at + ROUND_TIMEOUT);
+        let silence = self.attempts.last_progress().map(|at| at + patience);
         Some(now)
             .max(lookups)
             .max(silence)

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use redial::diagnostics::FailoverReason::{self, AddressHung, FlowHung, PathDead, PathSlow};
+use redial::protocol::messages::metadata_request::MetadataRequestTopic;
 use redial::protocol::messages::{
     ApiKey, FetchRequest, JoinGroupRequest, MetadataRequest, OffsetCommitRequest, ProduceRequest,
 };
@@ -137,6 +138,25 @@ async fn hung_addresses_in_a_row_cost_the_same_each() {
             );
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_copy_that_hangs_too_is_followed_by_another() {
+    let world = World::new(1);
+    let ([path], client) = (world.paths([Live]), world.warm(&[]).await);
+    let mut hangs = Some(Action::Hang);
+    (world.cluster).intercept::<MetadataRequest>(move |call| match &call.request.topics {
+        Some(topics) if topics.len() == 1 => hangs.take().unwrap_or(Action::Pass),
+        _ => Action::Pass,
+    });
+    path.freeze_flows();
+    let topics = Some(vec![MetadataRequestTopic::default()]);
+    let request = MetadataRequest::default().with_topics(topics);
+    let (reply, took) = timed(client.send(BROKER, request)).await;
+    assert!(
+        reply.is_ok() && (ms(5000)..ms(6500)).contains(&took),
+        "{took:?}"
+    );
 }
 
 /// The time that 200 requests wait in all.

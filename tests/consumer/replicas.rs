@@ -112,6 +112,17 @@ async fn the_leader_stands_in_for_a_dead_follower_until_it_is_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_follower_whose_address_leads_to_the_leader_is_left() {
+    let world = at_broker_1(1);
+    world.cluster.set_rack(2, "near");
+    let address = world.cluster.broker(2).address();
+    address.lead_to(&world.cluster.broker(1));
+    world.fill(0, 0..3);
+    let mut consumer = world.reader(&[("client.rack", "near")], Start::Beginning);
+    assert_eq!(drain(&mut consumer, seconds(1)).await.len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
 async fn only_the_leader_can_say_that_an_offset_is_out_of_range() {
     let world = at_broker_1(1);
     world.cluster.set_rack(2, "near");

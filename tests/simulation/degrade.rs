@@ -21,7 +21,7 @@ pub fn strike_path(world: &mut World, address: &Address, rng: &mut Rng) {
             info!("{address:?} drops packets of over {bytes} bytes");
             address.set_largest_packet(bytes);
             // Without TCP's counters, a join that is lost in it looks like a long rebalance, and
-            // a request whose copy is lost too looks like a slow broker.
+            // a request whose copies are lost too looks like a slow broker.
             world.has_hung_request |= !world.scenario.has_tcp_counters;
             world.has_hung_join |= !world.scenario.has_tcp_counters;
             &mut totals.mtu_holes

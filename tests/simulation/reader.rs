@@ -284,7 +284,10 @@ impl Reader {
         let partition = error.partition().unwrap().partition();
         let mut is_true = false;
         match *error {
-            ConsumeError::Replaced { .. } => is_true = history.was_deleted(),
+            // The end of an epoch is asked for by name, so a new topic may answer for the old.
+            ConsumeError::Replaced { .. } | ConsumeError::Truncated { .. } => {
+                is_true = history.was_deleted()
+            }
             ConsumeError::OutOfRange { offset, .. } => {
                 let logs = history.lives.iter_mut();
                 let logs = logs.map(|life| &mut life.logs[partition as usize]);

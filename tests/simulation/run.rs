@@ -168,7 +168,8 @@ impl Application {
         );
         let ends = writing.await.expect("producing doesn't resume");
         let took = mended.elapsed();
-        let reading = timeout_at(mended + world.group_allowance(), self.readers.reach(&ends));
+        let allowance = world.group_allowance() + world.lost_join_allowance();
+        let reading = timeout_at(mended + allowance, self.readers.reach(&ends));
         reading.await.expect("consuming doesn't resume");
         took
     }

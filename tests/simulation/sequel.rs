@@ -51,6 +51,10 @@ impl Sequel {
                 Vec::from_iter((0..world.sites.len()).filter(|it| world.sites[*it].is_misleading));
             misleading.into_iter().for_each(|it| world.repair(it));
         }
+        // Without counters, each return to an MTU hole costs as long as the quota has made a reply take.
+        if self == Self::FetchQuota && !world.scenario.has_tcp_counters {
+            (world.sites.iter()).for_each(|it| it.address.set_largest_packet(0));
+        }
         // What the storm held up arrives or is given up, and the group comes to rest.
         // Idle fetches make this the dearest part of a run, so only stricter checks get it.
         if matches!(self, Self::NewTopic | Self::Renewals | Self::RequestQuota) {

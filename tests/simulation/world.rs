@@ -131,7 +131,11 @@ impl World {
     /// How long traffic may take to resume once a path works.
     pub fn allowance(&self) -> Duration {
         let hanging = self.scenario.request_timeout + ms(5000);
+        // Renewals spread connections over addresses, and the wrong one then takes two verdicts.
+        let is_spread = self.scenario.session_lifetime().is_some()
+            && (self.sites.iter()).any(|it| it.is_misleading && it.is_listed);
         RECOVERY
+            + RECOVERY * is_spread.into()
             + hanging * self.has_hung_request.into()
             + LONGEST_MUTE * self.had_byte_quota.into()
     }
@@ -146,6 +150,13 @@ impl World {
         };
         let joining = Config::default().consumer.max_poll_interval * self.has_hung_join.into();
         self.allowance() + rebalancing + joining
+    }
+
+    /// Without TCP's counters, a join on a flow that is lost looks like a long rebalance.
+    pub fn lost_join_allowance(&self) -> Duration {
+        let scenario = self.scenario;
+        let joins = scenario.members > 0 && scenario.protocol == GroupProtocol::Classic;
+        Config::default().consumer.max_poll_interval * (joins && !scenario.has_tcp_counters).into()
     }
 
     /// Gives the index of the new site.

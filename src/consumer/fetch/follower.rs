@@ -69,7 +69,7 @@ pub(super) fn drop_refusals(shared: &Shared, plan: &Plan, answers: &mut Answers)
     // That only says that the follower has yet to learn how far the log is committed.
     let passing = [0, OffsetNotAvailable.code()];
     let refusals = answers.extract_if(.., |(it, data)| {
-        !passing.contains(&data.error_code) && as_follower(it)
+        (!passing.contains(&data.error_code) || is_misrouted(plan, data)) && as_follower(it)
     });
     let (refused, now) = (Vec::from_iter(refusals.map(|(it, _)| it)), Instant::now());
     change(shared, plan, |partition, source| {
@@ -80,6 +80,11 @@ pub(super) fn drop_refusals(shared: &Shared, plan: &Plan, answers: &mut Answers)
         }
     });
     !refused.is_empty()
+}
+
+/// Only a leader names a follower, and never itself. So this answer is from another broker.
+pub(super) fn is_misrouted(plan: &Plan, data: &PartitionData) -> bool {
+    data.preferred_read_replica.0 == plan.broker && data.error_code == 0 && records_size(data) == 0
 }
 
 /// Takes out the answers that only name a follower, and gives those.

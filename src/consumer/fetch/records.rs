@@ -110,6 +110,9 @@ impl Fetcher<'_> {
         }
         let mut answers = plan.answers(&mut response);
         self.session = session.complete(&response, &mut answers);
+        if (answers.iter()).any(|(_, data)| follower::is_misrouted(plan, data)) {
+            client.report_misrouted(broker);
+        }
         may_omit |= follower::drop_refusals(shared, plan, &mut answers);
         may_omit |= self.take_referrals(plan, &mut answers);
         pass_on_hints(client, plan, &answers, &response.node_endpoints);

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::comparison::Comparison;
-use super::hedge::{Hedge, Verdict};
+use super::hedge::Hedge;
 use super::inquiry::Inquiry;
 use super::timing::{DNS_CHECK, PROXIED_OUTAGE, RENEWAL, REPLACE_BACKOFF, TIMING_GAP};
 use super::{Action, Input, Limiter, Readings};
@@ -73,8 +73,6 @@ struct Connection {
     replace: Option<ReplaceReason>,
     renew_at: Option<Instant>,
     is_draining: bool,
-    /// Whether this silence has had its copy.
-    was_copied: bool,
     /// Whether its replies have slowed since addresses were last timed.
     has_slowed: bool,
     /// The longest recent suspicion that came to nothing.
@@ -234,8 +232,8 @@ impl Machine {
             (Phase::Draining, _) if !self.may_drain(current) => return self.switch(now),
             (_, Stuck) => Phase::Escaping,
             _ if makes_way => Phase::Replacing,
-            (_, Late) if !current.was_copied => Phase::Hedging,
-            (_, Late | Quiet) => Phase::Comparing,
+            (_, Late) => Phase::Hedging,
+            (_, Quiet) => Phase::Comparing,
             (_, Healthy) => Phase::Healthy,
         };
         if due != self.phase {
@@ -343,16 +341,13 @@ impl Machine {
     }
 
     fn hedge(&mut self, now: Instant, input: Input) {
-        let (Some(hedge), Some(current)) = (&mut self.hedge, &mut self.current) else {
-            return;
-        };
+        let Some(hedge) = &mut self.hedge else { return };
         let may_take_over = !hedge.will_copy(&self.readings);
-        let verdict = hedge.handle(now, &input, &self.readings, &mut self.actions);
-        current.was_copied = verdict == Some(Verdict::Undecided);
+        let switches = hedge.handle(now, &input, &self.readings, &mut self.actions);
         if let (Input::Ready(peer, login), true) = (input, may_take_over) {
             self.take_ready(peer, login);
         }
-        if verdict == Some(Verdict::Switch) {
+        if switches {
             self.switch(now);
         }
     }
@@ -370,7 +365,6 @@ impl Machine {
         current.condition = condition;
         if let Some(inquiry) = self.inquiry.take_if(|_| condition == Healthy) {
             current.usual_quiet = (now - inquiry.since).max(current.usual_quiet * 7 / 8);
-            current.was_copied = false;
         } else if condition != Healthy && self.inquiry.is_none() {
             let purpose = self.readings.waits_for.unwrap_or(self.purpose);
             self.inquiry = Some(Inquiry::new(purpose, now));
@@ -441,7 +435,6 @@ impl Machine {
             replace: None,
             renew_at: login.map(|(began, lifetime)| began + lifetime / 100 * percent),
             is_draining: false,
-            was_copied: false,
             has_slowed: false,
             usual_quiet: Duration::ZERO,
         });
