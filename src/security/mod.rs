@@ -1,6 +1,6 @@
 //! TLS and SASL.
 //!
-//! Both are set up from [`Config`](crate::Config), so most programs need nothing from here. This
+//! Both are set up from [`Config`], so most programs need nothing from here. This
 //! module has the [`TokenProvider`] for OAUTHBEARER, and the [`SecurityError`] that a failed
 //! attempt carries.
 
