@@ -167,7 +167,7 @@ async fn a_healthy_broker_gets_no_dial_and_no_copy() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_broker_that_stays_slow_gets_copies_only_of_its_first_slow_request() {
+async fn a_broker_that_stays_slow_gets_one_copy_at_most() {
     for delay in [50, 70, 100, 200, 1000, 6000] {
         let slow = |world: &World, _: &[Address], number| {
             if number == 0 {
@@ -177,7 +177,7 @@ async fn a_broker_that_stays_slow_gets_copies_only_of_its_first_slow_request() {
         };
         let (doubts, _) = reads(0, 100, slow).await;
         assert!(
-            doubts.copies <= if delay < 5000 { 1 } else { 2 } && doubts.drops() == 0,
+            doubts.copies <= 1 && doubts.drops() == 0,
             "{delay}: {doubts:?}"
         );
     }

@@ -23,6 +23,13 @@ enum Step {
     Margin { is_repeated: bool },
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Switch,
+    /// The copy went unanswered too.
+    Undecided,
+}
+
 /// Goes on for as long as its connection is late.
 #[derive(Debug)]
 pub(super) struct Hedge {
@@ -53,14 +60,13 @@ impl Hedge {
         matches!(self.step, Step::Waiting | Step::Dialling) && readings.repeat == Repeat::Freely
     }
 
-    /// True when it is time to switch.
     pub fn handle(
         &mut self,
         now: Instant,
         input: &Input,
         readings: &Readings,
         actions: &mut VecDeque<Action>,
-    ) -> bool {
+    ) -> Option<Verdict> {
         let overdue = self.until.and_then(|at| now.checked_duration_since(at));
         (self.step, self.until) = match (input, self.step, overdue) {
             (Input::Ready(..), ..) if self.will_copy(readings) => {
@@ -71,7 +77,7 @@ impl Hedge {
             (Input::Ready(..), Step::Copying, _)
                 if readings.is_path_silent && now < self.began + *MARGIN.start() =>
             {
-                return true;
+                return Some(Verdict::Switch);
             }
             (Input::Ready(..), step, _) => {
                 let least = if step == Step::Copying {
@@ -100,7 +106,8 @@ impl Hedge {
             }
             // Its connection broke, as many do while a balancer is replaced.
             (Input::CopyFailed, Step::Copying, _) => (Step::Waiting, Some(now + self.next_gap())),
-            (_, Step::Waiting | Step::Copying, Some(_)) => {
+            (_, Step::Copying, Some(_)) => return Some(Verdict::Undecided),
+            (_, Step::Waiting, Some(_)) => {
                 actions.push_back(Action::Hedge(self.suspect.clone()));
                 (Step::Dialling, None)
             }
@@ -112,10 +119,10 @@ impl Hedge {
                     Some(now + *MARGIN.start()),
                 )
             }
-            (_, Step::Margin { .. }, Some(_)) => return true,
-            _ => return false,
+            (_, Step::Margin { .. }, Some(_)) => return Some(Verdict::Switch),
+            _ => return None,
         };
-        false
+        None
     }
 
     fn next_gap(&mut self) -> Duration {

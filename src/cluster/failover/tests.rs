@@ -25,10 +25,6 @@ fn late_and_the_copy_is_answered_well_ahead_so_it_switches() {
     ));
     play(&format!("{copy} ready-1 19 healthy 1000: "));
     play(&format!("{copy} copy-fails 1249: AskWhoLeads\n 1: Hedge"));
-    let asks = "AskWhoLeads ".repeat(4);
-    play(&format!(
-        "{copy} 4999: {asks}\n 1 ready-1: Hedge AskWhoLeads Copy"
-    ));
 }
 
 #[test]

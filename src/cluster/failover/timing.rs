@@ -11,8 +11,10 @@ pub const MARGIN: RangeInclusive<Duration> = Duration::from_millis(20)..=Duratio
 pub const UNCOPIED_MARGIN: Duration = Duration::from_millis(250);
 /// A margin that ends this late was not watched to its end, and is given once more.
 pub const MARGIN_OVERRUN: Duration = Duration::from_millis(5);
-/// How long a copy is waited for, before another is sent. Its path may have failed too.
+/// How long a copy is waited for. Its path may have failed too.
 pub const COPY_TIMEOUT: Duration = Duration::from_secs(5);
+/// From then until the next copy. Other addresses are compared meanwhile.
+pub const COPY_GAP: Duration = Duration::from_secs(5);
 /// Rounds of a hedge are at least this far apart for each address, which is two dials a second.
 pub const HEDGE_GAP_PER_DIAL: Duration = Duration::from_millis(500);
 /// How long a connection that was left as hung is listened to, to learn whether it was only slow.

@@ -176,7 +176,6 @@ impl Supervisor {
                 race.begin_round(destinations, plan);
             }
             Action::Hedge(peer) => {
-                self.copy = None;
                 let race = self.race.get_or_insert_with(|| Race::staggered(&dialer));
                 let destinations = vec![Destination::of(&peer)];
                 let plan = RoundPlan {

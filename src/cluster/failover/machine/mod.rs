@@ -9,9 +9,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::comparison::Comparison;
-use super::hedge::Hedge;
+use super::hedge::{Hedge, Verdict};
 use super::inquiry::Inquiry;
-use super::timing::{DNS_CHECK, PROXIED_OUTAGE, RENEWAL, REPLACE_BACKOFF, TIMING_GAP};
+use super::timing::{COPY_GAP, DNS_CHECK, PROXIED_OUTAGE, RENEWAL, REPLACE_BACKOFF, TIMING_GAP};
 use super::{Action, Input, Limiter, Readings};
 use crate::config::{ClusterChange, Config};
 use crate::connection::Condition::{self, Healthy, Late, Quiet, Stuck};
@@ -73,6 +73,8 @@ struct Connection {
     replace: Option<ReplaceReason>,
     renew_at: Option<Instant>,
     is_draining: bool,
+    /// When this silence, whose copy went unanswered, may have another.
+    next_copy: Option<Instant>,
     /// Whether its replies have slowed since addresses were last timed.
     has_slowed: bool,
     /// The longest recent suspicion that came to nothing.
@@ -149,6 +151,7 @@ impl Machine {
             self.phase_timeout(),
             self.inquiry.as_ref().map(|it| it.next),
             self.current.as_ref().and_then(|it| it.renew_at),
+            self.current.as_ref().and_then(|it| it.next_copy),
             self.hedge.as_ref().and_then(Hedge::poll_timeout),
             self.comparison.as_ref().and_then(Comparison::poll_timeout),
         ];
@@ -232,8 +235,8 @@ impl Machine {
             (Phase::Draining, _) if !self.may_drain(current) => return self.switch(now),
             (_, Stuck) => Phase::Escaping,
             _ if makes_way => Phase::Replacing,
-            (_, Late) => Phase::Hedging,
-            (_, Quiet) => Phase::Comparing,
+            (_, Late) if current.next_copy.is_none() => Phase::Hedging,
+            (_, Late | Quiet) => Phase::Comparing,
             (_, Healthy) => Phase::Healthy,
         };
         if due != self.phase {
@@ -320,6 +323,7 @@ impl Machine {
         let Some(current) = &mut self.current else {
             return;
         };
+        current.next_copy.take_if(|at| *at <= now);
         if current.renew_at.take_if(|at| *at <= now).is_some() {
             if !self.readings.was_used {
                 return self.retire(now);
@@ -341,13 +345,16 @@ impl Machine {
     }
 
     fn hedge(&mut self, now: Instant, input: Input) {
-        let Some(hedge) = &mut self.hedge else { return };
+        let (Some(hedge), Some(current)) = (&mut self.hedge, &mut self.current) else {
+            return;
+        };
         let may_take_over = !hedge.will_copy(&self.readings);
-        let switches = hedge.handle(now, &input, &self.readings, &mut self.actions);
+        let verdict = hedge.handle(now, &input, &self.readings, &mut self.actions);
+        current.next_copy = (verdict == Some(Verdict::Undecided)).then_some(now + COPY_GAP);
         if let (Input::Ready(peer, login), true) = (input, may_take_over) {
             self.take_ready(peer, login);
         }
-        if switches {
+        if verdict == Some(Verdict::Switch) {
             self.switch(now);
         }
     }
@@ -365,6 +372,7 @@ impl Machine {
         current.condition = condition;
         if let Some(inquiry) = self.inquiry.take_if(|_| condition == Healthy) {
             current.usual_quiet = (now - inquiry.since).max(current.usual_quiet * 7 / 8);
+            current.next_copy = None;
         } else if condition != Healthy && self.inquiry.is_none() {
             let purpose = self.readings.waits_for.unwrap_or(self.purpose);
             self.inquiry = Some(Inquiry::new(purpose, now));
@@ -435,6 +443,7 @@ impl Machine {
             replace: None,
             renew_at: login.map(|(began, lifetime)| began + lifetime / 100 * percent),
             is_draining: false,
+            next_copy: None,
             has_slowed: false,
             usual_quiet: Duration::ZERO,
         });
