@@ -24,6 +24,7 @@ mod ports;
 mod request;
 mod rewrite;
 mod session;
+mod share;
 mod upstream;
 
 use std::fmt;

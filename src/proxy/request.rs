@@ -8,8 +8,8 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::Request as Typed;
 
-use super::Ending;
 use super::rewrite::newest_version;
+use super::{Ending, share};
 use crate::config::Limits;
 use crate::connection::RawRequest;
 use crate::wire::api::{Profile, Repeat, facts};
@@ -67,6 +67,14 @@ impl Request {
             }
             Some(ApiKey::ShareFetch) if is_known => {
                 profile = Profile::of(&decode::<ShareFetchRequest>(&frame, version, limits)?);
+            }
+            Some(ApiKey::ShareFetch) if version == share::NEWEST => {
+                let (_, body) = wire::decode_request_header(frame.clone(), limits)
+                    .map_err(Ending::BadRequest)?;
+                let older = share::older_fetch(&body).unwrap_or_default();
+                let fetch =
+                    wire::decode_request::<ShareFetchRequest>(older, share::DECODABLE, limits);
+                profile = Profile::of(&fetch.map_err(Ending::BadRequest)?);
             }
             Some(ApiKey::InitProducerId) => {
                 let init = decode::<InitProducerIdRequest>(&frame, version, limits);

@@ -11,7 +11,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::{Request as Typed, StrBytes};
 
 use super::request::Request;
-use super::{Ending, Shared};
+use super::{Ending, Shared, share};
 use crate::config::{Endpoint, Limits};
 use crate::wire::api::refuses_records;
 use crate::wire::{self, handshake};
@@ -56,7 +56,7 @@ impl NamesBrokers for FindCoordinatorRequest {
 }
 
 /// Gives the new frame without its length prefix, unless nothing changes.
-type Rewrite = fn(&Shared, &Request, &Bytes) -> Result<Option<Bytes>, Ending>;
+type Rewrite = fn(&Shared, i16, &Bytes) -> Result<Option<Bytes>, Ending>;
 
 fn rewriter(api: ApiKey) -> Option<Rewrite> {
     Some(match api {
@@ -66,8 +66,10 @@ fn rewriter(api: ApiKey) -> Option<Rewrite> {
         ApiKey::DescribeCluster => readdress::<DescribeClusterRequest>,
         ApiKey::Produce => readdress::<ProduceRequest>,
         ApiKey::Fetch => readdress::<FetchRequest>,
-        ApiKey::ShareFetch => readdress::<ShareFetchRequest>,
-        ApiKey::ShareAcknowledge => readdress::<ShareAcknowledgeRequest>,
+        ApiKey::ShareFetch => |shared, version, reply| {
+            readdress::<ShareFetchRequest>(shared, version.min(share::DECODABLE), reply)
+        },
+        ApiKey::ShareAcknowledge => readdress_acknowledgement,
         _ => return None,
     })
 }
@@ -77,6 +79,7 @@ pub(super) fn newest_version(key: i16) -> Option<i16> {
     rewriter(key.try_into().ok()?)?;
     match key {
         ApiVersionsRequest::KEY => Some(handshake::NEWEST),
+        ShareFetchRequest::KEY | ShareAcknowledgeRequest::KEY => Some(share::NEWEST),
         _ => wire::supported_versions(key).map(|it| *it.end()),
     }
 }
@@ -89,7 +92,9 @@ pub(super) fn rewrite(
     match (request.api, request.raw.version) {
         // Their replies name no broker yet.
         (Some(ApiKey::Produce), ..10) | (Some(ApiKey::Fetch), ..16) => Ok(None),
-        (api, _) => (api.and_then(rewriter)).map_or(Ok(None), |it| it(shared, request, reply)),
+        (api, version) => {
+            (api.and_then(rewriter)).map_or(Ok(None), |it| it(shared, version, reply))
+        }
     }
 }
 
@@ -117,12 +122,8 @@ pub(super) fn refuse_version() -> Result<Bytes, Ending> {
     encode::<ApiVersionsRequest>(&response, 0)
 }
 
-fn cap_versions(
-    shared: &Shared,
-    request: &Request,
-    reply: &Bytes,
-) -> Result<Option<Bytes>, Ending> {
-    let (version, limits) = (request.raw.version, &shared.client.config().limits);
+fn cap_versions(shared: &Shared, version: i16, reply: &Bytes) -> Result<Option<Bytes>, Ending> {
+    let limits = &shared.client.config().limits;
     let mut response =
         handshake::decode(reply.clone(), version, limits).map_err(Ending::BadReply)?;
     // The oldest stay as they are: without Produce v0, librdkafka turns compression off.
@@ -137,10 +138,10 @@ fn cap_versions(
 
 fn readdress<R: NamesBrokers>(
     shared: &Shared,
-    request: &Request,
+    version: i16,
     reply: &Bytes,
 ) -> Result<Option<Bytes>, Ending> {
-    let (client, version) = (&shared.client, request.raw.version);
+    let client = &shared.client;
     let response = wire::decode_response::<R>(reply.clone(), version, &client.config().limits);
     let mut response = response.map_err(Ending::BadReply)?;
     let mut places = R::places(&mut response, version);
@@ -163,6 +164,20 @@ fn readdress<R: NamesBrokers>(
         (*host, *port) = (advertised.clone(), ports.of(id).unwrap_or_default().into());
     }
     encode::<R>(&response, version).map(Some)
+}
+
+fn readdress_acknowledgement(
+    shared: &Shared,
+    version: i16,
+    reply: &Bytes,
+) -> Result<Option<Bytes>, Ending> {
+    let readdress = readdress::<ShareAcknowledgeRequest>;
+    let older = (version == share::NEWEST).then(|| share::older_acknowledgement(reply));
+    let Some(older) = older.flatten() else {
+        return readdress(shared, version, reply);
+    };
+    let rewritten = readdress(shared, share::DECODABLE, &older)?;
+    Ok(rewritten.map(|it| share::newer_acknowledgement(&it, reply).expect("both were decoded")))
 }
 
 fn encode<R: Typed>(response: &R::Response, version: i16) -> Result<Bytes, Ending> {
