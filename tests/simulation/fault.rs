@@ -127,7 +127,7 @@ fn recycle_address(world: &mut World, broker: &Broker, rng: &mut Rng) {
     info!("{:?} now leads to {heir:?}", site.address);
 }
 
-fn strike_dns(world: &World, broker: &Broker, rng: &mut Rng) {
+fn strike_dns(world: &mut World, broker: &Broker, rng: &mut Rng) {
     use DnsFault::*;
     let dns = world.network.dns();
     let name = rng.pick(&[BOOTSTRAP.to_owned(), broker.host(), broker.host()]);
@@ -142,7 +142,10 @@ fn strike_dns(world: &World, broker: &Broker, rng: &mut Rng) {
             info!("DNS answers {fault:?} for every name");
             dns.fail_all(fault);
         }
-        2 | 3 => world.set_records(&name, lie(world, broker, rng)),
+        2 | 3 => {
+            world.set_records(&name, lie(world, broker, rng));
+            world.had_false_records = true;
+        }
         _ => {
             info!("DNS answers again");
             dns.heal();

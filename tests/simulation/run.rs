@@ -163,12 +163,13 @@ impl Application {
     pub async fn recover(&mut self, world: &World) -> Duration {
         let mended = Instant::now();
         let writing = timeout(
-            world.allowance(),
+            world.allowance() + world.storm_allowance(),
             self.writer.reach_every(world.partitions()),
         );
         let ends = writing.await.expect("producing doesn't resume");
         let took = mended.elapsed();
-        let allowance = world.group_allowance() + world.lost_join_allowance();
+        let allowance =
+            world.group_allowance() + world.storm_allowance() + world.lost_join_allowance();
         let reading = timeout_at(mended + allowance, self.readers.reach(&ends));
         reading.await.expect("consuming doesn't resume");
         took

@@ -67,6 +67,8 @@ pub struct World {
     pub has_hung_join: bool,
     /// Whether a connection may be muted for longer than other faults last.
     pub had_byte_quota: bool,
+    /// Whether DNS has given addresses that the client may still remember as a broker's.
+    pub had_false_records: bool,
     /// What faults count as they strike.
     pub totals: Arc<Mutex<Totals>>,
     /// The ends of brief faults.
@@ -103,6 +105,7 @@ impl World {
             has_hung_request: false,
             has_hung_join: false,
             had_byte_quota: false,
+            had_false_records: false,
             totals: Arc::default(),
             timers: JoinSet::new(),
         };
@@ -131,11 +134,7 @@ impl World {
     /// How long traffic may take to resume once a path works.
     pub fn allowance(&self) -> Duration {
         let hanging = self.scenario.request_timeout + ms(5000);
-        // Renewals spread connections over addresses, and the wrong one then takes two verdicts.
-        let is_spread = self.scenario.session_lifetime().is_some()
-            && (self.sites.iter()).any(|it| it.is_misleading && it.is_listed);
         RECOVERY
-            + RECOVERY * is_spread.into()
             + hanging * self.has_hung_request.into()
             + LONGEST_MUTE * self.had_byte_quota.into()
     }
@@ -150,6 +149,13 @@ impl World {
         };
         let joining = Config::default().consumer.max_poll_interval * self.has_hung_join.into();
         self.allowance() + rebalancing + joining
+    }
+
+    /// A login that the storm cut short gets its timeout. And where connections are spread over
+    /// addresses, the one that leads to another broker takes two verdicts to find.
+    pub fn storm_allowance(&self) -> Duration {
+        let misleads = (self.sites.iter()).any(|it| it.is_misleading && it.is_listed);
+        RECOVERY * (self.scenario.login.is_some() || misleads).into()
     }
 
     /// Without TCP's counters, a join on a flow that is lost looks like a long rebalance.
