@@ -8,7 +8,7 @@ use redial::protocol::messages::{
     ApiKey, FetchRequest, JoinGroupRequest, MetadataRequest, OffsetCommitRequest, ProduceRequest,
 };
 use redial::testkit::Behavior::{BlackHoled, Frozen, Live, Mute, Slow};
-use redial::testkit::{Action, Address, DnsFault, Network};
+use redial::testkit::{Action, Address, DnsFault, Network, Release};
 use redial::{Client, Target};
 use tokio::time::sleep;
 
@@ -155,6 +155,21 @@ async fn a_copy_that_hangs_too_is_followed_by_another() {
     let (reply, took) = timed(client.send(BROKER, request)).await;
     assert!(
         reply.is_ok() && (ms(10_000)..ms(11_500)).contains(&took),
+        "{took:?}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dial_for_a_copy_that_hangs_after_its_handshake_is_followed_by_another() {
+    let world = World::new(1);
+    // This one tells its cluster only in Metadata.
+    world.cluster.imitate(Release::V3_9);
+    let ([path], client) = (world.paths([Live]), world.warm(&[]).await);
+    path.freeze_flows();
+    (world.cluster).intercept_next::<MetadataRequest>(Action::Hang);
+    let (reply, took) = timed(client.send(BROKER, ping())).await;
+    assert!(
+        reply.is_ok() && (ms(5000)..ms(6500)).contains(&took),
         "{took:?}"
     );
 }
