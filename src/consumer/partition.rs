@@ -62,6 +62,16 @@ pub enum Start {
     /// The first record stamped at or after this time, in milliseconds since the Unix epoch.
     /// If there is none, the end.
     Timestamp(i64),
+    /// This many offsets before the end, or the beginning if that is nearer. Compaction and the
+    /// markers of transactions leave fewer records than offsets.
+    BeforeEnd(u64),
+}
+
+impl Start {
+    /// Whether it asks for all that is written from now on.
+    pub(super) fn follows_end(self) -> bool {
+        matches!(self, Self::End | Self::BeforeEnd(_))
+    }
 }
 
 /// The offset of the next record, and the leader epoch of the one before it.

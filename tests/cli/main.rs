@@ -5,8 +5,12 @@
 mod connecting;
 mod frame;
 #[cfg(target_os = "linux")]
+mod records;
+#[cfg(target_os = "linux")]
 mod roles;
 mod settings;
+#[cfg(target_os = "linux")]
+mod shell;
 
 use std::process::Command;
 

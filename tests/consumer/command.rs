@@ -273,7 +273,7 @@ async fn mistakes_are_named() {
         ("-t missing -e", 1, "missing"),
         ("-t t -p 9 -e", 1, "t-9"),
         ("-t t -o stored", 2, "-G"),
-        ("-t t -o -5", 2, "an offset from 0"),
+        ("-t t -o 5th", 2, "an offset from 0"),
         ("-t t -G g -p 0", 2, "--partition"),
     ] {
         let (status, _, stderr) = finish(spawn(&world, args)).await;

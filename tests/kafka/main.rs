@@ -12,6 +12,7 @@ mod connect;
 mod consumer;
 mod doctor;
 mod harness;
+mod kcat;
 mod others;
 mod paths;
 mod producer;

@@ -7,8 +7,11 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-pub fn start(verbosity: u8) {
-    let level = match verbosity {
+use crate::Options;
+
+pub fn start(options: &Options) {
+    let level = match options.verbose {
+        0 if options.quiet => LevelFilter::ERROR,
         0 => LevelFilter::WARN,
         1 => LevelFilter::INFO,
         2 => LevelFilter::DEBUG,

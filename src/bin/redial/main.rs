@@ -5,9 +5,13 @@ mod config;
 mod consume;
 mod demo;
 mod doctor;
+mod escapes;
 mod failure;
 mod interrupts;
+mod json;
+mod kcat;
 mod logging;
+mod offset;
 mod options;
 mod output;
 mod probe;
@@ -49,7 +53,9 @@ struct Cli {
 enum Command {
     Demo(demo::Args),
     Probe(probe::Args),
+    #[command(short_flag_alias = 'P')]
     Produce(produce::Args),
+    #[command(short_flag_alias = 'C')]
     Consume(consume::Args),
     Proxy(proxy::Args),
     Doctor(doctor::Args),
@@ -73,8 +79,12 @@ impl Command {
 }
 
 fn main() -> ExitCode {
-    let (cli, options) = parse().unwrap_or_else(|error| options::hide_secrets(error).exit());
-    logging::start(options.verbose);
+    let (cli, options) =
+        parse().unwrap_or_else(|error| kcat::advise(options::hide_secrets(error)).exit());
+    if options.quiet {
+        output::be_quiet();
+    }
+    logging::start(&options);
     block_on(cli.command.run(&options)).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
 

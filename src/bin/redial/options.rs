@@ -47,6 +47,10 @@ pub struct Options {
     /// Log to stderr; -vv and -vvv log more
     #[arg(short, long, action = ArgAction::Count)]
     pub verbose: u8,
+
+    /// Leave out warnings, notes and progress; errors are still printed
+    #[arg(short, long, overrides_with = "quiet")]
+    pub quiet: bool,
 }
 
 impl Options {
@@ -67,6 +71,7 @@ impl Options {
             options.properties.extend(later.properties);
             options.env_prefix = later.env_prefix.or(options.env_prefix);
             options.json |= later.json;
+            options.quiet |= later.quiet;
             options.verbose = options.verbose.saturating_add(later.verbose);
         }
         Ok(options)
@@ -158,12 +163,4 @@ pub fn hide_secrets(mut error: clap::Error) -> clap::Error {
         }
     }
     error
-}
-
-/// Reads the value of `-K`, in which `\t` stands for a tab.
-pub fn separator(text: &str) -> Result<String, &'static str> {
-    match text {
-        "" => Err("a separator can't be empty"),
-        _ => Ok(text.replace("\\t", "\t")),
-    }
 }

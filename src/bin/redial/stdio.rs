@@ -5,10 +5,15 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::path::PathBuf;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use futures_util::TryFutureExt;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_util::io::{ReaderStream, StreamReader};
+
+const FILE_READ_SIZE: usize = 128 << 10;
 
 pub type Reader = Pin<Box<dyn AsyncRead + Send>>;
 pub type Writer = Pin<Box<dyn AsyncWrite + Send>>;
@@ -22,6 +27,13 @@ pub fn stdin() -> Reader {
         Some(file) => Box::pin(RegularFile(file)),
         None => Box::pin(tokio::io::stdin()),
     }
+}
+
+/// The first read opens it, so any number of these can wait their turn.
+pub fn file(path: PathBuf) -> Reader {
+    let chunks = |file| ReaderStream::with_capacity(file, FILE_READ_SIZE);
+    let opened = tokio::fs::File::open(path).map_ok(chunks);
+    Box::pin(StreamReader::new(opened.try_flatten_stream()))
 }
 
 pub fn stdout() -> Writer {

@@ -53,7 +53,7 @@ impl State {
         let subscribed = self.subscription.iter_mut().flat_map(|it| it.starts());
         for (name, start) in whole.chain(subscribed) {
             let error = metadata.topic(name).and_then(|topic| topic.error);
-            if *start == Start::End && error == Some(ResponseError::UnknownTopicOrPartition) {
+            if start.follows_end() && error == Some(ResponseError::UnknownTopicOrPartition) {
                 *start = Start::Beginning;
             }
         }

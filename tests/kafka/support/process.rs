@@ -40,6 +40,11 @@ pub fn kcat(brokers: &str) -> Program {
     Program::new("kcat").args(["-b", brokers])
 }
 
+/// The command under test, connected to `brokers`.
+pub fn redial(brokers: &str) -> Program {
+    Program::new(env!("CARGO_BIN_EXE_redial")).args(["-b", brokers])
+}
+
 pub(super) fn jvm(jars: Jars, log_level: &str, options: &[String], class: &str) -> Program {
     let program = Program::new("java");
     let hosts = program.write_hosts("kafka.test b1.kafka.test b2.kafka.test b3.kafka.test");
@@ -117,10 +122,14 @@ impl Program {
 
     /// Runs the program, which must succeed, and gives its standard output.
     pub async fn run(self) -> String {
+        String::from_utf8_lossy(&self.run_for_bytes().await).into_owned()
+    }
+
+    pub async fn run_for_bytes(self) -> Vec<u8> {
         let mut process = self.spawn();
         let status = process.wait().await;
         assert!(status.success(), "a child process ended with {status}");
-        process.stdout()
+        fs::read(process.folder.path().join("stdout")).unwrap()
     }
 }
 

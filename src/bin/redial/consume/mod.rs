@@ -1,10 +1,13 @@
 //! `redial consume`: a topic's records, one to a line.
 
+mod format;
 mod lines;
 mod progress;
+mod range;
 mod session;
-mod start;
+mod topics;
 
+use bytes::Bytes;
 use redial::config::Role;
 use redial::consumer::{ConsumeError, Consumer, Start, TopicPartition};
 use redial::{Client, Config};
@@ -12,14 +15,18 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use crate::interrupts::Interrupts;
-use crate::{Failure, Options, output, stdio};
-use lines::{Format, Lines};
+use crate::offset::{self, Bound};
+use crate::{Failure, Options, escapes, stdio};
+use format::Format;
+use lines::Lines;
 use session::Session;
 
 const EXAMPLES: &str = "\
 Examples:
   redial consume -b localhost -t orders -e             Everything so far
   redial consume -b localhost -t orders -o end --json  New records, with keys and headers
+  redial consume -b localhost -t orders -o -10 -e -f '%p/%o %k: %s\\n'
+  redial consume -b localhost -t orders -o s@2026-03-14T09:00Z -o e@2026-03-14T09:05Z -e
   redial consume -b localhost -t orders -p 3 -o 1200 -c 1
   redial consume -b localhost -t orders -G audit -X auto.offset.reset=earliest";
 
@@ -27,7 +34,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The topic to read; repeatable
+    /// The topic to read, or ^REGEX for all that match; repeatable
     #[arg(short, long = "topic", value_name = "TOPIC", required = true)]
     topics: Vec<String>,
 
@@ -39,10 +46,10 @@ pub struct Args {
     #[arg(short = 'G', long)]
     group: Option<String>,
 
-    /// Start at beginning, end, stored, an offset, or @MILLISECONDS since 1970
-    /// [default: stored with -G, else beginning]
-    #[arg(short, long, value_name = "START", value_parser = start::parse, allow_negative_numbers = true)]
-    offset: Option<Start>,
+    /// Start at beginning, end, stored, an offset, -N before the end, or s@TIME; stop at e@TIME.
+    /// TIME is a date or milliseconds since 1970 [default: stored with -G, else beginning]
+    #[arg(short, long = "offset", value_name = "START", value_parser = offset::Argument::parse, allow_negative_numbers = true)]
+    offsets: Vec<offset::Argument>,
 
     /// Stop at the end of every partition, or fail once nothing has come for default.api.timeout.ms
     #[arg(short, long)]
@@ -53,23 +60,38 @@ pub struct Args {
     count: Option<u64>,
 
     /// Print each key, and this, before the value; \t stands for a tab
-    #[arg(short = 'K', long, value_name = "SEP", value_parser = crate::options::separator)]
-    key_separator: Option<String>,
+    #[arg(short = 'K', long, value_name = "SEP", value_parser = escapes::separator)]
+    key_separator: Option<Bytes>,
+
+    /// Print this after each record
+    #[arg(short = 'D', long, value_name = "SEP", default_value = r"\n", value_parser = escapes::delimiter)]
+    delimiter: Bytes,
+
+    /// Print each record so, whatever -K and -D say: %t topic, %p partition, %o offset, %T timestamp,
+    /// %k key, %s value, %h headers, %K and %S their lengths, %R the value's in four bytes
+    #[arg(short, long, value_parser = Format::parse, allow_hyphen_values = true)]
+    format: Option<Format>,
+
+    /// Print NULL for a key or value that is null or empty
+    #[arg(short = 'Z', long)]
+    nulls: bool,
+
+    /// Has no effect: output is written whenever no record waits
+    #[arg(short, long)]
+    unbuffered: bool,
 }
 
-pub async fn run(args: Args, options: &Options) -> Result<(), Failure> {
+pub async fn run(mut args: Args, options: &Options) -> Result<(), Failure> {
     let config = args.config(options)?;
-    if let Some(warning) = args.offset.and_then(start::check_unit) {
-        output::warn(warning);
-    }
+    let lines = Lines::new(args.format(options.json)?);
+    let pattern = topics::pattern(&args.topics)?;
+    args.offsets.iter().for_each(offset::Argument::warn);
     let client = Client::connect(config).await?;
+    if let (Some(pattern), None) = (&pattern, &args.group) {
+        args.topics = topics::matching(&client, &args.topics, pattern).await?;
+    }
     let consumer = Consumer::new(&client);
-    args.start(&consumer)?;
-    let lines = Lines::new(if options.json {
-        Format::Json
-    } else {
-        Format::Plain(args.key_separator.clone())
-    });
+    args.begin(&consumer, pattern.as_ref().map(|it| it.as_str()))?;
     let session = Session::new(client, consumer, lines, &args);
 
     let mut interrupts = Interrupts::new()?;
@@ -104,7 +126,7 @@ impl Args {
         let group = self.group.as_deref();
         config.consumer.enable_auto_offset_store = false;
         let group_id = &mut config.consumer.group_id;
-        match self.offset {
+        match self.start() {
             Some(Start::Stored) if group_id.is_none() => {
                 return Err(Failure::usage("-o stored needs -G GROUP, or group.id"));
             }
@@ -119,11 +141,43 @@ impl Args {
         }?)
     }
 
-    fn start(&self, consumer: &Consumer) -> Result<(), ConsumeError> {
-        if self.group.is_some() {
-            return consumer.subscribe(&self.topics, self.offset.unwrap_or(Start::Stored));
+    fn format(&self, json: bool) -> Result<Format, Failure> {
+        let mut format = match &self.format {
+            Some(_) if json => return Err(Failure::usage("give either -f or --json")),
+            Some(format) => format.clone(),
+            None if json => Format::json(self.delimiter.clone()),
+            None => Format::plain(self.key_separator.clone(), self.delimiter.clone()),
+        };
+        if self.nulls {
+            format.show_nulls();
         }
-        let start = self.offset.unwrap_or(Start::Beginning);
+        Ok(format)
+    }
+
+    /// The last that is given counts, as in kcat.
+    fn start(&self) -> Option<Start> {
+        self.offsets.iter().rev().find_map(|it| match it.bound {
+            Bound::Start(start) => Some(start),
+            Bound::Stop(_) => None,
+        })
+    }
+
+    fn stop_time(&self) -> Option<i64> {
+        self.offsets.iter().rev().find_map(|it| match it.bound {
+            Bound::Start(_) => None,
+            Bound::Stop(time) => Some(time),
+        })
+    }
+
+    fn begin(&self, consumer: &Consumer, pattern: Option<&str>) -> Result<(), ConsumeError> {
+        if self.group.is_some() {
+            let start = self.start().unwrap_or(Start::Stored);
+            return match pattern {
+                Some(pattern) => consumer.subscribe_pattern(pattern, start),
+                None => consumer.subscribe(&self.topics, start),
+            };
+        }
+        let start = self.start().unwrap_or(Start::Beginning);
         self.topics
             .iter()
             .try_for_each(|topic| match &self.partitions[..] {

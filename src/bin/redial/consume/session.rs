@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::Args;
 use super::lines::Lines;
 use super::progress::{Progress, Stage};
-use super::start::{DETAIL_WAIT, valid_range};
+use super::range::{DETAIL_WAIT, valid_range};
 use crate::{Failure, output};
 
 pub struct Session {
@@ -26,6 +26,8 @@ pub struct Session {
     printed: BTreeSet<TopicPartition>,
     exits_at_end: bool,
     records_left: u64,
+    /// A partition stops at its first record that is stamped so, or later.
+    stop_time: Option<i64>,
     progress: Progress,
     /// When the end last came nearer, and what has been in the way since.
     advanced_at: Instant,
@@ -50,6 +52,7 @@ impl Session {
             printed: BTreeSet::new(),
             exits_at_end: args.exit,
             records_left: args.count.unwrap_or(u64::MAX),
+            stop_time: args.stop_time(),
             progress,
             advanced_at: Instant::now(),
             obstacle: None,
@@ -78,10 +81,7 @@ impl Session {
         while self.records_left > 0 {
             match self.next(stop).await? {
                 None => break,
-                Some(Ok(Event::Records(batch))) => {
-                    self.print(&batch)?;
-                    continue;
-                }
+                Some(Ok(Event::Records(batch))) => self.print(&batch)?,
                 Some(Ok(event)) => self.note(event).await?,
                 Some(Err(error)) => self.fail(error).await?,
             }
@@ -149,23 +149,39 @@ impl Session {
 
     fn print(&mut self, batch: &Batch) -> io::Result<()> {
         let (partition, writing) = (batch.topic_partition(), Instant::now());
-        let count = batch
-            .len()
-            .min(self.records_left.try_into().unwrap_or(usize::MAX));
-        self.records_left -= count as u64;
-        let mut next_offset = batch.first_offset();
-        for record in batch.iter().take(count) {
+        let (mut next_offset, mut is_past_stop) = (None, false);
+        for record in batch.iter() {
+            is_past_stop = self.stop_time.is_some_and(|it| record.timestamp >= it);
+            if is_past_stop || self.records_left == 0 {
+                break;
+            }
             self.lines.push(partition, &record)?;
-            next_offset = record.offset + 1;
+            self.records_left -= 1;
+            next_offset = Some(record.offset + 1);
         }
-        if self.commits {
+        if self.commits
+            && let Some(next_offset) = next_offset
+        {
             self.lines.flush()?;
             self.printed.insert(partition.clone());
             self.store(partition, next_offset);
         }
         self.advanced_at += writing.elapsed();
         self.note_news_of(partition);
+        if is_past_stop {
+            self.stop(partition);
+        }
         Ok(())
+    }
+
+    fn stop(&mut self, partition: &TopicPartition) {
+        // This fails only if the partition is gone already.
+        let _ = self.consumer.pause(partition);
+        self.progress.set(partition, Stage::Stopped);
+    }
+
+    fn is_stopped(&self, partition: &TopicPartition) -> bool {
+        self.progress.stage(partition) == Some(Stage::Stopped)
     }
 
     fn note_news_of(&mut self, partition: &TopicPartition) {
@@ -205,7 +221,7 @@ impl Session {
             }
             Event::End {
                 partition, offset, ..
-            } => {
+            } if !self.is_stopped(&partition) => {
                 // A transaction's marker may follow the last record.
                 self.store(&partition, offset);
                 self.note_news_of(&partition);
@@ -274,11 +290,10 @@ impl Session {
         let Some(partition) = error.partition() else {
             return Err(error.into());
         };
-        if self.progress.stage(partition) == Some(Stage::Stopped) {
+        if self.is_stopped(partition) {
             return Ok(());
         }
-        let _ = self.consumer.pause(partition);
-        self.progress.set(partition, Stage::Stopped);
+        self.stop(partition);
         self.has_failed = true;
         output::error(self.explain(&error).await);
         Ok(())

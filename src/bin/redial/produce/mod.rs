@@ -1,27 +1,31 @@
-//! `redial produce`: a record for each line of stdin.
+//! `redial produce`: a record for each line of stdin, or for each file.
 
 mod input;
+mod shape;
 mod tally;
 
 use std::collections::VecDeque;
+use std::ffi::OsString;
 use std::future::poll_fn;
 use std::io::{self, IsTerminal};
 use std::panic;
+use std::path::PathBuf;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::FutureExt;
-use memchr::memmem;
-use redial::Client;
 use redial::config::Role;
-use redial::producer::{Delivery, ProduceError, ProduceErrorKind, Producer, Record};
+use redial::producer::{Delivery, ProduceError, ProduceErrorKind, Producer};
+use redial::{Client, Printable};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use self::input::{Filled, Input};
+use self::shape::Shape;
 use self::tally::Tally;
+use crate::escapes::separator;
 use crate::interrupts::Interrupts;
-use crate::options::separator;
-use crate::{Failure, Options, output, stdio};
+use crate::{Failure, Options, json, output, stdio};
 
 /// The most lines that wait for a result. Each takes memory that `buffer.memory` doesn't count.
 const MAX_WAITING: usize = 100_000;
@@ -29,42 +33,132 @@ const MAX_WAITING: usize = 100_000;
 const MAX_RESULTS_AT_ONCE: usize = 8192;
 const PROGRESS_PERIOD: Duration = Duration::from_millis(200);
 
-/// Send each line of stdin as a record
+/// Send each line of stdin, or each file, as a record
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   echo hello | redial produce -b localhost -t greetings
   redial produce -F client.properties -t orders -K : --report < orders.txt
-  redial produce -b localhost -t logs -X compression.type=lz4 < app.log")]
+  redial produce -b localhost -t logs -z lz4 -H host=web-1 < app.log
+  redial produce -b localhost -t images -k logo logo.png
+  redial consume -b old -t orders -e --json | redial produce -b new -t orders --input json")]
 pub struct Args {
     /// The topic to write to
     #[arg(short, long)]
     topic: String,
 
-    /// Write to this partition, whatever the key
-    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
+    /// Send each of these files as one record, and leave stdin alone
+    #[arg(id = "paths", value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    /// Send each line of the one FILE as a record
+    #[arg(short, long, requires = "paths")]
+    lines: bool,
+
+    /// What a line is
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    input: InputFormat,
+
+    /// Write to this partition, whatever the key; -1 is any
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(i32).range(-1..), allow_negative_numbers = true)]
     partition: Option<i32>,
+
+    /// With --input json, write each record to the partition that its line names
+    #[arg(long, conflicts_with = "partition")]
+    keep_partitions: bool,
 
     /// Take what comes before the first SEP as the key; \t stands for a tab
     #[arg(short = 'K', long, value_name = "SEP", value_parser = separator)]
-    key_separator: Option<String>,
+    key_separator: Option<Bytes>,
+
+    /// The key of each record that has none of its own
+    #[arg(short, long, allow_hyphen_values = true)]
+    key: Option<OsString>,
+
+    /// Add a header, whose value is null if there is no =; repeatable
+    #[arg(short = 'H', long = "header", value_name = "KEY=VALUE")]
+    headers: Vec<OsString>,
+
+    /// End a line at SEP and not at a newline, and pass over empty ones
+    #[arg(short = 'D', long, value_name = "SEP", value_parser = separator, allow_hyphen_values = true)]
+    delimiter: Option<Bytes>,
+
+    /// Send an empty key or value as null
+    #[arg(short = 'Z', long)]
+    nulls: bool,
+
+    /// Compress with gzip, snappy, lz4 or zstd
+    #[arg(short = 'z', long, value_name = "CODEC")]
+    compression: Option<String>,
+
+    /// Stop after this many records
+    #[arg(short, long, value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
 
     /// Print each record's result as a line of JSON, in input order; --json does the same
     #[arg(long)]
     report: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum InputFormat {
+    /// A value, or with -K a key and a value
+    Text,
+    /// A record as `consume --json` writes it
+    Json,
+}
+
+impl Args {
+    /// Whether each file is one record.
+    fn sends_files(&self) -> bool {
+        !self.files.is_empty() && !self.lines && self.input == InputFormat::Text
+    }
+
+    fn check(&self) -> Result<(), Failure> {
+        let (is_json, has_keys) = (
+            self.input == InputFormat::Json,
+            self.key_separator.is_some(),
+        );
+        Err(Failure::usage(if is_json && (has_keys || self.nulls) {
+            "-K and -Z are for text; JSON has its own keys and nulls"
+        } else if self.keep_partitions && !is_json {
+            "--keep-partitions needs --input json"
+        } else if self.sends_files() && (has_keys || self.delimiter.is_some()) {
+            "a FILE is one record; add -l to split it with -K or -D"
+        } else if !self.sends_files() && self.files.len() > 1 {
+            "lines come from one FILE; for more, pipe them in with cat"
+        } else {
+            return Ok(());
+        }))
+    }
+
+    fn open(&self, max_line: usize) -> Input {
+        let readers = match &self.files[..] {
+            [] => vec![stdio::stdin()],
+            files => files.iter().cloned().map(stdio::file).collect(),
+        };
+        let delimiter = self.delimiter.as_deref().unwrap_or(b"\n");
+        Input::new(
+            readers,
+            (!self.sends_files()).then_some(delimiter),
+            max_line,
+        )
+    }
+}
+
 pub async fn run(mut args: Args, options: &Options) -> Result<(), Failure> {
+    args.check()?;
     args.report |= options.json;
-    let config = options.config_for(Some(Role::Producer), [], |config| {
+    let codec = (args.compression.as_deref()).map(|codec| ("-z", "compression.type", codec));
+    let config = options.config_for(Some(Role::Producer), codec, |config| {
         Ok(config.producer.check_send()?)
     })?;
     let client = Client::new(config)?;
     let interrupts = Interrupts::new()?;
-    let pump = Pump::new(&client, args);
-    if io::stdin().is_terminal() {
+    if args.files.is_empty() && io::stdin().is_terminal() {
         output::note("Each line is a record. Ctrl-D ends.");
     }
+    let pump = Pump::new(&client, args);
     // Tokio makes a system call before it wakes the main future, but none before it wakes a task.
     let task = tokio::spawn(supervise(pump, interrupts));
     task.await
@@ -80,7 +174,8 @@ async fn supervise(mut pump: Pump, mut interrupts: Interrupts) -> Result<(), Fai
     if result.is_some() {
         pump.producer.close().await;
     }
-    let conclusion = pump.tally.conclude(pump.waiting.len());
+    let abandoned = (pump.waiting.iter()).filter(|it| !matches!(it, Waiting::Skipped));
+    let conclusion = pump.tally.conclude(abandoned.count());
     match (result, conclusion) {
         (Some(Err(failure)), Err(Failure::Failed(count))) => {
             output::error(count);
@@ -96,14 +191,21 @@ enum Waiting {
     Queued(Delivery),
     Refused(ProduceError),
     TooLong,
+    /// It can't be read, for this reason.
+    Bad(Box<str>),
+    /// It is no record, but it has a number.
+    Skipped,
 }
 
-/// Moves lines from stdin to the producer, and their results to the tally.
+/// Moves lines from the input to the producer, and their results to the tally.
 struct Pump {
-    args: Args,
-    separator: Option<memmem::Finder<'static>>,
-    /// The setting that limits a line, and its value.
-    line_limit: (&'static str, usize),
+    shape: Shape,
+    /// The complaint about a line that is too long.
+    too_long: String,
+    /// What the lines come from. `None` if each is a file.
+    source: Option<String>,
+    records_left: u64,
+    is_first_line: bool,
     producer: Producer,
     input: Option<Input>,
     failure: Option<Failure>,
@@ -114,21 +216,35 @@ struct Pump {
 impl Pump {
     fn new(client: &Client, args: Args) -> Self {
         let config = &client.config().producer;
-        let line_limit = std::cmp::min_by_key(
+        let (setting, limit) = std::cmp::min_by_key(
             ("max.request.size", config.max_request_size),
             ("buffer.memory", config.buffer_memory),
             |(_, limit)| *limit,
         );
-        let finder = |text: &String| memmem::Finder::new(text).into_owned();
+        let (what, growth) = match args.input {
+            InputFormat::Json => ("the line holds more", json::MAX_GROWTH),
+            InputFormat::Text if args.sends_files() => ("the file is longer", 1),
+            InputFormat::Text => ("the line is longer", 1),
+        };
+        let names = args
+            .files
+            .iter()
+            .map(|it| Printable(it.display()).to_string());
+        let (source, files) = match Vec::from_iter(names) {
+            names if args.sends_files() => (None, names),
+            mut names => (names.pop().or(Some("stdin".into())), names),
+        };
         Self {
-            separator: args.key_separator.as_ref().map(finder),
-            line_limit,
+            too_long: format!("{what} than {setting}, which is {limit}"),
+            source,
+            records_left: args.count.unwrap_or(u64::MAX),
+            is_first_line: true,
             producer: Producer::new(client),
-            input: Some(Input::new(stdio::stdin(), line_limit.1)),
+            input: Some(args.open(limit.saturating_mul(growth))),
             failure: None,
             waiting: VecDeque::new(),
-            tally: Tally::new(args.report),
-            args,
+            tally: Tally::new(args.report, files),
+            shape: Shape::new(args),
         }
     }
 
@@ -190,9 +306,9 @@ impl Pump {
         tokio::task::yield_now().await;
         let mut next = || poll_fn(|cx| input.poll_fill(cx)).now_or_never();
         if matches!(next(), Some(Ok(Filled::More | Filled::TooLong))) {
-            let line = self.tally.total() + 1;
+            let line = self.tally.next_line();
             output::warn(format_args!(
-                "stdout was closed, so the input from line {line} on was not sent"
+                "stdout was closed, so the input from {line} on was not sent"
             ));
         }
     }
@@ -225,10 +341,9 @@ impl Pump {
                     Poll::Pending => return stop,
                 },
                 Some(Waiting::Refused(error)) => self.tally.add(Err(error.clone())),
-                Some(Waiting::TooLong) => {
-                    self.tally
-                        .add_overlong_line(self.line_limit.0, self.line_limit.1);
-                }
+                Some(Waiting::TooLong) => self.tally.add_overlong_line(&self.too_long),
+                Some(Waiting::Bad(reason)) => self.tally.add_bad_line(reason),
+                Some(Waiting::Skipped) => self.tally.skip_line(),
             }
             self.waiting.pop_front();
         }
@@ -245,9 +360,14 @@ impl Pump {
             Ok(Filled::More) => {}
             Ok(Filled::TooLong) => self.waiting.push_back(Waiting::TooLong),
             Ok(Filled::End) => self.end_input(None),
-            Err(error) => {
-                self.end_input(Some(Failure::failed(format!("can't read stdin: {error}"))));
-            }
+            Err(error) => match &self.source {
+                Some(name) => {
+                    self.end_input(Some(Failure::failed(format!("can't read {name}: {error}"))))
+                }
+                None => self
+                    .waiting
+                    .push_back(Waiting::Bad(error.to_string().into())),
+            },
         }
         Poll::Ready(())
     }
@@ -258,33 +378,39 @@ impl Pump {
             && let Some(input) = &mut self.input
             && let Some(line) = input.line()
         {
-            let record = record(&self.args, self.separator.as_ref(), line);
-            let waiting = match self.producer.try_send(record) {
-                Ok(delivery) => Waiting::Queued(delivery),
-                Err(error) => match error.kind() {
+            if self.shape.skips(line) {
+                self.waiting.push_back(Waiting::Skipped);
+                input.pass();
+                continue;
+            }
+            if std::mem::take(&mut self.is_first_line)
+                && !self.shape.is_json()
+                && json::looks_like_a_line(line)
+            {
+                output::warn(
+                    "the input is from `consume --json`; without --input json, each whole line becomes a value",
+                );
+            }
+            let waiting = match self
+                .shape
+                .with_record(line, |it| self.producer.try_send(it))
+            {
+                Ok(Ok(delivery)) => Waiting::Queued(delivery),
+                Ok(Err(error)) => match error.kind() {
                     ProduceErrorKind::BufferFull => return,
                     ProduceErrorKind::Invalid => {
                         return self.end_input(Some(Failure::usage(error)));
                     }
                     _ => Waiting::Refused(error),
                 },
+                Err(reason) => Waiting::Bad(reason.into()),
             };
             self.waiting.push_back(waiting);
-            input.pass(line.len());
+            input.pass();
+            self.records_left -= 1;
+            if self.records_left == 0 {
+                self.end_input(None);
+            }
         }
     }
-}
-
-#[inline]
-fn record<'a>(args: &'a Args, separator: Option<&memmem::Finder>, line: &'a [u8]) -> Record<'a> {
-    let mut record = Record::to(&args.topic).value(line);
-    if let Some(separator) = separator
-        && let Some(start) = separator.find(line)
-    {
-        record = record
-            .key(&line[..start])
-            .value(&line[start + separator.needle().len()..]);
-    }
-    args.partition
-        .map_or(record, |partition| record.partition(partition))
 }

@@ -12,6 +12,8 @@ use crate::stdio::{self, Writer};
 use crate::{Failure, output};
 
 const ERASE_LINE: &str = "\r\x1b[K";
+/// Input of the wrong kind has nothing but bad lines.
+const MAX_BAD_LINES_SHOWN: u64 = 100;
 
 /// A line of `--report`.
 #[derive(Serialize)]
@@ -25,6 +27,11 @@ pub struct Tally {
     delivered: u64,
     failed: u64,
     maybe_written: u64,
+    /// Of those that failed, the lines that could not be read.
+    bad: u64,
+    skipped: u64,
+    /// The name of each line, if each is a file.
+    files: Vec<String>,
     /// The sorts of failure that have been shown. A million records may fail of one cause.
     shown: Vec<(ProduceErrorKind, Option<ResponseError>)>,
     /// Where `--report` goes, and the lines that are not yet there.
@@ -35,16 +42,19 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn new(report: bool) -> Self {
+    pub fn new(report: bool, files: Vec<String>) -> Self {
         let terminal_is_busy = io::stdin().is_terminal() || (report && io::stdout().is_terminal());
         Self {
             delivered: 0,
             failed: 0,
             maybe_written: 0,
+            bad: 0,
+            skipped: 0,
+            files,
             shown: Vec::new(),
             report: report.then(|| (stdio::stdout(), Vec::new())),
             report_error: None,
-            shows_progress: io::stderr().is_terminal() && !terminal_is_busy,
+            shows_progress: io::stderr().is_terminal() && !terminal_is_busy && !output::is_quiet(),
             started: Instant::now(),
         }
     }
@@ -59,39 +69,60 @@ impl Tally {
                 self.report(|| Line::Delivered { partition, offset });
             }
             Err(error) => {
-                let sort = (error.kind(), error.code());
-                self.add_failure(sort, error.maybe_written(), || error.to_string());
+                let is_news = self.is_first_of((error.kind(), error.code()));
+                self.add_failure(is_news, error.maybe_written(), || error.to_string());
             }
         }
     }
 
-    pub fn add_overlong_line(&mut self, setting: &str, limit: usize) {
-        let message = || format!("the line is longer than {setting}, which is {limit}");
-        self.add_failure((ProduceErrorKind::TooLarge, None), false, message);
+    pub fn add_overlong_line(&mut self, message: &str) {
+        let is_news = self.is_first_of((ProduceErrorKind::TooLarge, None));
+        self.add_failure(is_news, false, || message.to_owned());
     }
 
-    fn add_failure(
-        &mut self,
-        sort: (ProduceErrorKind, Option<ResponseError>),
-        maybe_written: bool,
-        message: impl Fn() -> String,
-    ) {
+    /// Each has a cause of its own, and has to be found to be mended.
+    pub fn add_bad_line(&mut self, reason: &str) {
+        self.bad += 1;
+        self.add_failure(self.bad <= MAX_BAD_LINES_SHOWN, false, || reason.to_owned());
+        if self.bad == MAX_BAD_LINES_SHOWN + 1 {
+            output::error("further bad lines are only counted; --report lists them all");
+        }
+    }
+
+    pub fn skip_line(&mut self) {
+        if !self.files.is_empty() {
+            output::warn(format_args!(
+                "{} is empty, and is not sent",
+                self.next_line()
+            ));
+        }
+        self.skipped += 1;
+    }
+
+    fn is_first_of(&mut self, sort: (ProduceErrorKind, Option<ResponseError>)) -> bool {
+        let is_first = !self.shown.contains(&sort);
+        self.shown.extend(is_first.then_some(sort));
+        is_first
+    }
+
+    fn add_failure(&mut self, is_news: bool, maybe_written: bool, message: impl Fn() -> String) {
+        if is_news {
+            self.erase_progress();
+            output::error(format_args!("{}: {}", self.next_line(), message()));
+        }
         self.failed += 1;
         self.maybe_written += u64::from(maybe_written);
         self.report(|| Line::Failed {
             error: message(),
             maybe_written,
         });
-        if !self.shown.contains(&sort) {
-            self.shown.push(sort);
-            self.erase_progress();
-            output::error(format_args!("line {}: {}", self.total(), message()));
-        }
     }
 
-    /// How many lines have their result.
-    pub fn total(&self) -> u64 {
-        self.delivered + self.failed
+    /// Names the first line that has no result.
+    pub fn next_line(&self) -> String {
+        let index = self.delivered + self.failed + self.skipped;
+        let file = self.files.get(index as usize).cloned();
+        file.unwrap_or_else(|| format!("line {}", index + 1))
     }
 
     fn report(&mut self, line: impl FnOnce() -> Line) {

@@ -62,6 +62,11 @@ enum Progress {
         time: i64,
         end: Position,
     },
+    /// The second step towards a place before the end: the log may begin after it.
+    Bounding {
+        count: u64,
+        end: Position,
+    },
     Reading {
         delivered: Position,
         fetched: Position,
@@ -258,8 +263,12 @@ impl Cursor {
             return None;
         }
         Some(match self.progress {
-            Progress::Seeking(Start::Beginning) => Need::Lookup(EARLIEST),
-            Progress::Seeking(Start::End | Start::Timestamp(_)) => Need::Lookup(LATEST),
+            Progress::Seeking(Start::Beginning) | Progress::Bounding { .. } => {
+                Need::Lookup(EARLIEST)
+            }
+            Progress::Seeking(Start::End | Start::Timestamp(_) | Start::BeforeEnd(_)) => {
+                Need::Lookup(LATEST)
+            }
             Progress::Searching { time, .. } => Need::Lookup(time.max(0)),
             Progress::Seeking(_) => Need::StoredOffset,
             Progress::Reading { fetched, .. } => {
@@ -296,7 +305,7 @@ impl Cursor {
     /// reading began has had its end at its beginning.
     pub fn start_unstored(&mut self, partition: &TopicPartition, start: Start) {
         let first_seen = self.first_seen.filter(|_| start != Start::Beginning);
-        let is_gained = start == Start::End && first_seen.is_some_and(|it| it.lacks(partition));
+        let is_gained = start.follows_end() && first_seen.is_some_and(|it| it.lacks(partition));
         self.seek(if is_gained { Start::Beginning } else { start });
         self.first_seen = first_seen;
     }
@@ -309,8 +318,8 @@ impl Cursor {
 
     /// The end of a partition that doesn't exist yet is its beginning.
     pub fn note_missing(&mut self) {
-        let seeks_end = matches!(self.progress, Progress::Seeking(Start::End));
-        if seeks_end && self.origin == Start::End && self.beginning().is_none() && !self.halted {
+        let seeks_end = matches!(self.progress, Progress::Seeking(to) if to.follows_end());
+        if seeks_end && self.origin.follows_end() && self.beginning().is_none() && !self.halted {
             self.seek(Start::Beginning);
         }
     }
@@ -322,6 +331,13 @@ impl Cursor {
             _ if found.offset < 0 => return false,
             Progress::Seeking(Start::Timestamp(time)) => {
                 self.restart(Progress::Searching { time, end: found })
+            }
+            Progress::Seeking(Start::BeforeEnd(count)) => {
+                self.restart(Progress::Bounding { count, end: found })
+            }
+            Progress::Bounding { count, end } => {
+                let offset = end.offset.saturating_sub_unsigned(count);
+                self.move_to(Position::at(offset.max(found.offset)))
             }
             _ => self.move_to(found),
         }
@@ -341,6 +357,7 @@ impl Cursor {
         (self.lowest, self.end) = (None, None);
         self.restart(match self.progress {
             Progress::Searching { time, .. } => Progress::Seeking(Start::Timestamp(time)),
+            Progress::Bounding { count, .. } => Progress::Seeking(Start::BeforeEnd(count)),
             seeking => seeking,
         });
     }

@@ -42,6 +42,18 @@ fn a_timestamp_is_looked_up_after_the_end_that_stands_in_for_it() {
 }
 
 #[test]
+fn a_place_before_the_end_is_not_before_the_beginning() {
+    for (count, position) in [(0, 9), (2, 7), (5, 4), (6, 4), (u64::MAX, 4)] {
+        let mut cursor = Cursor::new(0, Start::BeforeEnd(count));
+        assert_eq!(cursor.due(), Some(Need::Lookup(LATEST)));
+        assert!(cursor.take_lookup(Position::at(9)));
+        assert_eq!(cursor.due(), Some(Need::Lookup(EARLIEST)));
+        assert!(cursor.take_lookup(Position::at(4)));
+        assert_eq!(cursor.position(), Some(Position::at(position)));
+    }
+}
+
+#[test]
 fn each_new_leader_is_checked_once() {
     let mut cursor = reading(10, 3);
     let position = cursor.position().unwrap();

@@ -1,8 +1,8 @@
-//! `-o START`, and the slips that are made with it.
+//! The offsets that a partition has, for a message.
 
 use std::time::Duration;
 
-use redial::consumer::{Start, TopicPartition};
+use redial::consumer::TopicPartition;
 use redial::protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use redial::protocol::messages::{ListOffsetsRequest, TopicName};
 use redial::{Client, Target};
@@ -12,36 +12,6 @@ use tokio::time::timeout;
 pub const DETAIL_WAIT: Duration = Duration::from_secs(5);
 const EARLIEST: i64 = -2;
 const LATEST: i64 = -1;
-
-pub fn parse(text: &str) -> Result<Start, &'static str> {
-    let number = |digits: &str| digits.parse().ok().filter(|number| *number >= 0);
-    let start = match text {
-        "beginning" | "earliest" => Some(Start::Beginning),
-        "end" | "latest" => Some(Start::End),
-        "stored" => Some(Start::Stored),
-        _ => match text.strip_prefix('@') {
-            Some(time) => number(time).map(Start::Timestamp),
-            None => number(text).map(Start::Offset),
-        },
-    };
-    start.ok_or("expected beginning, end, stored, an offset from 0, or @MILLISECONDS")
-}
-
-/// A warning for a time that would lie between 2001 and 2286, were it in another unit.
-pub fn check_unit(start: Start) -> Option<String> {
-    let Start::Timestamp(time) = start else {
-        return None;
-    };
-    let (unit, millis) = match time.checked_ilog10()? {
-        9 => ("seconds", time * 1000),
-        15 => ("microseconds", time / 1000),
-        18 => ("nanoseconds", time / 1_000_000),
-        _ => return None,
-    };
-    Some(format!(
-        "-o @{time} is read as milliseconds since 1970; if it is in {unit}, write @{millis}"
-    ))
-}
 
 /// What a message about an offset that a partition lacks should add, if its leader says.
 pub async fn valid_range(client: &Client, partition: &TopicPartition) -> Option<String> {
