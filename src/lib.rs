@@ -15,15 +15,15 @@
 //! ```
 //!
 //! Start with a [`Config`] and a [`Client`], inside a tokio runtime. The [`producer`], the
-//! [`consumer`] and the [`doctor`] are built on the client's public API, and [`Client::send`] takes
-//! any request of [`protocol`].
+//! [`consumer`], the [`admin`] calls and the [`doctor`] are built on the client's public API, and
+//! [`Client::send`] takes any request of [`protocol`].
 //!
 //! An [`Error`] lists each address that was tried, and says whether a request
 //! [may have been sent](Error::maybe_sent). [`Client::events`] tells of failovers as they happen.
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | none | The client, producer, consumer, doctor and SASL. Compiles no C |
+//! | none | The client, producer, consumer, admin calls, doctor and SASL. Compiles no C |
 //! | `compression` | gzip, snappy, lz4 and zstd |
 //! | `tls` | TLS through rustls, with a crypto provider of your own |
 //! | `ring` | `tls`, with *ring* as the provider |
@@ -53,6 +53,7 @@ mod dial;
 
 pub mod cluster;
 
+pub mod admin;
 pub mod blocking;
 pub mod consumer;
 pub mod doctor;
@@ -82,6 +83,7 @@ mod manual {
 
     pages! {
         readme: "../README.md",
+        admin: "../docs/admin.md",
         consumer: "../docs/consumer.md",
         doctor: "../docs/doctor.md",
         failover: "../docs/failover.md",

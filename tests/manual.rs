@@ -202,7 +202,7 @@ fn the_producer_consumer_and_doctor_use_only_the_public_api_of_the_client() {
         let code = code.replace("pub(crate) use client::proxied_connection;", "");
         assert!(!code.contains("pub(crate)"), "{file}");
     }
-    for (file, code) in ["producer", "consumer", "doctor"]
+    for (file, code) in ["producer", "consumer", "doctor", "admin"]
         .into_iter()
         .flat_map(files)
     {

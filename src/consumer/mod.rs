@@ -30,7 +30,7 @@ mod reader;
 mod receiver;
 mod record;
 mod router;
-mod stamp;
+pub(crate) mod stamp;
 mod state;
 mod stats;
 mod stored;

@@ -24,7 +24,7 @@ impl TopicPartition {
         Self::of(&topic_name(topic), partition)
     }
 
-    pub(super) fn of(topic: &TopicName, index: i32) -> Self {
+    pub(crate) fn of(topic: &TopicName, index: i32) -> Self {
         let topic = topic.clone();
         Self { topic, index }
     }

@@ -11,12 +11,12 @@ use crate::cluster::Metadata;
 
 const FORMAT: &str = "redial:1:";
 
-pub(super) fn is_stamp(metadata: &str) -> bool {
+pub(crate) fn is_stamp(metadata: &str) -> bool {
     metadata.starts_with(FORMAT)
 }
 
 /// Writes and reads `redial:1:CLUSTER:TOPIC_ID` for one cluster.
-pub(super) struct Stamps {
+pub(crate) struct Stamps {
     prefix: String,
 }
 

@@ -94,6 +94,10 @@ apis! {
     DeleteTopicsRequest: General, Never, timeout_ms;
     CreatePartitionsRequest: General, Never, timeout_ms;
     DeleteRecordsRequest: General, Never, timeout_ms;
+    IncrementalAlterConfigsRequest: General, Never;
+    DeleteGroupsRequest: General, Never;
+    CreateAclsRequest: General, Never;
+    DeleteAclsRequest: General, Never;
     ElectLeadersRequest: General, Never, timeout_ms;
     AlterPartitionReassignmentsRequest: General, Never, timeout_ms;
 }

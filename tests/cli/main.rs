@@ -2,6 +2,8 @@
 
 #![cfg(feature = "cli")]
 
+#[cfg(target_os = "linux")]
+mod admin;
 mod connecting;
 mod frame;
 #[cfg(target_os = "linux")]

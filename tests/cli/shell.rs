@@ -4,6 +4,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use redial::testkit::{Address, Behavior, Cluster, Network};
+use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
@@ -12,7 +13,7 @@ use crate::{Outcome, redial};
 pub struct Shell {
     pub cluster: Cluster,
     /// The dead and the live address of each broker.
-    _addresses: Vec<[Address; 2]>,
+    pub addresses: Vec<[Address; 2]>,
     pub network: Network,
     _bootstrap: [Address; 2],
 }
@@ -30,7 +31,7 @@ impl Shell {
         let name = |host: &str, id| network.host(host, &cluster.broker(id), [dead, Behavior::Live]);
         let brokers = cluster.brokers();
         Self {
-            _addresses: brokers.iter().map(|it| name(&it.host(), it.id())).collect(),
+            addresses: brokers.iter().map(|it| name(&it.host(), it.id())).collect(),
             _bootstrap: name("kafka.test", 1),
             cluster,
             network,
@@ -81,6 +82,11 @@ impl Outcome {
     pub fn text(self) -> String {
         assert_eq!(self.status, 0, "{self:#?}");
         self.stdout
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{self:#?}"))
     }
 
     #[track_caller]

@@ -7,6 +7,7 @@
 //! - `since_3` and `since_4` hold tests that are skipped on brokers before that major version.
 //! - `service` holds those that are too long for CI, which `tests/kafka/measure` runs.
 
+mod admin;
 mod cluster;
 mod connect;
 mod consumer;

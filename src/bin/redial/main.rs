@@ -1,5 +1,6 @@
 //! The `redial` command. Each subcommand has a file, with its `Args` and its `run`.
 
+mod admin;
 mod completions;
 mod config;
 mod consume;
@@ -33,12 +34,13 @@ Examples:
   redial doctor -F client.properties             Find out why a client can't connect
   echo hello | redial produce -b localhost -t greetings
   redial consume -b localhost -t greetings -o beginning -e
+  redial groups describe billing -b localhost    Members and lag
   redial proxy -b kafka.example.com:9092 --listen 127.0.0.1:19092
   redial config -F client.properties --env-prefix KAFKA_
 
 Exit status:
   0  Fine
-  1  Unreachable, undelivered, or a finding of severity `error`
+  1  Unreachable, undelivered, incomplete, or a finding of severity `error`
   2  Bad usage or settings";
 
 /// A Kafka client that tries every address of a host, and says why when none works
@@ -57,6 +59,8 @@ enum Command {
     Produce(produce::Args),
     #[command(short_flag_alias = 'C')]
     Consume(consume::Args),
+    Topics(admin::topics::Args),
+    Groups(admin::groups::Args),
     Proxy(proxy::Args),
     Doctor(doctor::Args),
     Config(config::Args),
@@ -70,6 +74,8 @@ impl Command {
             Self::Probe(args) => probe::run(args, options).await,
             Self::Produce(args) => produce::run(args, options).await,
             Self::Consume(args) => consume::run(args, options).await,
+            Self::Topics(args) => admin::topics::run(args, options).await,
+            Self::Groups(args) => admin::groups::run(args, options).await,
             Self::Proxy(args) => proxy::run(args, options).await,
             Self::Doctor(args) => doctor::run(args, options).await,
             Self::Config(args) => config::run(args, options),

@@ -1,6 +1,7 @@
 //! The options that every subcommand takes, and the settings that they add up to.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::error::{ContextKind, ContextValue};
 use clap::{ArgAction, ArgMatches, Args, Command, FromArgMatches};
@@ -163,4 +164,11 @@ pub fn hide_secrets(mut error: clap::Error) -> clap::Error {
         }
     }
     error
+}
+
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
+    match text.strip_suffix('s').unwrap_or(text).parse() {
+        Ok(seconds @ 0.1..=3600.0) => Ok(Duration::from_secs_f64(seconds)),
+        _ => Err("expected seconds, from 0.1 to 3600"),
+    }
 }

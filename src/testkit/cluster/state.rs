@@ -157,6 +157,10 @@ impl State {
         }
     }
 
+    pub fn group_names(&self) -> Vec<String> {
+        self.groups.keys().cloned().collect()
+    }
+
     /// Finds a group, or starts an empty one on the first broker.
     pub fn group(&mut self, name: &str) -> &mut Group {
         self.group_and_topics(name).0

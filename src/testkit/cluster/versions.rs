@@ -23,7 +23,7 @@ pub enum Release {
 }
 
 /// The highest version by [`Release`], as far as `kafka-protocol` goes. -1 is none.
-const HIGHEST: [(ApiKey, [i16; 4]); 18] = [
+const HIGHEST: &[(ApiKey, [i16; 4])] = &[
     (ApiKey::Produce, [5, 9, 11, 13]),
     (ApiKey::Fetch, [6, 12, 17, 18]),
     (ApiKey::ListOffsets, [2, 6, 9, 10]),
@@ -36,12 +36,19 @@ const HIGHEST: [(ApiKey, [i16; 4]); 18] = [
     (ApiKey::LeaveGroup, [1, 4, 5, 5]),
     (ApiKey::SyncGroup, [1, 5, 5, 5]),
     (ApiKey::DescribeGroups, [1, 5, 5, 6]),
+    (ApiKey::ListGroups, [1, 4, 5, 5]),
     (ApiKey::SaslHandshake, [1, 1, 1, 1]),
     (ApiKey::ApiVersions, [1, 3, 4, 5]),
+    (ApiKey::CreateTopics, [2, 7, 7, 7]),
+    (ApiKey::DeleteTopics, [1, 6, 6, 6]),
+    (ApiKey::DeleteRecords, [0, 2, 2, 2]),
     (ApiKey::InitProducerId, [0, 4, 5, 5]),
     (ApiKey::OffsetForLeaderEpoch, [0, 4, 4, 4]),
     (ApiKey::SaslAuthenticate, [0, 2, 2, 2]),
+    (ApiKey::CreatePartitions, [0, 3, 3, 3]),
+    (ApiKey::DeleteGroups, [-1, 2, 2, 2]),
     (ApiKey::ConsumerGroupHeartbeat, [-1, -1, -1, 1]),
+    (ApiKey::ConsumerGroupDescribe, [-1, -1, -1, 1]),
 ];
 
 pub(super) struct Versions(BTreeMap<i16, RangeInclusive<i16>>);

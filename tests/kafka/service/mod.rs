@@ -4,6 +4,7 @@
 
 mod calm;
 mod election;
+mod lag;
 
 use std::cell::RefCell;
 use std::time::Duration;

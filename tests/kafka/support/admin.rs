@@ -1,14 +1,15 @@
-//! Admin requests sent by hand, because each of Kafka's own tools costs a JVM.
+//! Admin requests, without the JVM that each of Kafka's own tools costs.
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use pbkdf2::pbkdf2_hmac_array;
+use redial::admin::{Admin, AdminErrorKind, NewTopic};
 use redial::protocol::ResponseError;
 use redial::protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
 use redial::protocol::messages::alter_user_scram_credentials_request::ScramCredentialUpsertion;
-use redial::protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use redial::protocol::messages::create_topics_request::CreatableTopic;
 use redial::protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use redial::protocol::messages::{
     AlterClientQuotasRequest, AlterUserScramCredentialsRequest, CreateTopicsRequest,
@@ -16,6 +17,7 @@ use redial::protocol::messages::{
     MetadataRequest, MetadataResponse, RequestHeader, ResponseHeader, TopicName,
 };
 use redial::protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
+use redial::{Client, Config};
 use sha2::{Sha256, Sha512};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -92,21 +94,23 @@ pub(super) async fn create_topic(
     partitions: i32,
     configs: &[(&str, &str)],
 ) -> Option<()> {
-    let configs = configs.iter().map(|(name, value)| {
-        CreatableTopicConfig::default()
-            .with_name(text(name))
-            .with_value(Some(text(value)))
-    });
-    let topic = CreatableTopic::default()
-        .with_name(TopicName(text(name)))
-        .with_num_partitions(partitions)
-        .with_replication_factor(-1)
-        .with_configs(configs.collect());
-    let request = CreateTopicsRequest::default().with_topics(vec![topic]);
-    let result = &call(controller, 5, request).await?.topics[0];
-    // An earlier try may have gone through without its answer.
-    let exists = result.error_code == ResponseError::TopicAlreadyExists.code();
-    (exists || succeeded(result.error_code, &result.error_message)).then_some(())
+    let topic = NewTopic::new(name).partitions(partitions);
+    let topic = configs
+        .iter()
+        .fold(topic, |topic, it| topic.config(it.0, it.1));
+    let client = Client::connect(Config::new(&controller.to_string()).unwrap())
+        .await
+        .ok()?;
+    match Admin::new(&client)
+        .create_topics([topic])
+        .await
+        .remove(name)?
+    {
+        Err(error) if error.kind() == AdminErrorKind::Unavailable => None,
+        // An earlier try may have gone through without its answer.
+        Err(error) if error.kind() != AdminErrorKind::AlreadyExists => panic!("{error}"),
+        _ => Some(()),
+    }
 }
 
 /// Gives `Some` once the name is free. Under ZooKeeper that is a while after the first answer.

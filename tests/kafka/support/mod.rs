@@ -1,6 +1,6 @@
 //! Starts Apache Kafka and the clients that redial is compared with.
 //!
-//! Nothing here uses redial's client, so a bug in it cannot hide itself.
+//! Nothing here looks at the cluster through redial's client, so a bug in it cannot hide itself.
 
 #![allow(dead_code, unused_imports)]
 

@@ -82,6 +82,13 @@ impl Program {
         self
     }
 
+    /// Has `wrapper` run it, as `time` does.
+    pub fn under(mut self, wrapper: &str, options: &[&str]) -> Self {
+        let inner = std::mem::replace(&mut self.command, Command::new(wrapper));
+        let program = self.args(options).args([inner.get_program()]);
+        program.args(inner.get_args()).stdin("")
+    }
+
     /// For a JVM that must not dial a broker.
     pub fn without_broker_names(self) -> Self {
         self.write_hosts("");

@@ -12,6 +12,7 @@ use redial::diagnostics::Origin;
 use redial::doctor::{Doctor, Report};
 use serde_json::json;
 
+use crate::options::seconds;
 use crate::{Failure, Options};
 use output::{Finding, conclude, counted};
 
@@ -46,13 +47,6 @@ pub async fn run(args: Args, options: &Options) -> Result<(), Failure> {
         .await?;
     let findings: Vec<_> = report.findings.iter().map(Finding::from).collect();
     conclude(&findings, print(&report, &findings, options.json))
-}
-
-fn seconds(text: &str) -> Result<Duration, &'static str> {
-    match text.strip_suffix('s').unwrap_or(text).parse() {
-        Ok(seconds @ 0.1..=3600.0) => Ok(Duration::from_secs_f64(seconds)),
-        _ => Err("expected seconds, from 0.1 to 3600"),
-    }
 }
 
 fn print(report: &Report, findings: &[Finding], as_json: bool) -> io::Result<()> {

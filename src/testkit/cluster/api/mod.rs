@@ -1,5 +1,6 @@
 //! The requests that a fake broker understands.
 
+mod admin;
 mod fetch;
 mod groups;
 mod handshake;
@@ -20,6 +21,10 @@ use kafka_protocol::messages::{
     LeaveGroupRequest, ListOffsetsRequest, MetadataRequest, OffsetCommitRequest,
     OffsetFetchRequest, OffsetForLeaderEpochRequest, ProduceRequest, SaslAuthenticateRequest,
     SaslHandshakeRequest, SyncGroupRequest,
+};
+use kafka_protocol::messages::{
+    ConsumerGroupDescribeRequest, CreatePartitionsRequest, CreateTopicsRequest,
+    DeleteGroupsRequest, DeleteRecordsRequest, DeleteTopicsRequest, ListGroupsRequest,
 };
 use kafka_protocol::protocol::Request;
 
@@ -56,7 +61,13 @@ pub(super) async fn serve(
         };
     }
     dispatch!(
+        ConsumerGroupDescribeRequest,
         ConsumerGroupHeartbeatRequest,
+        CreatePartitionsRequest,
+        CreateTopicsRequest,
+        DeleteGroupsRequest,
+        DeleteRecordsRequest,
+        DeleteTopicsRequest,
         DescribeGroupsRequest,
         FetchRequest,
         FindCoordinatorRequest,
@@ -64,6 +75,7 @@ pub(super) async fn serve(
         InitProducerIdRequest,
         JoinGroupRequest,
         LeaveGroupRequest,
+        ListGroupsRequest,
         ListOffsetsRequest,
         MetadataRequest,
         OffsetCommitRequest,

@@ -6,6 +6,10 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ConsumerGroupHeartbeatRequest as Heartbeat;
+use kafka_protocol::messages::TopicName;
+use kafka_protocol::messages::consumer_group_describe_response::{
+    self as described, DescribedGroup,
+};
 use kafka_protocol::protocol::StrBytes;
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -100,6 +104,33 @@ impl Incremental {
             epoch: member.epoch,
             assignment: Some(member.assignment()).filter(|after| is_full || *after != before),
         })
+    }
+
+    pub fn describe(&self) -> DescribedGroup {
+        let is_settled = |it: &Member| it.epoch == self.epoch && it.assignment() == it.target;
+        let state = match &self.members[..] {
+            [] => "Empty",
+            members if members.iter().all(is_settled) => "Stable",
+            _ => "Reconciling",
+        };
+        let members = self.members.iter().map(|member| {
+            let keys = Vec::from_iter(member.assignment());
+            let topics = keys.chunk_by(|a, b| a.0 == b.0).filter_map(|keys| {
+                let topic = described::TopicPartitions::default()
+                    .with_topic_id(keys[0].0)
+                    .with_topic_name(TopicName(self.partitions.get(&keys[0])?.clone()));
+                Some(topic.with_partitions(keys.iter().map(|it| it.1).collect()))
+            });
+            described::Member::default()
+                .with_member_id(member.id.clone())
+                .with_instance_id(member.instance.clone())
+                .with_assignment(
+                    described::Assignment::default().with_topic_partitions(topics.collect()),
+                )
+        });
+        DescribedGroup::default()
+            .with_group_state(state.into())
+            .with_members(members.collect())
     }
 
     /// A static member that leaves for now keeps its partitions until its session ends.

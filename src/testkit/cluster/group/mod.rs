@@ -13,6 +13,7 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::SyncGroupRequest;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
+use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::protocol::StrBytes;
 use tokio::time::Instant;
 
@@ -99,6 +100,7 @@ impl Group {
     /// The state of a classic group, and its members' shares once it is stable.
     pub fn describe(&self) -> DescribedGroup {
         let state = match self.phase {
+            _ if self.incremental.is_some() || !self.exists() => "Dead",
             _ if self.members.is_empty() => "Empty",
             Phase::Stable => "Stable",
             Phase::Joining(_) => "PreparingRebalance",
@@ -115,6 +117,37 @@ impl Group {
             .with_group_state(state.into())
             .with_protocol_type(self.protocol_type.clone())
             .with_members(members.collect())
+    }
+
+    /// Asking for its coordinator is not enough.
+    fn exists(&self) -> bool {
+        let has_had_members = self.generation() > 0 || !self.members.is_empty();
+        has_had_members || !self.offsets.is_empty()
+    }
+
+    pub fn list(&self) -> Result<ListedGroup, ResponseError> {
+        let (state, protocol, protocol_type) = match &self.incremental {
+            _ if !self.exists() => return Err(ResponseError::GroupIdNotFound),
+            Some(group) => (group.describe().group_state, "consumer", "consumer".into()),
+            None => (
+                self.describe().group_state,
+                "classic",
+                self.protocol_type.clone(),
+            ),
+        };
+        Ok(ListedGroup::default()
+            .with_group_state(state)
+            .with_group_type(protocol.into())
+            .with_protocol_type(protocol_type))
+    }
+
+    pub fn delete(&mut self) -> Result<(), ResponseError> {
+        self.list()?;
+        if !self.member_ids().is_empty() {
+            return Err(ResponseError::NonEmptyGroup);
+        }
+        *self = Self::new(self.coordinator);
+        Ok(())
     }
 
     pub fn issue_id(&mut self, prefix: &str) -> StrBytes {
