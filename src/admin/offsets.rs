@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
@@ -17,6 +18,11 @@ use super::{Admin, AdminError, Results, names, text};
 use crate::consumer::stamp::{Stamps, is_stamp};
 use crate::consumer::{Committed, TopicPartition};
 use crate::{ErrorKind, NO_TOPICS, Target};
+
+/// A coordinator writes a commit as one batch, which may have 1 MiB by default.
+const MAX_COMMIT_BYTES: usize = 512 << 10;
+/// The most that an offset takes there besides its group's id: a topic's name, a stamp and numbers.
+const OFFSET_BYTES: usize = 400;
 
 /// The offsets in a reply, or in its part for one group: the same fields in two sets of types.
 macro_rules! read_offsets {
@@ -132,10 +138,19 @@ impl Admin {
                 Ok(results)
             }
         };
-        let items = commits.keys().map(|it| (group, it.clone())).collect();
-        let route = |(group, _): &(&str, _)| -> Route { coordinator(group) };
-        let committed = self.dispatch(Effect::Write, items, route, ask).await;
-        results.extend(committed.into_iter().map(|((_, it), result)| (it, result)));
+        let items = Vec::from_iter(commits.keys().map(|it| (group, it.clone())));
+        let mut requests = Vec::new();
+        for items in items.chunks((MAX_COMMIT_BYTES / (group.len() + OFFSET_BYTES)).max(1)) {
+            let route = |(group, _): &(&str, _)| -> Route { coordinator(group) };
+            requests.push(self.dispatch(
+                Effect::Write,
+                items.iter().cloned().collect(),
+                route,
+                &ask,
+            ));
+        }
+        let committed = join_all(requests).await.into_iter().flatten();
+        results.extend(committed.map(|((_, it), result)| (it, result)));
         results
     }
 

@@ -163,6 +163,19 @@ async fn lasting_obstacles_end_and_are_told_apart() {
     assert_eq!(began.elapsed().as_secs(), 30);
 }
 
+#[tokio::test(start_paused = true)]
+async fn many_offsets_are_set_in_commits_that_kafka_can_store() {
+    let (cluster, admin) = world();
+    cluster.grow_topic("t", 10_000);
+    let spy = cluster.spy::<OffsetCommitRequest>();
+    let offsets = (0..10_000).map(|index| (TopicPartition::new("t", index), 0));
+    assert_eq!(
+        outcomes(admin.set_group_offsets("g", offsets).await),
+        [Ok(()); 10_000]
+    );
+    assert_eq!(spy.calls().len(), 8);
+}
+
 #[test]
 fn a_config_that_is_set_is_not_printed() {
     let change = ConfigChange::set("ssl.key.password", "hunter2");
