@@ -12,6 +12,7 @@ mod connect {
     pub mod deployment;
     mod host;
     mod input;
+    mod kubernetes;
     mod settings;
     mod worker;
 }
@@ -66,6 +67,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "a: &a [1, ~]\nb: [*a, *a]\n---\n- |\n  text",
         "include: [self]\nservices:\n  a: &a\n    image: connect\n    hostname: a-${C}\n    env_file: self\n  b: {extends: {file: self, service: a}, <<: *a}",
         "services:\n  a:\n    networks: {n: {aliases: [x$C]}}\n    environment:\n    - CONNECT_GROUP_ID=g\n    - CONNECT_BOOTSTRAP_SERVERS=x:1\n    - CONNECT_CONFIG_STORAGE_TOPIC=c\n  b: {extends: a, deploy: {replicas: 2}}",
+        "apiVersion: v1\nkind: List\nitems:\n- {kind: KafkaConnect, spec: {groupId: g, config: {a: b}}}\n- {kind: ConfigMap, metadata: {name: m}, data: {A: b}}\n- {kind: Deployment, spec: {replicas: 2, template: {spec: {containers: [{envFrom: [{configMapRef: {name: m}}], env: [{name: CONNECT_GROUP_ID, value: $(A)}]}]}}}}",
         "group.id=g\nconfig.storage.topic=c\nlisteners=https://[::1]:1,http://h:2",
     ];
     seeds.map(Vec::from).into()

@@ -56,7 +56,7 @@ fn a_source_with_no_worker_says_so() {
 }
 
 #[test]
-fn a_kubernetes_manifest_is_named_as_something_that_is_not_read() {
+fn a_kubernetes_manifest_with_no_worker_says_what_is_read() {
     let manifest = "kind: Deployment\napiVersion: apps/v1\nspec: {replicas: 3}";
     check("deployment.yaml", manifest)
         .finds(&["warning connect-no-worker"])

@@ -3,6 +3,7 @@
 mod advertised;
 mod compose;
 mod input;
+mod kubernetes;
 mod projects;
 mod properties;
 mod topics;

@@ -8,6 +8,7 @@ use redial::config::syntax::{is_dotenv, parse_properties, read_text};
 
 use super::compose::{self, Container, Project, Variables};
 use super::input::{BadInput, Input, Place, identity};
+use super::kubernetes::{self, Manifests, Resource};
 use super::settings::{Settings, Value, Values};
 use super::worker::Worker;
 
@@ -29,13 +30,13 @@ pub struct Deployment {
 /// A file, or the environment.
 pub struct Source {
     pub name: String,
-    /// Whether it is for Kubernetes, and so not read.
+    /// Whether it is for Kubernetes.
     pub is_manifest: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Format {
-    Compose,
+    Yaml,
     Dotenv,
     Properties,
 }
@@ -58,17 +59,23 @@ impl Deployment {
         let files = distinct
             .map(|path| File::read(path))
             .collect::<Result<Vec<_>, _>>()?;
-        let (stacks, plain): (Vec<_>, _) = files
-            .into_iter()
-            .partition(|it| it.format == Format::Compose);
-        let stacks = stacks.iter().map(|it| (it.path, it.text.as_str()));
-
+        let (yaml, plain): (Vec<_>, _) =
+            files.into_iter().partition(|it| it.format == Format::Yaml);
         let (mut deployment, input) = (Self::default(), Input::default());
-        deployment.add_projects(
-            compose::projects(stacks, &input, environment)?,
-            prefix,
-            &input,
-        )?;
+        let (mut stacks, mut manifests, mut resources) = (Vec::new(), Vec::new(), Vec::new());
+        for file in &yaml {
+            let found = kubernetes::parse(file.path, &file.text, &input)?;
+            // What is wrong with a file that is no YAML comes out when it is read as Compose.
+            if found.is_empty() {
+                stacks.push((file.path, file.text.as_str()));
+            } else {
+                manifests.push(file.path);
+            }
+            resources.extend(found);
+        }
+        let projects = compose::projects(stacks.into_iter(), &input, environment)?;
+        deployment.add_projects(projects, prefix, &input)?;
+        deployment.add_manifests(&manifests, &resources, prefix, &input)?;
         for file in plain.iter().filter(|file| !input.was_named(file.path)) {
             deployment.add_file(file, prefix, &input)?;
         }
@@ -92,9 +99,9 @@ impl Deployment {
         self.containers = containers.concat();
         for (project, own) in projects.into_iter().zip(containers) {
             let name = project.path.display().to_string();
-            let is_manifest = project.has_manifest;
             let workers = project.into_workers(prefix, input)?;
             if workers.is_empty() {
+                let is_manifest = false;
                 self.without_worker.push(Source { name, is_manifest });
             }
             for service in workers {
@@ -102,6 +109,26 @@ impl Deployment {
                 self.push(worker.inside(&own[service.index], &self.containers))?;
             }
         }
+        Ok(())
+    }
+
+    fn add_manifests(
+        &mut self,
+        paths: &[&Path],
+        resources: &[Resource],
+        prefix: Option<&str>,
+        input: &Input,
+    ) -> Result<(), BadInput> {
+        let mut manifests = Manifests::new(resources, input);
+        for resource in resources {
+            let workers = manifests.workers(resource, prefix)?;
+            workers.into_iter().try_for_each(|it| self.push(it))?;
+        }
+        let unused = paths.iter().filter(|path| !manifests.used.contains(**path));
+        self.without_worker.extend(unused.map(|path| Source {
+            name: path.display().to_string(),
+            is_manifest: true,
+        }));
         Ok(())
     }
 
@@ -184,15 +211,14 @@ impl Format {
     /// Goes by the content, since these files have all sorts of names.
     fn of(path: &Path, text: &str) -> Self {
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-        let opens_services = |line: &str| {
-            line.trim_start_matches([' ', '{'])
-                .replace('"', "")
-                .starts_with("services:")
+        let has_yaml_key = |line: &str| {
+            let line = line.trim_start_matches([' ', '{']).replace('"', "");
+            line.starts_with("services:") || line.starts_with("apiVersion:")
         };
         if ["yml", "yaml", "json"].iter().any(|it| extension == *it)
-            || text.split(['\n', '\r']).any(opens_services)
+            || text.split(['\n', '\r']).any(has_yaml_key)
         {
-            Self::Compose
+            Self::Yaml
         } else if is_dotenv(text) {
             Self::Dotenv
         } else {

@@ -5,6 +5,7 @@ mod compose;
 mod deployment;
 mod host;
 mod input;
+mod kubernetes;
 mod resolve;
 mod settings;
 mod worker;
@@ -28,10 +29,11 @@ use settings::{Value, Values};
 #[command(after_help = "\
 Examples:
   redial doctor connect compose.yaml
+  redial doctor connect deployment.yaml kafkaconnect.yaml
   redial doctor connect worker-1.properties worker-2.properties
   redial doctor connect --env-prefix CONNECT_    Inside a worker's container")]
 pub struct Args {
-    /// Properties, .env or Compose files of workers that are deployed together
+    /// Properties, .env, Compose or Kubernetes files of workers that are deployed together
     #[arg(value_name = "FILE")]
     paths: Vec<PathBuf>,
 

@@ -15,14 +15,25 @@ const DEFAULT_REST_PORT: u16 = 8083;
 const MAX_BOOTSTRAP_SERVERS: usize = 100;
 
 pub struct Worker {
-    /// Its service, or its file.
+    /// Its service, its object in Kubernetes, or its file.
     pub name: String,
     pub place: Place,
     pub settings: Settings,
     pub container: Option<Rc<Container>>,
+    pub pods: Option<Pods>,
     /// What identifies its Kafka cluster. Empty if that can't be known.
     brokers: BTreeSet<String>,
     pub advertised: Option<Advertised>,
+}
+
+/// How a worker runs on Kubernetes.
+pub struct Pods {
+    pub namespace: String,
+    /// What tells it from the others of its namespace.
+    pub id: String,
+    pub replicas: usize,
+    /// Whether it is meant as a cluster of its own, as each KafkaConnect is.
+    pub is_whole_cluster: bool,
 }
 
 /// Where a worker tells the others to reach it.
@@ -41,6 +52,7 @@ impl Worker {
             name,
             place,
             container: None,
+            pods: None,
             brokers: brokers(&settings, |_| None),
             advertised: advertised(&settings),
             settings,
@@ -68,8 +80,40 @@ impl Worker {
         self
     }
 
+    /// Puts the worker in `pods`, where a broker's short name means a service of their namespace.
+    pub fn in_pods(mut self, pods: Pods) -> Self {
+        self.brokers = brokers(&self.settings, |host| {
+            match Vec::from_iter(host.split('.'))[..] {
+                [service] if !host.contains(':') => {
+                    Some(format!("service {service}.{}", pods.namespace))
+                }
+                [service, namespace, "svc", ..] | [service, namespace] => {
+                    Some(format!("service {service}.{namespace}"))
+                }
+                _ => None,
+            }
+        });
+        self.pods = Some(pods);
+        self
+    }
+
     pub fn replicas(&self) -> usize {
-        self.container.as_ref().map_or(1, |it| it.replicas)
+        let pods = self.pods.as_ref().map(|it| it.replicas);
+        self.container
+            .as_ref()
+            .map(|it| it.replicas)
+            .or(pods)
+            .unwrap_or(1)
+    }
+
+    pub fn is_whole_cluster(&self) -> bool {
+        self.pods.as_ref().is_some_and(|it| it.is_whole_cluster)
+    }
+
+    /// Whether a name such as `connect` may mean one thing to this worker, and another to `other`.
+    pub fn is_in_another_namespace(&self, other: &Self) -> bool {
+        let pods = self.pods.as_ref().zip(other.pods.as_ref());
+        pods.is_some_and(|(ours, theirs)| ours.namespace != theirs.namespace)
     }
 
     /// A standalone worker has no group, and nobody forwards requests to it.
@@ -81,7 +125,16 @@ impl Worker {
     /// Whether `other` is another worker, which runs at the same time.
     pub fn runs_with(&self, other: &Self) -> bool {
         let containers = self.container.as_ref().zip(other.container.as_ref());
-        !std::ptr::eq(self, other) && containers.is_none_or(|(ours, theirs)| ours.runs_with(theirs))
+        // Of two objects with one name, the later replaces the earlier.
+        let pods = self.pods.as_ref().zip(other.pods.as_ref());
+        let are_both_up = |(ours, theirs): (&Pods, &Pods)| {
+            (&ours.namespace, &ours.id) != (&theirs.namespace, &theirs.id)
+                && ours.replicas > 0
+                && theirs.replicas > 0
+        };
+        !std::ptr::eq(self, other)
+            && containers.is_none_or(|(ours, theirs)| ours.runs_with(theirs))
+            && pods.is_none_or(are_both_up)
     }
 
     pub fn shares_project_with(&self, other: &Self) -> bool {
@@ -106,7 +159,7 @@ impl Worker {
     }
 }
 
-/// The bootstrap servers. One that is a Compose `service` is the same broker on any of its ports.
+/// The bootstrap servers. One that is a `service` is the same broker on any of its ports.
 fn brokers(settings: &Settings, service: impl Fn(&str) -> Option<String>) -> BTreeSet<String> {
     let servers = if settings.lacks("bootstrap.servers") {
         "localhost:9092"

@@ -75,7 +75,8 @@ pub fn duplicate(worker: &Worker, earlier: &[Worker]) -> Option<Finding> {
         let theirs = forwarded_to(other)?;
         let same = theirs.host == advertised.host
             && theirs.port.is_some()
-            && theirs.port == advertised.port;
+            && theirs.port == advertised.port
+            && (advertised.host.contains('.') || !worker.is_in_another_namespace(other));
         let are_neighbours = worker.shares_cluster_with(other) || worker.shares_project_with(other);
         (same && are_neighbours && worker.runs_with(other))
             .then(|| format!("so does {} ({})", other.name, theirs.place))
@@ -91,10 +92,13 @@ pub fn duplicate(worker: &Worker, earlier: &[Worker]) -> Option<Finding> {
     let problem = format!(
         "it advertises {address}, and {who}, so a forwarded request can reach the wrong worker"
     );
-    let fix = format!(
-        "Give each worker a {} of its own. For replicas, set it when the container starts, to the container's address.",
-        worker.settings.spell("rest.advertised.host.name")
-    );
+    let fix = match worker.pods {
+        Some(_) => rename(worker),
+        None => format!(
+            "Give each worker a {} of its own. For replicas, set it when the container starts, to the container's address.",
+            worker.settings.spell("rest.advertised.host.name")
+        ),
+    };
     Some(worker.finding(
         "connect-advertised-duplicate",
         Severity::Error,
@@ -202,7 +206,8 @@ fn is_looked_up(host: &str) -> bool {
 }
 
 fn needing_dns<'a>(worker: &'a Worker, deployment: &Deployment) -> Option<&'a Advertised> {
-    let advertised = forwarded_to(worker)?;
+    // A pod asks its cluster's DNS, which knows names that this machine's doesn't.
+    let advertised = forwarded_to(worker).filter(|_| worker.pods.is_none())?;
     let host = &advertised.host;
     let uses_machine_dns = worker.container.is_none() || on_host_network(worker);
     (is_looked_up(host) && (uses_machine_dns || stranger(worker, host, deployment).is_some()))
@@ -283,6 +288,9 @@ fn is_local(host: &str) -> bool {
 fn rename(worker: &Worker) -> String {
     let property = worker.settings.spell("rest.advertised.host.name");
     match &worker.container {
+        _ if worker.pods.is_some() => format!(
+            "Give each pod a {property} of its own: take it from the pod's address, with valueFrom.fieldRef.fieldPath: status.podIP."
+        ),
         Some(container) if !container.on_host_network => format!(
             "Set {property} to the service's name, {}, and have the group's workers share a network.",
             container.service

@@ -65,9 +65,9 @@ fn no_worker(source: &Source) -> Finding {
     let (message, fix) = if source.is_manifest {
         (
             format!(
-                "{name} is a Kubernetes manifest, and those are not read, so nothing there was checked"
+                "{name} is a Kubernetes manifest with no KafkaConnect, and no Deployment or StatefulSet that has a worker's variables, so nothing there was checked"
             ),
-            "Run `redial doctor connect --env-prefix CONNECT_` inside a worker's container, or give that worker's properties file.",
+            "Give the ConfigMaps that it names too, run `redial doctor connect --env-prefix CONNECT_` inside a worker's container, or give that worker's properties file.",
         )
     } else {
         (

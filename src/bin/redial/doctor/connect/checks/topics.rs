@@ -36,11 +36,13 @@ fn topics(worker: &Worker) -> impl Iterator<Item = Topic<'_>> {
 }
 
 const SEPARATE_TOPICS: &str = "Give each group three topics of its own. If these workers are meant to be one cluster, give them one group.id.";
+const SEPARATE_RESOURCES: &str = "Give each KafkaConnect a group.id and three topics of its own. Strimzi's defaults are the same for all.";
 
 pub fn shared_between_groups(worker: &Worker, earlier: &[Worker]) -> Option<Finding> {
     let group = worker.settings.known("group.id")?;
     earlier.iter().filter(|other| worker.shares_cluster_with(other)).find_map(|other| {
-        let their_group = other.settings.known("group.id").filter(|it| *it != group)?;
+        let are_two = worker.is_whole_cluster() && other.is_whole_cluster();
+        let their_group = other.settings.known("group.id").filter(|it| *it != group || are_two)?;
         let is_shared = |ours: &Topic<'_>| topics(other).any(|theirs| theirs.name == ours.name);
         let shared: Vec<_> = topics(worker).filter(is_shared).collect();
         let place = shared.first()?.place;
@@ -54,7 +56,8 @@ pub fn shared_between_groups(worker: &Worker, earlier: &[Worker]) -> Option<Find
             "group {} shares {} with group {} of {} ({}) on the same Kafka cluster, so {consequence}",
             shown(group), list.join(", "), shown(their_group), other.name, other.place
         );
-        Some(worker.finding(CODE, Severity::Error, place, &problem, SEPARATE_TOPICS))
+        let fix = if are_two { SEPARATE_RESOURCES } else { SEPARATE_TOPICS };
+        Some(worker.finding(CODE, Severity::Error, place, &problem, fix))
     })
 }
 

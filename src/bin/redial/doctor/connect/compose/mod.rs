@@ -68,8 +68,6 @@ pub struct Project {
     services: Vec<Service>,
     /// Whether an included file, which may have more services, could not be read.
     is_partial: bool,
-    /// Whether a file turned out to be for Kubernetes.
-    pub has_manifest: bool,
     /// The networks that have a `name` of their own.
     network_names: BTreeMap<String, String>,
     external_networks: BTreeSet<String>,
@@ -92,7 +90,6 @@ impl Project {
             ),
             services: Vec::new(),
             is_partial: false,
-            has_manifest: false,
             network_names: BTreeMap::new(),
             external_networks: BTreeSet::new(),
         }
@@ -121,8 +118,6 @@ impl Project {
         let variables = Variables::new(input, environment)
             .with_dotenv_in(folder, &Place::Line(path.into(), 1))?;
         for document in Document::parse_all(path, folder, text, &variables)? {
-            let has = |key| document.root.get(key).is_some();
-            self.has_manifest |= has("apiVersion") && has("kind");
             if let Some(name) = document
                 .root
                 .get("name")
