@@ -10,7 +10,6 @@ use kafka_protocol::messages::{CreateAclsRequest, DeleteAclsRequest, DescribeAcl
 use super::dispatch::{Effect, Route};
 use super::error::check;
 use super::{Admin, AdminError, Results, text};
-use crate::Target;
 
 /// What a filter has for a number that it doesn't care about.
 const ANY: i8 = 1;
@@ -232,8 +231,7 @@ impl Admin {
     /// The ACLs that the filter chooses, sorted.
     pub async fn describe_acls(&self, filter: &AclFilter) -> Result<Vec<Acl>, AdminError> {
         let reply = self
-            .client
-            .send(Target::Any, with_filter!(DescribeAclsRequest, filter))
+            .ask_anyone(with_filter!(DescribeAclsRequest, filter))
             .await?;
         check(reply.error_code, &reply.error_message)?;
         let mut acls = Vec::new();

@@ -7,6 +7,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FindCoordinatorRequest;
 use tokio::time::{Instant, sleep};
 
+use super::anyone::target;
 use super::error::check;
 use super::{Admin, AdminError, AdminErrorKind, Results, text};
 use crate::consumer::TopicPartition;
@@ -26,6 +27,9 @@ pub(super) enum Effect {
 }
 
 pub(super) enum Route {
+    /// The request is sent with [`Admin::ask_anyone`], which chooses for itself.
+    Anyone,
+    /// One broker that answers.
     Any,
     /// Any broker passes a request on under KRaft, so the controller is sought only if one refuses.
     Controller,
@@ -61,9 +65,9 @@ impl Admin {
             let routes = Vec::from_iter(items.iter().map(|it| call.route(it, route(it))));
             let places = self.locate(&routes, retries.failures() > 0).await;
             let shares = call.share_out(items, places);
-            let asking = shares.iter().map(|(broker, items)| {
-                ask(broker.map_or(Target::Any, Target::Broker), items.clone())
-            });
+            let asking = shares
+                .iter()
+                .map(|(broker, items)| ask(target(*broker), items.clone()));
             let replies = join_all(Vec::from_iter(asking)).await;
             for ((broker, items), reply) in shares.into_iter().zip(replies) {
                 if let (Some(id), Ok(answers)) = (broker, &reply)
@@ -96,12 +100,16 @@ impl Admin {
         let coordinators = self
             .find_coordinators(Vec::from_iter(groups), is_retry)
             .await;
-        let mut controller = Ok(None);
+        let (mut any, mut controller) = (Ok(None), Ok(None));
+        if routes.iter().any(|it| matches!(it, Route::Any)) {
+            any = self.responsive_broker().await.map_err(AdminError::from);
+        }
         if routes.iter().any(|it| matches!(it, Route::Controller)) {
             controller = self.describe_cluster().await.map(|it| it.controller);
         }
         let place = |route: &Route| match route {
-            Route::Any => Ok(None),
+            Route::Anyone => Ok(None),
+            Route::Any => any.clone(),
             Route::Controller => controller.clone(),
             Route::Broker(id) => Ok(Some(*id)),
             Route::Leader(it) => answer(&topics, it.topic())?
@@ -118,7 +126,7 @@ impl Admin {
         }
         let keys = groups.iter().map(|it| text(it)).collect();
         let request = FindCoordinatorRequest::default().with_coordinator_keys(keys);
-        let reply = match self.client.send(Target::Any, request).await {
+        let reply = match self.ask_anyone(request).await {
             // Before Kafka 3.0 a request has one group.
             Err(error) if error.kind() == ErrorKind::Unsupported => {
                 let mut found = Results::new();

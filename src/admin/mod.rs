@@ -18,6 +18,7 @@
 //! ```
 
 mod acls;
+mod anyone;
 mod configs;
 mod dispatch;
 mod error;
@@ -27,8 +28,10 @@ mod partitions;
 mod topics;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use kafka_protocol::protocol::StrBytes;
+use parking_lot::Mutex;
 
 pub use acls::{Acl, AclFilter, Operation, Pattern, Permission, ResourceKind};
 pub use configs::{ConfigChange, ConfigEntry, ConfigResource, ConfigSource};
@@ -52,6 +55,8 @@ pub type Results<K, T> = BTreeMap<K, Result<T, AdminError>>;
 #[derive(Clone, Debug)]
 pub struct Admin {
     client: Client,
+    /// The broker that answered when the usual connection to any broker did not.
+    stand_in: Arc<Mutex<Option<i32>>>,
 }
 
 /// A cluster, as one of its brokers sees it.
@@ -69,8 +74,10 @@ pub struct Cluster {
 impl Admin {
     /// It has connections of its own, so that a slow call holds up no producer or consumer.
     pub fn new(client: &Client) -> Self {
-        let client = client.dedicated();
-        Self { client }
+        Self {
+            client: client.dedicated(),
+            stand_in: Arc::default(),
+        }
     }
 
     /// The cluster's id and its brokers, as they are now.

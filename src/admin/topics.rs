@@ -101,7 +101,7 @@ impl Admin {
         topics: impl IntoIterator<Item: AsRef<str>>,
     ) -> Results<String, Topic> {
         let ask = |_, topics| self.fetch_topics(topics);
-        self.dispatch(Effect::Read, names(topics), |_| Route::Any, ask)
+        self.dispatch(Effect::Read, names(topics), |_| Route::Anyone, ask)
             .await
     }
 
@@ -233,7 +233,7 @@ impl Admin {
     }
 
     async fn metadata(&self, request: MetadataRequest) -> Answers<String, Topic> {
-        let reply = self.client.send(Target::Any, request).await?;
+        let reply = self.ask_anyone(request).await?;
         check(reply.error_code, &None)?;
         let topics = reply.topics.iter();
         Ok(topics

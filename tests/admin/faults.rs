@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use redial::admin::AdminErrorKind::{Denied, Unavailable, Unsupported};
 use redial::admin::{AclFilter, Admin, ConfigChange, NewTopic};
+use redial::config::Endpoint;
 use redial::consumer::TopicPartition;
 use redial::protocol::ResponseError;
 use redial::protocol::messages::{
@@ -17,10 +18,16 @@ use crate::scenario::{only, outcomes};
 
 /// Three brokers, each of which leads a partition of `t`.
 fn world() -> (Cluster, Admin) {
+    world_at(|cluster| cluster.config().bootstrap_servers)
+}
+
+fn world_at(bootstrap: fn(&Cluster) -> Vec<Endpoint>) -> (Cluster, Admin) {
     let network = Network::memory();
     let cluster = network.cluster(3);
     cluster.create_topic("t", 3);
-    let admin = Admin::new(&network.client(cluster.config()).build().unwrap());
+    let mut config = cluster.config();
+    config.bootstrap_servers = bootstrap(&cluster);
+    let admin = Admin::new(&network.client(config).build().unwrap());
     (cluster, admin)
 }
 
@@ -48,6 +55,27 @@ async fn a_dead_broker_fails_only_its_own_items_after_one_timeout() {
     let groups = outcomes(admin.list_groups().await.unwrap());
     assert_eq!(groups, [Ok(vec![]), Err(Unavailable), Ok(vec![])]);
     only(admin.create_topics([NewTopic::new("u")]).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broker_that_freezes_with_a_connection_open_leaves_the_rest_of_the_answer() {
+    for id in 1..=3 {
+        // Each name has one address, so there is no other path to compare with.
+        let (cluster, admin) =
+            world_at(|cluster| cluster.brokers().iter().map(|it| it.endpoint()).collect());
+        admin.end_offsets(partitions()).await;
+        cluster.broker(id).stall();
+        let mut expected = [Ok(0); 3];
+        expected[id as usize - 1] = Err(Unavailable);
+        assert_eq!(
+            outcomes(admin.end_offsets(partitions()).await),
+            expected,
+            "{id}"
+        );
+        let began = Instant::now();
+        only(admin.create_topics([NewTopic::new("u")]).await);
+        assert_eq!(began.elapsed().as_secs(), 0);
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -125,12 +153,15 @@ async fn the_controller_is_sought_once_a_broker_refuses() {
 #[tokio::test(start_paused = true)]
 async fn a_topic_that_was_created_can_be_used_though_its_broker_hears_late() {
     let (cluster, admin) = world();
-    admin.describe_cluster().await.unwrap();
-    for _ in 0..3 {
-        cluster.intercept_next::<MetadataRequest>(Action::edit(|it: &mut MetadataResponse| {
-            it.topics[0].error_code = ResponseError::UnknownTopicOrPartition.code();
-        }));
-    }
+    let heard = Instant::now() + Duration::from_secs(1);
+    cluster.intercept::<MetadataRequest>(move |call| {
+        let is_behind = call.at < heard;
+        Action::edit(move |it: &mut MetadataResponse| {
+            for topic in it.topics.iter_mut().filter(|_| is_behind) {
+                topic.error_code = ResponseError::UnknownTopicOrPartition.code();
+            }
+        })
+    });
     only(admin.create_topics([NewTopic::new("u")]).await);
     assert_eq!(
         only(admin.end_offsets([TopicPartition::new("u", 0)]).await),
