@@ -158,6 +158,8 @@ fn what_is_spelled_otherwise_or_makes_no_sense_is_named() {
         ("-L -b h", "redial topics list"),
         ("-b h -t t -L", "redial topics list"),
         ("-b h -t t -P", "redial produce"),
+        ("-e -t t -C", "redial consume"),
+        ("topics describe -t t", "a name by itself"),
         ("-b h -t t", "after `redial consume`"),
         ("consume -t t -J", "--json"),
         ("-C -t t -O", "%o"),

@@ -4,6 +4,7 @@ use clap::builder::StyledStr;
 use clap::error::{ContextKind, ContextValue};
 
 const MODES: [&str; 4] = ["-C", "-P", "-L", "-Q"];
+const MISPLACED: &str = "this flag belongs after `redial consume` or `redial produce`; `topics` and `groups` take a name by itself";
 
 fn advice(flag: &str) -> Option<&'static str> {
     Some(match flag {
@@ -31,14 +32,11 @@ pub fn advise(mut error: clap::Error) -> clap::Error {
     let Some(ContextValue::String(flag)) = error.get(ContextKind::InvalidArg) else {
         return error;
     };
-    // Only a subcommand has these, and kcat's mode may stand anywhere or be left out.
-    let lacks_subcommand = ["-t", "-G"].contains(&flag.as_str());
-    let of_mode = || {
-        let is_given = |mode: &&str| std::env::args_os().any(|word| word == **mode);
-        let mode = MODES.into_iter().find(is_given).and_then(advice);
-        mode.unwrap_or("this flag belongs after `redial consume` or `redial produce`")
-    };
-    if let Some(tip) = advice(flag).or_else(|| lacks_subcommand.then(of_mode)) {
+    // kcat's mode may stand anywhere, or be left out.
+    let mut later = std::env::args_os().skip_while(|word| *word != **flag);
+    let mode = later.find_map(|word| MODES.into_iter().find(|mode| word == **mode));
+    let misplaced = ["-t", "-G"].contains(&flag.as_str()).then_some(MISPLACED);
+    if let Some(tip) = advice(flag).or(mode.and_then(advice)).or(misplaced) {
         let tips = ContextValue::StyledStrs(vec![StyledStr::from(tip)]);
         error.insert(ContextKind::Suggested, tips);
     }

@@ -36,12 +36,14 @@ enum Action {
     List,
     /// Show a group's members, and each partition's offset and lag
     Describe {
+        /// One name, or several
         #[arg(value_name = "GROUP", required = true)]
         groups: Vec<String>,
     },
     Reset(reset::Args),
     /// Delete groups that have no members, and their offsets, after asking
     Delete {
+        /// One name, or several
         #[arg(value_name = "GROUP", required = true)]
         groups: Vec<String>,
 

@@ -18,6 +18,7 @@ use crate::{Failure, Options, output};
 /// Show where a group that has no members would go on from; with --execute, move it there
 #[derive(clap::Args)]
 pub struct Args {
+    /// The group, which need not exist yet
     group: String,
 
     /// The topic whose offsets change; repeatable

@@ -37,11 +37,13 @@ enum Action {
     List,
     /// Show a topic's configs, and each partition's leader, replicas and offsets
     Describe {
+        /// One name, or several
         #[arg(value_name = "TOPIC", required = true)]
         topics: Vec<String>,
     },
     /// Create topics
     Create {
+        /// One name, or several
         #[arg(value_name = "TOPIC", required = true)]
         topics: Vec<String>,
 
@@ -59,6 +61,7 @@ enum Action {
     },
     /// Delete topics and all their records, after asking
     Delete {
+        /// One name, or several
         #[arg(value_name = "TOPIC", required = true)]
         topics: Vec<String>,
 
