@@ -28,9 +28,12 @@
 //! | `tls` | TLS through rustls, with a crypto provider of your own |
 //! | `ring` | `tls`, with *ring* as the provider |
 //! | `keystores` | `tls`, and PKCS#12 and JKS files |
+//! | `oauth` | `tls`, and OAUTHBEARER tokens from an HTTP endpoint |
+//! | `msk-iam` | `oauth`, and logins to Amazon MSK with IAM |
 //! | `proxy` | A proxy that gives this failover to clients in any language |
 //! | `testkit` | A DNS server, faulty addresses and a fake cluster, for your tests |
 //! | `cli`, the default | All of these, and the `redial` command |
+//! | `kerberos` | GSSAPI, through the system's Kerberos library |
 
 mod panics;
 mod shortage;
@@ -93,5 +96,6 @@ mod manual {
         security: "../docs/security.md",
         settings: "../docs/settings.md",
         testkit: "../docs/testkit.md",
+        tunnels: "../docs/tunnels.md",
     }
 }

@@ -2,6 +2,7 @@
 FROM rust:1-bookworm AS build
 WORKDIR /src
 COPY . .
+# The default features include OAuth and Amazon MSK's IAM.
 RUN cargo build --release --locked
 
 # It has glibc and the usual root certificates, and no shell.

@@ -109,6 +109,20 @@ choices! {
         ScramSha512 = "SCRAM-SHA-512",
         /// A bearer token.
         OAuthBearer = "OAUTHBEARER",
+        /// Kerberos. Needs the `kerberos` feature.
+        Gssapi = "GSSAPI",
+        /// A request signed with AWS credentials, for Amazon MSK. Needs the `msk-iam` feature.
+        AwsMskIam = "AWS_MSK_IAM",
+    }
+
+    /// How an OAUTHBEARER token is got.
+    TokenMethod {
+        /// From whichever is set: a provider, an endpoint or a file.
+        Default = "default",
+        /// The same, under librdkafka's name for an endpoint.
+        Oidc = "oidc",
+        /// By signing with AWS credentials, for Amazon MSK. Needs the `msk-iam` feature.
+        AwsMskIam = "aws_msk_iam",
     }
 
     /// Who must have a record before it counts as delivered.

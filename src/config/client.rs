@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::provenance::Provenance;
 use super::{
-    ClusterChange, ConsumerConfig, DnsLookup, DnsResolver, Endpoint, MIB, ProducerConfig,
-    RecoveryStrategy, SecurityConfig,
+    AddressMap, ClusterChange, ConsumerConfig, DnsLookup, DnsResolver, Endpoint, MIB,
+    ProducerConfig, ProxyUrl, RecoveryStrategy, SecurityConfig,
 };
 
 /// The settings of a client, and of the producers and consumers made from it.
@@ -34,6 +34,10 @@ pub struct Config {
     /// The most addresses that one name may have.
     pub dns_max_addresses: usize,
 
+    /// Where to dial in place of a broker's name. TLS and logins still use the broker's.
+    pub broker_address_map: AddressMap,
+    /// A SOCKS5 or HTTP proxy to dial through.
+    pub proxy_url: Option<ProxyUrl>,
     /// How long an attempt may make no progress before the next starts. `None` dials one at a time.
     pub dial_stagger: Option<Duration>,
     /// How long one address has to become a ready connection.
@@ -106,6 +110,8 @@ impl Default for Config {
             dns_timeout: Duration::from_secs(5),
             dns_stale_max: Duration::from_secs(3600),
             dns_max_addresses: 1024,
+            broker_address_map: AddressMap::default(),
+            proxy_url: None,
             dial_stagger: Some(Duration::from_millis(100)),
             socket_connection_setup_timeout: Duration::from_secs(10),
             socket_connection_setup_timeout_max: Duration::from_secs(30),

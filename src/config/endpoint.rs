@@ -31,6 +31,11 @@ impl Endpoint {
             port,
         }
     }
+
+    /// Whether the host is a name or an address. A broker can advertise any text.
+    pub(crate) fn is_well_formed(&self) -> bool {
+        check_host(&self.host).is_ok()
+    }
 }
 
 impl From<SocketAddr> for Endpoint {
@@ -94,7 +99,7 @@ impl ServerList {
 }
 
 /// Refuses `user:password@host` without quoting it.
-fn refuse_credentials(text: &str) -> Result<(), &'static str> {
+pub(super) fn refuse_credentials(text: &str) -> Result<(), &'static str> {
     if text.contains('@') {
         return Err("a server takes no `user:password@`; use sasl.username and sasl.password");
     }
@@ -103,23 +108,31 @@ fn refuse_credentials(text: &str) -> Result<(), &'static str> {
 
 fn parse_entry(entry: &str) -> Result<(Option<SecurityProtocol>, Endpoint), String> {
     refuse_credentials(entry)?;
-    let (scheme, address) = match entry.split_once("://") {
-        Some((scheme, address)) if scheme.chars().all(is_name_char) => (scheme, address),
-        _ => ("", entry),
-    };
-    let endpoint = parse_address(address.trim_end_matches('/'))
-        .map_err(|why| format!("{} is not host:port: {why}", quote(entry)))?;
-    Ok((choose(scheme), endpoint))
+    let (host, port) = parse_host(entry)?;
+    let endpoint = Endpoint::new(host, port.unwrap_or(KAFKA_PORT));
+    Ok((choose(split_scheme(entry).0), endpoint))
 }
 
-fn parse_address(address: &str) -> Result<Endpoint, &'static str> {
+fn split_scheme(entry: &str) -> (&str, &str) {
+    let parts = entry.split_once("://");
+    (parts.filter(|(scheme, _)| scheme.chars().all(is_name_char))).unwrap_or(("", entry))
+}
+
+/// The host of a server, and its port if that is written.
+pub(super) fn parse_host(entry: &str) -> Result<(String, Option<u16>), String> {
+    let (host, port) = split_host(split_scheme(entry).1.trim_end_matches('/'))
+        .map_err(|why| format!("{} is not host:port: {why}", quote(entry)))?;
+    Ok((host.into(), port))
+}
+
+pub(super) fn split_host(address: &str) -> Result<(&str, Option<u16>), &'static str> {
     if address.contains(|c: char| c.is_whitespace() || c == ';') {
         return Err("servers are separated by commas");
     }
     let (host, port) = split_port(address)?;
-    let endpoint = Endpoint::new(host, port.map_or(Ok(KAFKA_PORT), parse_port)?);
+    let port = port.map(parse_port).transpose()?;
     check_host(host)?;
-    Ok(endpoint)
+    Ok((host, port))
 }
 
 fn split_port(address: &str) -> Result<(&str, Option<&str>), &'static str> {

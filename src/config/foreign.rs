@@ -7,6 +7,8 @@ use super::{Role, table};
 pub(super) enum Verdict {
     /// It changes nothing that matters here.
     Accept,
+    /// It asks for this value of this setting of ours.
+    Means(&'static str, &'static str),
     Warn(String),
     Refuse(String),
     Unknown,
@@ -21,6 +23,9 @@ struct Refusal {
     /// The only role that would use it. `None` if every connection would.
     role: Option<Role>,
 }
+
+/// The class with which Java's client makes OAUTHBEARER tokens for Amazon MSK.
+const IAM_TOKEN_HANDLER: &str = "IAMOAuthBearerLoginCallbackHandler";
 
 const REFUSALS: &[Refusal] = &[
     Refusal {
@@ -81,7 +86,11 @@ const REFUSALS: &[Refusal] = &[
             "sasl.client.callback.handler.class",
             "sasl.login.class",
         ],
-        harmless: &["OAuthBearerLoginCallbackHandler"],
+        harmless: &[
+            "OAuthBearerLoginCallbackHandler",
+            "IAMClientCallbackHandler",
+            IAM_TOKEN_HANDLER,
+        ],
         reason: "a Java class can't be run; use sasl.oauthbearer.token.file or a TokenProvider",
         role: None,
     },
@@ -211,6 +220,15 @@ pub(super) fn takes(name: &str, value: &str) -> bool {
     }
 }
 
+/// Whether a release took any value for `name`, so that a bad one may not stop a file from loading.
+pub(super) fn took_any_value(name: &str) -> bool {
+    [
+        "sasl.oauthbearer.method",
+        "sasl.oauthbearer.header.urlencode",
+    ]
+    .contains(&name)
+}
+
 /// Whether `name` is a setting of any Kafka software that we know, or of a broker's usual listeners.
 pub(super) fn is_known(name: &str) -> bool {
     let listener = name
@@ -226,7 +244,10 @@ impl Refusal {
         let class = value.rsplit('.').next().unwrap_or(value);
         let matches = |ok: &&str| ok.eq_ignore_ascii_case(value) || *ok == class;
         if value.is_empty() || self.harmless.iter().any(matches) {
-            return Verdict::Accept;
+            return match class {
+                IAM_TOKEN_HANDLER => Verdict::Means("sasl.oauthbearer.method", "aws_msk_iam"),
+                _ => Verdict::Accept,
+            };
         }
         Verdict::Refuse(match self.harmless {
             [] => format!("can't be honoured: {}", self.reason),

@@ -1,7 +1,7 @@
 //! Reads `sasl.jaas.config`. Any part of it may be a password, so no error quotes it.
 
 use super::text::unquote;
-use super::{Secret, SecurityConfig};
+use super::{Config, ConfigError, Secret, Warning, table};
 
 const FORM: &str = r#"expected `LoginModuleClass required username="..." password="...";`"#;
 const CONTROL_FLAGS: [&str; 4] = ["required", "requisite", "sufficient", "optional"];
@@ -12,33 +12,128 @@ pub(super) enum LoginModule {
     Plain,
     Scram,
     OAuthBearer,
+    Kerberos,
+    Iam,
 }
+
+/// Options, and the settings that they stand for. Other options tune Java's own classes.
+const OAUTH_OPTIONS: &[(&str, &str)] = &[
+    ("clientId", "sasl.oauthbearer.client.credentials.client.id"),
+    (
+        "clientSecret",
+        "sasl.oauthbearer.client.credentials.client.secret",
+    ),
+    ("scope", "sasl.oauthbearer.scope"),
+    ("ssl.truststore.location", "https.ca.location"),
+    ("ssl.truststore.certificates", "https.ca.pem"),
+    ("ssl.truststore.password", "https.ca.password"),
+];
+const AWS_OPTIONS: &[(&str, &str)] = &[
+    ("awsProfileName", "sasl.aws.profile"),
+    ("awsRoleArn", "sasl.aws.role.arn"),
+    ("awsRoleSessionName", "sasl.aws.role.session.name"),
+    ("awsRoleExternalId", "sasl.aws.role.external.id"),
+    ("awsStsRegion", "sasl.aws.sts.region"),
+    ("awsRoleAccessKeyId", "sasl.aws.role.access.key.id"),
+    ("awsRoleSecretAccessKey", "sasl.aws.role.secret.access.key"),
+    ("awsRoleSessionToken", "sasl.aws.role.session.token"),
+];
+const KERBEROS_OPTIONS: &[(&str, &str)] = &[
+    ("serviceName", "sasl.kerberos.service.name"),
+    ("principal", "sasl.kerberos.principal"),
+    ("keyTab", "sasl.kerberos.keytab"),
+];
 
 impl LoginModule {
     /// Goes by the last part of the name, since shading changes the package.
     fn from_class(class: &str) -> Result<Self, String> {
-        let unsupported = |mechanism| {
-            format!(
-                "logs in with {mechanism}, which is not supported; use PLAIN, SCRAM or OAUTHBEARER"
-            )
-        };
         match class.rsplit('.').next() {
             Some("PlainLoginModule") => Ok(Self::Plain),
             Some("ScramLoginModule") => Ok(Self::Scram),
             Some("OAuthBearerLoginModule") => Ok(Self::OAuthBearer),
-            Some("Krb5LoginModule") => Err(unsupported("GSSAPI (Kerberos)")),
-            Some("IAMLoginModule") => Err(unsupported("AWS_MSK_IAM")),
+            Some("Krb5LoginModule") => Ok(Self::Kerberos),
+            Some("IAMLoginModule") => Ok(Self::Iam),
             _ => Err(
-                "must start with the class PlainLoginModule, ScramLoginModule or \
-                      OAuthBearerLoginModule"
+                "must start with the class PlainLoginModule, ScramLoginModule, \
+                      OAuthBearerLoginModule, Krb5LoginModule or IAMLoginModule"
                     .into(),
             ),
         }
     }
+
+    fn setting(self, option: &str) -> Option<&'static table::Row> {
+        let lists: &[_] = match self {
+            Self::Plain | Self::Scram => &[],
+            Self::OAuthBearer => &[OAUTH_OPTIONS, AWS_OPTIONS],
+            Self::Kerberos => &[KERBEROS_OPTIONS],
+            Self::Iam => &[AWS_OPTIONS],
+        };
+        let mut known = lists.iter().copied().flatten();
+        table::find(known.find(|(name, _)| *name == option)?.1)
+    }
 }
 
-/// Puts the credentials of a JAAS line into `security`, which an error leaves as it was.
-pub(super) fn apply(line: &str, security: &mut SecurityConfig) -> Result<LoginModule, String> {
+/// Puts the options of a JAAS line into `config`, which an error leaves as it was.
+pub(super) fn apply(line: &str, config: &mut Config) -> Result<LoginModule, String> {
+    let (module, mut options) = parse(line)?;
+    let option = |wanted: &str| {
+        let (_, value) = options.iter().rfind(|(name, _)| name == wanted)?;
+        Some(value.expose().to_owned())
+    };
+    let (username, password) = (option("username"), option("password").map(Secret::new));
+    let (uses_keytab, ticket_cache) = (option("useKeyTab"), option("ticketCache"));
+    let mut implied = Vec::new();
+    for (option, setting, is_given) in [
+        ("username", "sasl.username", username.is_some()),
+        ("password", "sasl.password", password.is_some()),
+    ] {
+        if is_given {
+            implied.push(setting);
+        } else if matches!(module, LoginModule::Plain | LoginModule::Scram) {
+            return Err(format!(
+                "has no {option}; {FORM}, on one line or with `\\` ending each line but the last"
+            ));
+        }
+    }
+    let security = &mut config.security;
+    (security.sasl_username, security.sasl_password) = (username, password);
+    security.kerberos.ticket_cache = ticket_cache.filter(|_| module == LoginModule::Kerberos);
+    let extensions = Vec::from_iter(options.iter().filter_map(extension));
+    if !extensions.is_empty() {
+        security.sasl_extensions = extensions;
+        implied.push("sasl.extensions");
+    }
+    if !uses_keytab.is_some_and(|it| it.eq_ignore_ascii_case("true")) {
+        options.retain(|(name, _)| name != "keyTab");
+    }
+    for (name, value) in &options {
+        let Some(row) = module.setting(name) else {
+            continue;
+        };
+        match row.field.set(config, value.expose()) {
+            Ok(()) => implied.push(row.name),
+            Err(_) => config.provenance.warn(|| {
+                let problem = format!(
+                    "its option {name} is ignored; expected {}",
+                    row.field.accepts()
+                );
+                Warning(ConfigError::new("sasl.jaas.config", problem))
+            }),
+        }
+    }
+    config.provenance.implied = implied;
+    Ok(module)
+}
+
+fn extension((name, value): &(String, Secret)) -> Option<(String, String)> {
+    let name = match name.as_str() {
+        "tokenauth" => name,
+        _ => name.strip_prefix("extension_")?,
+    };
+    Some((name.into(), value.expose().into()))
+}
+
+fn parse(line: &str) -> Result<(LoginModule, Vec<(String, Secret)>), String> {
     let mut scanner = Scanner(unquote(line));
     let module = LoginModule::from_class(&scanner.word()?)?;
     let flag = scanner.word()?;
@@ -48,37 +143,11 @@ pub(super) fn apply(line: &str, security: &mut SecurityConfig) -> Result<LoginMo
     {
         return Err(format!("has no `required` after the class; {FORM}"));
     }
-
-    let (mut username, mut password, mut extensions) = (None, None, Vec::new());
+    let mut options = Vec::new();
     while let Some((name, value)) = scanner.option()? {
-        match name.as_str() {
-            "username" => username = Some(value),
-            "password" => password = Some(Secret::new(value)),
-            "tokenauth" => extensions.push((name, value)),
-            _ => extensions.extend(
-                name.strip_prefix("extension_")
-                    .map(|name| (name.into(), value)),
-            ),
-        }
+        options.push((name, Secret::new(value)));
     }
-    if module != LoginModule::OAuthBearer {
-        for (option, missing) in [
-            ("username", username.is_none()),
-            ("password", password.is_none()),
-        ] {
-            if missing {
-                return Err(format!(
-                    "has no {option}; {FORM}, on one line or with `\\` ending each line but the last"
-                ));
-            }
-        }
-    }
-    security.sasl_username = username;
-    security.sasl_password = password;
-    if !extensions.is_empty() {
-        security.sasl_extensions = extensions;
-    }
-    Ok(module)
+    Ok((module, options))
 }
 
 /// The text that is still to be read.

@@ -15,6 +15,7 @@
 
 pub mod syntax;
 
+mod address_map;
 mod choices;
 mod client;
 mod consumer;
@@ -24,21 +25,25 @@ mod error;
 mod foreign;
 mod jaas;
 mod loader;
+mod login;
 mod origin;
 mod producer;
 mod provenance;
+mod proxy_url;
 mod role;
 mod secret;
 mod security;
 mod set;
 mod table;
 mod text;
+mod token_endpoint;
 mod validate;
 
+pub use address_map::AddressMap;
 pub use choices::{
     Acks, Assignor, ClusterChange, Compression, DnsLookup, DnsResolver, GroupProtocol,
     IsolationLevel, OffsetReset, Partitioner, RecoveryStrategy, SaslMechanism, SecurityProtocol,
-    TlsVersion,
+    TlsVersion, TokenMethod,
 };
 pub use client::{Config, Limits};
 pub use consumer::ConsumerConfig;
@@ -47,12 +52,16 @@ pub use error::{ConfigError, Warning};
 #[doc(hidden)]
 pub use foreign::removed_property;
 pub use loader::Loader;
+pub use login::{AwsConfig, KerberosConfig, OAuthConfig};
 pub use origin::Origin;
 pub use producer::ProducerConfig;
 pub use provenance::Setting;
+pub(crate) use proxy_url::ProxyScheme;
+pub use proxy_url::ProxyUrl;
 pub use role::Role;
 pub use secret::Secret;
 pub use security::{Material, SecurityConfig};
+pub use token_endpoint::TokenEndpoint;
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;

@@ -17,7 +17,11 @@ pub(crate) struct Provenance {
     warnings: Vec<Warning>,
     pub(super) without_effect: BTreeSet<String>,
     pub(super) schemes: Vec<SecurityProtocol>,
+    /// Whether `sasl.mechanism` was given by name, even as its default.
+    pub(super) has_mechanism: bool,
     pub(super) login_module: Option<LoginModule>,
+    /// The other settings that the one being set has given values to.
+    pub(super) implied: Vec<&'static str>,
 }
 
 impl Provenance {
@@ -106,16 +110,9 @@ impl Config {
     }
 
     /// Notes that `origin` has just set `row`.
-    pub(super) fn record(&mut self, row: &Row, origin: &Origin) {
-        let implied = row
-            .field
-            .also_sets()
-            .iter()
-            .filter_map(|name| table::find(name));
-        let implied: Vec<_> = implied
-            .filter(|row| !row.field.show(self).is_empty())
-            .collect();
-        for row in implied.into_iter().chain([row]) {
+    pub(super) fn record(&mut self, row: &'static Row, origin: &Origin) {
+        let implied = std::mem::take(&mut self.provenance.implied);
+        for row in implied.into_iter().filter_map(table::find).chain([row]) {
             let given = (origin.clone(), row.field.show(self));
             self.provenance.origins.insert(row.name, given);
         }
@@ -123,8 +120,11 @@ impl Config {
 
     pub(super) fn origin_of(&self, row: &Row) -> Origin {
         let value = row.field.show(self);
-        let follows_others =
-            row.name == "enable.idempotence" && self.producer.enable_idempotence.is_none();
+        let follows_others = match row.name {
+            "enable.idempotence" => self.producer.enable_idempotence.is_none(),
+            "sasl.mechanism" => self.sasl_mechanism() != self.security.sasl_mechanism,
+            _ => false,
+        };
         match self.provenance.origins.get(row.name) {
             Some((origin, given)) if *given == value => origin.clone(),
             _ if follows_others || value == row.field.show(&Self::default()) => Origin::Default,

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::{SaslMechanism, Secret, SecurityProtocol, TlsVersion};
+use super::{
+    AwsConfig, KerberosConfig, OAuthConfig, SaslMechanism, Secret, SecurityProtocol, TlsVersion,
+};
 
 /// Certificates or keys. The format (PEM, PKCS#12 or JKS) is told from the content.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,6 +48,12 @@ pub struct SecurityConfig {
     pub sasl_oauthbearer_token_file: Option<PathBuf>,
     /// Names and values sent with the credentials.
     pub sasl_extensions: Vec<(String, String)>,
+    /// Tokens from an identity provider.
+    pub oauth: OAuthConfig,
+    /// Logins to Amazon MSK with IAM.
+    pub aws: AwsConfig,
+    /// Logins with Kerberos.
+    pub kerberos: KerberosConfig,
 }
 
 impl Default for SecurityConfig {
@@ -65,6 +73,9 @@ impl Default for SecurityConfig {
             sasl_password: None,
             sasl_oauthbearer_token_file: None,
             sasl_extensions: Vec::new(),
+            oauth: OAuthConfig::default(),
+            aws: AwsConfig::default(),
+            kerberos: KerberosConfig::default(),
         }
     }
 }

@@ -67,6 +67,7 @@ impl Config {
                     self.forget_refusal(name);
                     self.provenance.without_effect.insert(name.into());
                 }
+                Verdict::Means(ours, value) => return self.assign(ours, value, origin),
                 Verdict::Warn(problem) => self.provenance.warn(|| Warning(error(problem))),
                 Verdict::Refuse(problem) => self.refuse(name, error(problem))?,
                 Verdict::Unknown => return Ok(Name::Unknown),
@@ -75,6 +76,10 @@ impl Config {
         };
         if let Err(problem) = row.field.set(self, value) {
             let refusal = error(explain(row, value, origin, problem));
+            if foreign::took_any_value(row.name) {
+                (self.provenance).warn(|| Warning(refusal.and("it is ignored")));
+                return Ok(Name::Known);
+            }
             if !foreign::takes(row.name, value) {
                 return Err(refusal);
             }
@@ -108,7 +113,8 @@ impl Config {
 
     /// Why a value that was taken may not be the one meant.
     fn doubt(&self, row: &Row, value: &str, origin: &Origin) -> Option<&'static str> {
-        let is_password = row.name.ends_with(".password") && !row.field.show(self).is_empty();
+        let is_password = (row.name.ends_with(".password") || row.name.ends_with(".secret"))
+            && !row.field.show(self).is_empty();
         if has_placeholder(value) {
             Some("seems to hold a placeholder that was never filled in; it is taken as written")
         } else if is_password && is_in_quotes(value.trim()) {

@@ -25,6 +25,12 @@ pub(super) fn list_items(text: &str) -> impl Iterator<Item = &str> {
         .filter(|item| !item.is_empty())
 }
 
+/// A path, which Java may write as a `file:` URL.
+pub(super) fn without_file_scheme(text: &str) -> &str {
+    let path = text.strip_prefix("file://").or(text.strip_prefix("file:"));
+    path.unwrap_or(text)
+}
+
 /// Whether `text` holds a `{{ NAME }}` or a `${NAME}`.
 pub(super) fn has_placeholder(text: &str) -> bool {
     [("{{", "}}"), ("${", "}")]

@@ -1,7 +1,9 @@
 //! Checks on a whole [`Config`].
 
 use super::jaas::LoginModule;
-use super::{Acks, Config, ConfigError, DnsLookup, GroupProtocol, Origin, Warning, table};
+use super::{
+    Acks, Config, ConfigError, DnsLookup, GroupProtocol, Origin, SecurityConfig, Warning, table,
+};
 
 impl Config {
     /// Checks that each value is within its bounds, and that the settings agree with each other.
@@ -32,7 +34,8 @@ impl Config {
         let needed = match self.provenance.login_module {
             Some(LoginModule::Scram) => "SCRAM-SHA-256 or SCRAM-SHA-512",
             Some(LoginModule::OAuthBearer) => "OAUTHBEARER",
-            Some(LoginModule::Plain) | None => return Ok(()),
+            Some(LoginModule::Iam) => "AWS_MSK_IAM",
+            Some(LoginModule::Plain | LoginModule::Kerberos) | None => return Ok(()),
         };
         if self.security.protocol.uses_sasl() && self.origin("sasl.mechanism") == Origin::Default {
             let problem = format!("needs sasl.mechanism to be set to {needed}");
@@ -115,7 +118,25 @@ impl Config {
             let problem = "lets reverse DNS choose the name that a certificate must match";
             warnings.push(Warning(self.error("client.dns.lookup", problem)));
         }
+        warnings.extend(self.login_warnings());
         warnings
+    }
+
+    fn login_warnings(&self) -> impl Iterator<Item = Warning> {
+        let SecurityConfig { oauth, aws, .. } = &self.security;
+        let exposed = oauth.token_endpoint.as_ref().filter(|it| it.is_exposed());
+        let exposed = exposed.map(|_| {
+            let problem = "is plain `http:`, so anyone on the way can read the client secret and \
+                           the tokens; use `https:`";
+            ("sasl.oauthbearer.token.endpoint.url", problem.to_owned())
+        });
+        let unassumed = (aws.profile.is_some() && aws.role_arn.is_some()).then(|| {
+            let problem = "is ignored, as in Java, since a profile is named; \
+                           put role_arn in that profile";
+            ("sasl.aws.role.arn", problem.to_owned())
+        });
+        let doubts = [exposed, unassumed, self.missing_feature()];
+        (doubts.into_iter().flatten()).map(|(name, problem)| Warning(self.error(name, problem)))
     }
 
     fn origin(&self, name: &str) -> Origin {

@@ -16,7 +16,7 @@ pub struct Attempt {
     pub endpoint: Endpoint,
     /// Where that name came from.
     pub origin: Origin,
-    /// The address dialled; `None` if the name did not resolve.
+    /// The address dialled, which may be a proxy's; `None` if the name did not resolve.
     pub address: Option<SocketAddr>,
     /// The last stage that the attempt entered.
     pub stage: Stage,
@@ -56,23 +56,23 @@ impl Attempt {
         self.origin != Origin::Bootstrap
             && (self.outcome == Outcome::Unresolved || on_loopback)
             && !self.cause.as_ref().is_some_and(Cause::is_local)
+            && !matches!(self.cause, Some(Cause::RouteLookup { .. }))
     }
 
     /// Whether the name gave no address, for a reason that another resolver might not have.
     pub(crate) fn blames_resolver(&self) -> bool {
         use LookupError::{Shortage, TooManyAddresses};
-        matches!(&self.cause, Some(Cause::Lookup(error)) if !matches!(error, Shortage(_) | TooManyAddresses { .. }))
+        matches!(&self.cause, Some(Cause::Lookup(error) | Cause::RouteLookup { error, .. }) if !matches!(error, Shortage(_) | TooManyAddresses { .. }))
     }
 }
 
 impl Display for Attempt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({})", self.endpoint, self.origin)?;
-        if let Some(address) = self
-            .address
-            .filter(|at| at.ip().to_string() != self.endpoint.host)
-        {
-            write!(f, " at {}", address.ip())?;
+        match self.address {
+            Some(at) if at.port() != self.endpoint.port => write!(f, " at {at}")?,
+            Some(at) if at.ip().to_string() != self.endpoint.host => write!(f, " at {}", at.ip())?,
+            _ => {}
         }
         write!(
             f,
@@ -112,7 +112,7 @@ impl Display for Origin {
 pub enum Stage {
     /// Resolving the name.
     Dns,
-    /// Opening the socket.
+    /// Opening the socket, and any tunnel through a proxy.
     Tcp,
     /// The TLS handshake.
     Tls,
@@ -168,7 +168,7 @@ pub enum Outcome {
     Unresolved,
     /// TLS failed, or only one side expects it.
     Tls,
-    /// SASL failed, or only one side expects it.
+    /// SASL failed, or only one side expects it; or a proxy refused the login.
     Auth,
     /// The peer is a broker of another cluster, or another broker of this one.
     WrongCluster,

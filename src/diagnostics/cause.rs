@@ -10,7 +10,9 @@ use tokio::time::Instant;
 
 use super::{Outcome, Pause, Shortage};
 use crate::Printable;
+use crate::config::Endpoint;
 use crate::dns::LookupError;
+use crate::net::{ProxyError, ProxyErrorKind};
 use crate::security::{SecurityError, SecurityErrorKind};
 use crate::wire::{DecodeError, EncodeError};
 
@@ -122,6 +124,20 @@ pub enum Cause {
     /// The attempt's time ran out while the client was not running, which was for at least this long.
     #[error("{}", Pause::from(*.0))]
     Paused(Duration),
+    /// The proxy of `proxy.url` gave no tunnel.
+    #[error("{0}")]
+    Proxy(ProxyError),
+    /// The name that is dialled in this one's place gave no address.
+    #[error("{setting} leads to {name}: {error}")]
+    #[non_exhaustive]
+    RouteLookup {
+        /// `broker.address.map` or `proxy.url`.
+        setting: &'static str,
+        /// The name that was looked up.
+        name: Endpoint,
+        /// Why it gave no address.
+        error: LookupError,
+    },
 }
 
 impl Cause {
@@ -141,7 +157,13 @@ impl Cause {
 
     pub(crate) fn outcome(&self) -> Outcome {
         match self {
-            Self::Lookup(_) => Outcome::Unresolved,
+            Self::Lookup(_) | Self::RouteLookup { .. } => Outcome::Unresolved,
+            Self::Proxy(error) => match error.kind() {
+                ProxyErrorKind::Unavailable | ProxyErrorKind::Unreachable => Outcome::Unreachable,
+                ProxyErrorKind::Protocol => Outcome::Closed,
+                ProxyErrorKind::Login => Outcome::Auth,
+                ProxyErrorKind::Forbidden => Outcome::Refused,
+            },
             Self::Io(error) => match error.kind() {
                 io::ErrorKind::ConnectionRefused => Outcome::Refused,
                 io::ErrorKind::TimedOut => Outcome::Timeout,
@@ -178,6 +200,7 @@ impl Cause {
         match self {
             Self::Rejected { .. } | Self::SaslUnexpected => true,
             Self::Security(error) => error.kind() == SecurityErrorKind::Rejected,
+            Self::Proxy(error) => error.kind() == ProxyErrorKind::Login,
             _ => false,
         }
     }
@@ -193,6 +216,9 @@ impl From<io::Error> for Cause {
             .and_then(|inner| inner.downcast_ref::<SecurityError>())
         {
             return Self::Security(tls.clone());
+        }
+        if let Some(proxy) = ProxyError::within(&error) {
+            return Self::Proxy(proxy.clone());
         }
         match error.kind() {
             BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof | WriteZero => {

@@ -227,7 +227,7 @@ impl Display for Error {
         if self.attempts().iter().any(Attempt::blames_advertised_name) {
             write!(
                 f,
-                "{next}if the broker is up, set its advertised.listeners to a name that this machine can reach"
+                "{next}if the broker is up, set its advertised.listeners to a name that this machine can reach, or map it with broker.address.map"
             )?;
         }
         if let Problem::Unreachable(_, Some(advice)) = *self.problem {

@@ -28,7 +28,11 @@ impl Display for Peer {
         if let Origin::Broker(id) = self.origin {
             write!(f, "broker {id}, ")?;
         }
-        write!(f, "{} at {}", self.endpoint, self.address.ip())
+        if self.address.port() == self.endpoint.port {
+            write!(f, "{} at {}", self.endpoint, self.address.ip())
+        } else {
+            write!(f, "{} at {}", self.endpoint, self.address)
+        }
     }
 }
 

@@ -183,7 +183,7 @@ impl Attempts {
             address: None,
             stage: Stage::Dns,
             outcome: Unresolved,
-            cause: Some(Cause::Lookup(error)),
+            cause: Some(self.dialer.lookup_failure(&destination.endpoint, error)),
             started: asked - self.began,
             elapsed: asked.elapsed(),
         };

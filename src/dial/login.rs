@@ -8,7 +8,7 @@ use kafka_protocol::protocol::{Request, StrBytes};
 
 use crate::connection::{Link, Versions};
 use crate::diagnostics::Cause;
-use crate::security::Sasl;
+use crate::security::{Refusal, Sasl};
 use crate::text::excerpt;
 
 const REASON_CHARS: usize = 300;
@@ -22,6 +22,7 @@ pub(super) async fn log_in(
     link: &mut Link,
     versions: &Versions,
     sasl: &Sasl,
+    host: &str,
 ) -> Result<Option<Duration>, Cause> {
     let mechanism = sasl.mechanism();
     let rejected = |reason: &str| Cause::Rejected {
@@ -49,7 +50,7 @@ pub(super) async fn log_in(
         Some(error) => return Err(Cause::Broker(error)),
     }
 
-    let (mut exchange, mut message) = sasl.start().await.map_err(Cause::Security)?;
+    let (mut exchange, mut message) = sasl.start(host).await.map_err(Cause::Security)?;
     loop {
         let request = SaslAuthenticateRequest::default().with_auth_bytes(message);
         let answer = link.call(&request, version).await?;
@@ -61,7 +62,10 @@ pub(super) async fn log_in(
                 if reason.contains(RATE_LIMIT) {
                     return Err(Cause::LoginThrottled);
                 }
-                return Err(rejected(&exchange.refused(reason)));
+                return Err(match exchange.refused(reason) {
+                    Refusal::Bare(reason) => rejected(&reason),
+                    Refusal::Explained(error) => Cause::Security(error),
+                });
             }
             Some(error) => return Err(Cause::Broker(error)),
         }

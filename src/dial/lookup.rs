@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Destination, Dialer};
 use crate::config::{DnsLookup, Endpoint};
-use crate::diagnostics::{Origin, Peer};
+use crate::diagnostics::{Cause, Origin, Peer};
 use crate::dns::{Addresses, Family, Freshness, LookupError};
 
 /// A near name server answers sooner, and may save dialling addresses that have gone.
@@ -64,8 +64,9 @@ impl Dialer {
         question: Question,
         freshness: Freshness,
     ) -> Result<Vec<Candidate>, LookupError> {
-        let host = &destination.endpoint.host;
-        if let Some(address) = scoped_literal(&destination.endpoint) {
+        let name = self.routes.route(&destination.endpoint)?.resolved;
+        let host = &name.host;
+        if let Some(address) = scoped_literal(&name) {
             return Ok(vec![Candidate::listed(destination.at(address), 0)]);
         }
         if self.takes_canonical_names(destination) {
@@ -85,7 +86,7 @@ impl Dialer {
             lingering.truncate(1 - listed.len());
         }
         let candidate = |(index, &ip): (usize, &IpAddr)| Candidate {
-            peer: destination.at(SocketAddr::new(ip, destination.endpoint.port)),
+            peer: destination.at(SocketAddr::new(ip, name.port)),
             position: 2 * index + usize::from(ip.is_ipv6()),
             lingering: index >= listed.len(),
             is_listed: index < listed.len() && question != Question::Known,
@@ -144,18 +145,42 @@ impl Dialer {
         peer: &Peer,
         freshness: Freshness,
     ) -> Option<Result<Addresses, LookupError>> {
-        if self.takes_canonical_names(&Destination::of(peer))
-            || scoped_literal(&peer.endpoint).is_some()
-        {
+        let name = self.routes.route(&peer.endpoint).ok()?.resolved;
+        if self.takes_canonical_names(&Destination::of(peer)) || scoped_literal(&name).is_some() {
             return None;
         }
-        let (host, family) = (&peer.endpoint.host, Family::of(peer.address.ip()));
-        Some(self.dns.lookup(host, family, freshness).await)
+        let family = Family::of(peer.address.ip());
+        Some(self.dns.lookup(&name.host, family, freshness).await)
     }
 
+    /// Names what was looked up, if that was not `endpoint` itself.
+    pub(super) fn lookup_failure(&self, endpoint: &Endpoint, error: LookupError) -> Cause {
+        match self.routes.route(endpoint) {
+            Ok(route)
+                if route.resolved != *endpoint && !matches!(error, LookupError::Shortage(_)) =>
+            {
+                Cause::RouteLookup {
+                    setting: route.setting(),
+                    name: route.resolved,
+                    error,
+                }
+            }
+            _ => Cause::Lookup(error),
+        }
+    }
+
+    /// The reverse name of a proxy or a forwarded port would say nothing of the broker.
     pub(super) fn takes_canonical_names(&self, destination: &Destination) -> bool {
+        let endpoint = &destination.endpoint;
         self.config.client_dns_lookup == DnsLookup::ResolveCanonicalBootstrapServersOnly
             && destination.origin == Origin::Bootstrap
+            && (self.routes.route(endpoint)).is_ok_and(|route| route.resolved == *endpoint)
+    }
+
+    /// A bootstrap address under its reverse name.
+    pub(super) async fn canonical_peer(&self, address: SocketAddr) -> Peer {
+        let name = self.dns.canonical_name(address.ip()).await;
+        Destination::new(&Endpoint::new(name, address.port()), Origin::Bootstrap).at(address)
     }
 
     async fn canonical_candidates(
@@ -165,9 +190,7 @@ impl Dialer {
         let Endpoint { host, port } = &destination.endpoint;
         let addresses = self.dns.lookup_all(host).await?;
         let name = |(position, ip)| async move {
-            let endpoint = Endpoint::new(self.dns.canonical_name(ip).await, *port);
-            let seed = Destination::new(&endpoint, Origin::Bootstrap);
-            Candidate::listed(seed.at(SocketAddr::new(ip, *port)), position)
+            Candidate::listed(self.canonical_peer((ip, *port).into()).await, position)
         };
         Ok(join_all(addresses.into_iter().enumerate().map(name)).await)
     }

@@ -29,7 +29,7 @@ pub(crate) use stages::Ready;
 use crate::config::{Config, Endpoint};
 use crate::diagnostics::{Observer, Origin, Outcome, Peer};
 use crate::dns::DnsCache;
-use crate::net::Connector;
+use crate::net::Routes;
 use crate::security::Security;
 
 /// The stagger for judging a peer when `dial.stagger.ms` is off, or shorter.
@@ -43,7 +43,7 @@ pub(crate) struct Dialer {
     pub dns: Arc<DnsCache>,
     /// What to suggest when a name is not found.
     pub dns_advice: Option<&'static str>,
-    pub connector: Arc<dyn Connector>,
+    pub routes: Arc<Routes>,
     pub security: Security,
     pub observer: Arc<Observer>,
     pub health: Mutex<Health>,

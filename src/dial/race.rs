@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use super::attempts::{Attempts, StageEnd};
 use super::lookup::{Candidate, Question};
@@ -17,6 +17,7 @@ use crate::BoxFuture;
 use crate::config::DnsLookup;
 use crate::diagnostics::{Attempt, Cause, Error, Origin, Outcome, Peer, Problem, Result, Stage};
 use crate::dns::{Freshness, LookupError};
+use crate::retry::Backoff;
 use crate::tasks::sleep_until_some;
 
 /// A round fails once everything has been silent this long. The silent attempts go on, but the next
@@ -111,8 +112,27 @@ impl Race {
         }
     }
 
-    /// One round, which fails only when its last attempt has.
+    /// One round, which fails only when its last attempt has. A broker that limits the rate of logins
+    /// is asking to be tried again, so then more follow, until `request.timeout.ms`.
     pub async fn once(dialer: &Arc<Dialer>, destinations: Vec<Destination>) -> Result<Ready> {
+        let (deadline, mut backoff) = (Instant::now() + dialer.config.request_timeout, None);
+        let is_throttled = |it: &Attempt| matches!(it.cause, Some(Cause::LoginThrottled));
+        loop {
+            match Self::round(dialer, destinations.clone()).await {
+                Err(error) if error.is_retriable() && error.attempts().iter().any(is_throttled) => {
+                    let new = || Backoff::reconnect(&dialer.config, dialer.random());
+                    let next = Instant::now() + backoff.get_or_insert_with(new).pause();
+                    if next > deadline {
+                        return Err(error);
+                    }
+                    sleep_until(next).await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn round(dialer: &Arc<Dialer>, destinations: Vec<Destination>) -> Result<Ready> {
         let mut race = Self::new(dialer);
         race.waits_for_all = true;
         race.begin_round(destinations, RoundPlan::default());

@@ -1,6 +1,7 @@
 //! The steps from an address to a ready connection, one function each.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -10,7 +11,7 @@ use kafka_protocol::protocol::Request;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Dialer, cluster_id, login};
-use crate::config::RecoveryStrategy;
+use crate::config::{Endpoint, RecoveryStrategy};
 use crate::connection::{Driver, Link, Versions};
 use crate::diagnostics::{Attempt, Cause, Origin, Peer, Shortage, Stage};
 use crate::net::Socket;
@@ -35,7 +36,7 @@ pub(super) enum Progress {
 /// A socket that is ready for Kafka's protocol.
 pub(crate) struct Session {
     pub link: Link,
-    versions: Versions,
+    pub(super) versions: Versions,
     pub info: SessionInfo,
     /// The cluster that it was checked against, if it was.
     pub cluster: Option<String>,
@@ -116,7 +117,10 @@ impl Dialer {
     ) -> Result<Progress, Cause> {
         let stage = async {
             match progress {
-                Progress::Start { is_listed } => self.connect(peer, is_listed).await,
+                Progress::Start { is_listed } => {
+                    let route = self.routes.route(&peer.endpoint).map_err(Cause::Lookup)?;
+                    self.connect(&route.target, peer.address, is_listed).await
+                }
                 Progress::Connected(socket, info) => self.secure(peer, socket, info).await,
                 Progress::Secured(session) => self.greet(session).await,
                 Progress::Greeted(session) => self.log_in(peer, session).await,
@@ -145,13 +149,16 @@ impl Dialer {
         self.answers(peer, deadline).await.then(|| began.elapsed())
     }
 
-    async fn connect(&self, peer: &Peer, is_listed: bool) -> Result<Progress, Cause> {
+    pub(super) async fn connect(
+        &self,
+        target: &Endpoint,
+        address: SocketAddr,
+        is_listed: bool,
+    ) -> Result<Progress, Cause> {
         let began = Instant::now();
-        let socket = match self.connector.connect(peer.address).await {
+        let socket = match self.routes.open(target, address).await {
             // For IPv6 it more often means that this machine has no address of that family.
-            Err(error)
-                if error.kind() == io::ErrorKind::AddrNotAvailable && peer.address.is_ipv4() =>
-            {
+            Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable && address.is_ipv4() => {
                 return Err(Cause::Shortage(Shortage::Ports));
             }
             connected => connected?,
@@ -211,11 +218,12 @@ impl Dialer {
     async fn log_in(&self, peer: &Peer, mut session: Box<Session>) -> Result<Progress, Cause> {
         if let Some(sasl) = self.security.sasl() {
             let is_unlisted = !session.info.is_listed && self.is_unlisted(peer).await;
-            if is_unlisted && sasl.reveals_secret() && !self.security.checks_names() {
+            if is_unlisted && self.config.reveals_secret() && !self.security.checks_names() {
                 return Err(Cause::Unlisted { refusal: None });
             }
             let began = Instant::now();
-            let lifetime = match login::log_in(&mut session.link, &session.versions, sasl).await {
+            let (link, versions) = (&mut session.link, &session.versions);
+            let lifetime = match login::log_in(link, versions, sasl, &peer.endpoint.host).await {
                 Err(cause) if is_unlisted && cause.is_rejection() => {
                     let refusal = Some(Box::new(cause));
                     return Err(Cause::Unlisted { refusal });

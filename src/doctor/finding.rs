@@ -94,6 +94,10 @@ pub enum Code {
     Incomplete,
     /// This machine ran out of file descriptors or ports, or the check was paused.
     LocalFault,
+    /// The proxy of `proxy.url` is down, silent, or no proxy of that kind.
+    ProxyUnreachable,
+    /// That proxy refuses the login, forbids the broker's address, or can't connect to it.
+    ProxyRefused,
 }
 
 impl Code {
@@ -125,6 +129,8 @@ impl Code {
             Self::ClusterMismatch => "cluster-mismatch",
             Self::Incomplete => "incomplete",
             Self::LocalFault => "local-fault",
+            Self::ProxyUnreachable => "proxy-unreachable",
+            Self::ProxyRefused => "proxy-refused",
         }
     }
 }

@@ -76,6 +76,9 @@ fn without_credentials(config: &Config, protocol: SecurityProtocol) -> Config {
     let mut bare = Config::default();
     bare.bootstrap_servers.clone_from(&config.bootstrap_servers);
     bare.client_id.clone_from(&config.client_id);
+    bare.broker_address_map
+        .clone_from(&config.broker_address_map);
+    bare.proxy_url.clone_from(&config.proxy_url);
     bare.dns_timeout = config.dns_timeout;
     bare.dns_max_addresses = config.dns_max_addresses;
     bare.socket_connection_setup_timeout = config.socket_connection_setup_timeout;

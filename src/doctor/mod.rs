@@ -18,6 +18,7 @@
 
 mod finding;
 mod instruments;
+mod mapping;
 mod report;
 mod rules;
 mod survey;
@@ -98,6 +99,7 @@ impl Doctor {
         let instruments = Instruments::new(self)?;
         let config = instruments.client.config();
         let mut report = Report::new(survey::run(&instruments, deadline).await, config);
+        report.found_at = mapping::find(&instruments.client, &report, deadline).await;
         report.findings = rules::findings(&report, config, SystemTime::now());
         report.elapsed = started.elapsed();
         Ok(report)

@@ -1,5 +1,6 @@
 //! What the doctor saw.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
@@ -7,8 +8,9 @@ use super::Finding;
 use crate::Config;
 use crate::cluster::{Examination, Metadata};
 use crate::config::Endpoint;
-use crate::diagnostics::{Attempt, Origin, Outcome};
+use crate::diagnostics::{Attempt, Cause, Origin, Outcome};
 use crate::dns::LookupError;
+use crate::net::{ProxyErrorKind, Route};
 
 pub(super) type Lookup = Result<Vec<IpAddr>, LookupError>;
 
@@ -24,6 +26,8 @@ pub struct Report {
     pub cluster_id: Option<String>,
     /// How long the check took.
     pub elapsed: Duration,
+    /// Where brokers answer that don't at their advertised address, by id.
+    pub(super) found_at: BTreeMap<i32, Endpoint>,
 }
 
 /// One bootstrap or advertised name.
@@ -34,6 +38,8 @@ pub struct HostCheck {
     pub endpoint: Endpoint,
     /// Where the name came from.
     pub origin: Origin,
+    /// How it is reached. The lookup and the addresses are those of [`Route::resolved`].
+    pub route: Route,
     /// How long the lookup took. `None` if the time limit came first.
     pub lookup_time: Option<Duration>,
     /// Why the name gave no address.
@@ -74,6 +80,7 @@ impl Report {
             hosts,
             cluster_id,
             elapsed: Duration::ZERO,
+            found_at: BTreeMap::new(),
         }
     }
 
@@ -90,13 +97,35 @@ impl Report {
         let found = address.metadata()?.cluster_id.as_deref()?;
         (self.cluster_id.as_deref()? != found).then_some(found)
     }
+
+    /// Whether nothing at the name's addresses could be the broker. A TLS or SASL failure could,
+    /// and so could an address that this machine or its proxy had no means to try.
+    pub(super) fn is_elsewhere(&self, host: &HostCheck) -> bool {
+        let is_absent = |attempt: &Attempt| match (&attempt.cause, attempt.outcome) {
+            (_, Outcome::Connected | Outcome::Tls | Outcome::Auth) => false,
+            (Some(Cause::Shortage(_) | Cause::Paused(_)), _) => false,
+            (Some(Cause::Proxy(error)), _) => error.kind() != ProxyErrorKind::Unavailable,
+            _ => true,
+        };
+        let mut addresses = host.addresses.iter();
+        host.lookup_time.is_some()
+            && !matches!(host.lookup_error, Some(LookupError::Shortage(_)))
+            && addresses
+                .all(|it| self.foreign_cluster(it).is_some() || it.attempt().is_some_and(is_absent))
+    }
 }
 
 impl HostCheck {
-    pub(super) fn new(endpoint: Endpoint, origin: Origin, advertised_by: Option<String>) -> Self {
+    pub(super) fn new(
+        endpoint: Endpoint,
+        origin: Origin,
+        route: Route,
+        advertised_by: Option<String>,
+    ) -> Self {
         Self {
             endpoint,
             origin,
+            route,
             lookup_time: None,
             lookup_error: None,
             addresses: Vec::new(),
@@ -105,11 +134,20 @@ impl HostCheck {
         }
     }
 
+    pub(super) fn is_mapped(&self) -> bool {
+        self.route.target != self.endpoint
+    }
+
+    /// Whether its addresses are a proxy's, which resolves the name itself.
+    pub(super) fn is_behind_proxy(&self) -> bool {
+        self.route.resolved != self.route.target
+    }
+
     pub(super) fn record(&mut self, lookup: Lookup, time: Duration) {
         self.lookup_time = Some(time);
         self.lookup_error = lookup.as_ref().err().cloned();
         let unexamined = |ip| AddressCheck {
-            address: SocketAddr::new(ip, self.endpoint.port),
+            address: SocketAddr::new(ip, self.route.resolved.port),
             examination: None,
             opposite: None,
         };

@@ -10,9 +10,11 @@ use tokio::time::{Instant, timeout_at};
 
 use super::instruments::Instruments;
 use super::report::{HostCheck, Lookup};
+use crate::Client;
 use crate::cluster::{Examination, Metadata};
 use crate::config::Endpoint;
 use crate::diagnostics::{Attempt, Cause, Origin};
+use crate::net::Route;
 use crate::security::SecurityErrorKind;
 
 /// Half of the usual limit on open files.
@@ -36,8 +38,8 @@ enum Observation {
     ExaminedOpposite(usize, usize, Attempt),
 }
 
-#[derive(Default)]
-struct Survey {
+struct Survey<'a> {
+    client: &'a Client,
     hosts: Vec<HostCheck>,
     known: BTreeSet<(Endpoint, Origin, Option<String>)>,
     waiting: VecDeque<Step>,
@@ -48,8 +50,11 @@ struct Survey {
 pub(super) async fn run(instruments: &Instruments, deadline: Instant) -> Vec<HostCheck> {
     let config = instruments.client.config();
     let mut survey = Survey {
+        client: &instruments.client,
+        hosts: Vec::new(),
+        known: BTreeSet::new(),
+        waiting: VecDeque::new(),
         only_cluster: config.cluster_id.clone(),
-        ..Survey::default()
     };
     for endpoint in &config.bootstrap_servers {
         survey.add(endpoint, Origin::Bootstrap, None);
@@ -60,7 +65,8 @@ pub(super) async fn run(instruments: &Instruments, deadline: Instant) -> Vec<Hos
             && let Some(step) = survey.waiting.pop_front()
         {
             let host = &survey.hosts[step.host()];
-            running.push(step.take(host.endpoint.clone(), host.origin, instruments));
+            let (endpoint, name) = (host.endpoint.clone(), host.route.resolved.host.clone());
+            running.push(step.take(endpoint, host.origin, name, instruments));
         }
         match timeout_at(deadline, running.next()).await {
             Ok(Some(Some(observation))) => survey.record(observation),
@@ -85,22 +91,17 @@ impl Step {
         self,
         endpoint: Endpoint,
         origin: Origin,
+        name: String,
         instruments: &Instruments,
     ) -> Option<Observation> {
         let (client, started) = (&instruments.client, Instant::now());
         Some(match self {
-            Self::Resolve(host) => Observation::Resolved(
-                host,
-                client.resolve(&endpoint.host).await,
-                started.elapsed(),
-            ),
+            Self::Resolve(host) => {
+                Observation::Resolved(host, client.resolve(&name).await, started.elapsed())
+            }
             Self::ResolveByReference(host) => Observation::ResolvedByReference(
                 host,
-                instruments
-                    .reference
-                    .as_ref()?
-                    .resolve(&endpoint.host)
-                    .await,
+                instruments.reference.as_ref()?.resolve(&name).await,
             ),
             Self::Examine(host, index, address) => Observation::Examined(
                 host,
@@ -118,7 +119,7 @@ impl Step {
     }
 }
 
-impl Survey {
+impl Survey<'_> {
     fn add(&mut self, endpoint: &Endpoint, origin: Origin, cluster: Option<&String>) {
         if self.hosts.len() < MAX_HOSTS
             && self
@@ -126,8 +127,17 @@ impl Survey {
                 .insert((endpoint.clone(), origin, cluster.cloned()))
         {
             self.waiting.push_back(Step::Resolve(self.hosts.len()));
-            self.hosts
-                .push(HostCheck::new(endpoint.clone(), origin, cluster.cloned()));
+            // A map that panics does so again in the examination, which reports it.
+            let route = self.client.route(endpoint).unwrap_or_else(|_| Route {
+                target: endpoint.clone(),
+                resolved: endpoint.clone(),
+            });
+            self.hosts.push(HostCheck::new(
+                endpoint.clone(),
+                origin,
+                route,
+                cluster.cloned(),
+            ));
         }
     }
 
@@ -155,8 +165,8 @@ impl Survey {
             .enumerate()
             .map(|(index, it)| Step::Examine(host, index, it.address));
         self.waiting.extend(steps);
-        let is_name =
-            check.endpoint.host.parse::<IpAddr>().is_err() && check.endpoint.host != "localhost";
+        let name = &check.route.resolved.host;
+        let is_name = name.parse::<IpAddr>().is_err() && name != "localhost";
         // The system's resolver takes a thread for each lookup, so it is not asked about every broker.
         if is_name && (check.origin == Origin::Bootstrap || check.lookup_error.is_some()) {
             self.waiting.push_back(Step::ResolveByReference(host));

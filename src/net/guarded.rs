@@ -9,6 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::{Connector, Socket, TcpState};
 use crate::BoxFuture;
+use crate::config::Endpoint;
 use crate::panics::{catch, catch_async};
 
 const SOCKET: &str = "the socket";
@@ -17,12 +18,25 @@ pub(crate) struct Guarded<C>(pub C);
 
 impl<C: Connector> Connector for Guarded<C> {
     fn connect(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Socket>>> {
-        Box::pin(async move {
-            let connected = catch_async("the connector", || self.0.connect(address)).await;
-            let socket = connected.map_err(io::Error::other)??;
-            Ok(Box::new(GuardedSocket(Some(socket))) as Box<dyn Socket>)
-        })
+        Box::pin(guard(move || self.0.connect(address)))
     }
+
+    fn connect_named<'a>(
+        &'a self,
+        name: &'a Endpoint,
+        address: SocketAddr,
+    ) -> BoxFuture<'a, io::Result<Box<dyn Socket>>> {
+        Box::pin(guard(move || self.0.connect_named(name, address)))
+    }
+}
+
+async fn guard<F>(connect: impl FnOnce() -> F) -> io::Result<Box<dyn Socket>>
+where
+    F: Future<Output = io::Result<Box<dyn Socket>>>,
+{
+    let connected = catch_async("the connector", connect).await;
+    let socket = connected.map_err(io::Error::other)??;
+    Ok(Box::new(GuardedSocket(Some(socket))))
 }
 
 /// Empty once a read or a write has panicked, since the stream may have lost bytes.

@@ -1,12 +1,16 @@
 //! The seam between the client and the network.
 //!
-//! The client opens every socket through a [`Connector`]. Supply your own to go through a proxy,
-//! or to run the whole client in memory.
+//! The client opens every socket through a [`Connector`]. Supply your own for a transport
+//! that `proxy.url` doesn't cover, or to run the whole client in memory.
 
 mod guarded;
+#[cfg(target_os = "linux")]
+mod quick_ack;
+mod route;
 mod tcp;
 #[cfg(target_os = "linux")]
 mod tcp_info;
+mod tunnel;
 
 use std::io;
 use std::net::SocketAddr;
@@ -15,8 +19,12 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::BoxFuture;
+use crate::config::Endpoint;
 pub(crate) use guarded::Guarded;
+pub use route::Route;
+pub(crate) use route::{AddressHook, Routes};
 pub use tcp::TcpConnector;
+pub use tunnel::{ProxyError, ProxyErrorKind};
 
 /// Opens sockets.
 ///
@@ -24,6 +32,17 @@ pub use tcp::TcpConnector;
 pub trait Connector: Send + Sync + 'static {
     /// Connects to `address`. The client applies its own deadline, and may drop the future.
     fn connect(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Socket>>>;
+
+    /// As [`connect`](Self::connect), with the name that `address` was found under: the broker's,
+    /// what that is mapped to, or the proxy's. This is what the client calls.
+    fn connect_named<'a>(
+        &'a self,
+        name: &'a Endpoint,
+        address: SocketAddr,
+    ) -> BoxFuture<'a, io::Result<Box<dyn Socket>>> {
+        let _ = name;
+        self.connect(address)
+    }
 }
 
 /// A connected byte stream.

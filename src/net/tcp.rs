@@ -12,7 +12,7 @@ use crate::{BoxFuture, Config};
 
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
-/// The connector that a client uses unless it is given another. Wrap it to rewrite addresses.
+/// The connector that a client uses unless it is given another.
 #[derive(Clone, Debug)]
 pub struct TcpConnector {
     send_buffer: Option<usize>,
@@ -20,6 +20,8 @@ pub struct TcpConnector {
     /// The kernel's backstop, well above anything that the client waits for an acknowledgement.
     #[cfg(target_os = "linux")]
     user_timeout: Duration,
+    #[cfg(target_os = "linux")]
+    has_proxy: bool,
 }
 
 impl TcpConnector {
@@ -33,6 +35,8 @@ impl TcpConnector {
                 .request_timeout
                 .saturating_add(2 * KEEPALIVE)
                 .min(Duration::from_secs(86_400)),
+            #[cfg(target_os = "linux")]
+            has_proxy: config.proxy_url.is_some(),
         }
     }
 
@@ -61,7 +65,12 @@ impl Connector for TcpConnector {
                 TcpSocket::new_v6()?
             };
             self.tune(&SockRef::from(&socket))?;
-            Ok(Box::new(socket.connect(address).await?) as Box<dyn Socket>)
+            let stream = socket.connect(address).await?;
+            #[cfg(target_os = "linux")]
+            if self.has_proxy {
+                return Ok(Box::new(super::quick_ack::QuickAck(stream)) as Box<dyn Socket>);
+            }
+            Ok(Box::new(stream) as Box<dyn Socket>)
         })
     }
 }

@@ -14,6 +14,7 @@ use crate::Printable;
 pub struct SecurityError {
     kind: SecurityErrorKind,
     message: Arc<str>,
+    fix: Option<&'static str>,
 }
 
 /// What sort of failure a [`SecurityError`] is.
@@ -28,9 +29,9 @@ pub enum SecurityErrorKind {
     NotTls,
     /// TLS failed in some other way.
     Handshake,
-    /// No OAUTHBEARER token could be had. A later attempt may succeed.
+    /// No token, AWS key or Kerberos ticket could be had. A later attempt may succeed.
     Token,
-    /// The server refused the login, or failed to prove that it knows the password.
+    /// The server or an issuer of credentials refused the login, or the server failed to prove itself.
     Rejected,
 }
 
@@ -43,7 +44,23 @@ impl SecurityError {
     /// Escapes the whole message, since most of them quote a peer or a file.
     pub(super) fn new(kind: SecurityErrorKind, message: impl Display) -> Self {
         let message = Printable(message).to_string().into();
-        Self { kind, message }
+        Self {
+            kind,
+            message,
+            fix: None,
+        }
+    }
+
+    /// What the doctor suggests, where the cause is known well enough.
+    pub(crate) fn fix(&self) -> Option<&'static str> {
+        self.fix
+    }
+
+    pub(super) fn advise(self, fix: &'static str) -> Self {
+        Self {
+            fix: Some(fix),
+            ..self
+        }
     }
 
     pub(super) fn settings(message: impl Display) -> Self {
@@ -59,4 +76,11 @@ impl SecurityError {
 pub(super) fn excerpt(text: &str) -> String {
     const MAX_CHARS: usize = 200;
     crate::text::excerpt(text, MAX_CHARS)
+}
+
+/// HTTP clients keep the useful part of a failure in its sources.
+pub(super) fn with_sources(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    let messages: Vec<_> = chain.take(8).map(ToString::to_string).collect();
+    messages.join(": ")
 }

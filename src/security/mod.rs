@@ -6,6 +6,8 @@
 
 mod error;
 mod file;
+#[cfg(feature = "oauth")]
+mod http;
 mod sasl;
 #[cfg(feature = "tls")]
 mod store;
@@ -18,11 +20,11 @@ use std::time::SystemTime;
 pub use error::{SecurityError, SecurityErrorKind};
 #[cfg(feature = "tls")]
 pub use rustls;
-pub(crate) use sasl::Sasl;
+pub(crate) use sasl::{Refusal, Sasl};
 pub use sasl::{Token, TokenError, TokenProvider};
 
 use crate::config::Config;
-use crate::net::Socket;
+use crate::net::{Routes, Socket};
 use crate::tasks::Tasks;
 use tls::Tls;
 
@@ -54,6 +56,7 @@ impl Security {
     pub fn new(
         config: &Config,
         overrides: Overrides,
+        routes: &Arc<Routes>,
         tasks: &Tasks,
     ) -> Result<Self, SecurityError> {
         let protocol = config.security.protocol;
@@ -67,7 +70,7 @@ impl Security {
         let tls = protocol
             .uses_tls()
             .then(|| Tls::new(&config.security, &overrides));
-        let sasl = (protocol.uses_sasl()).then(|| Sasl::new(config, overrides.tokens, tasks));
+        let sasl = (protocol.uses_sasl()).then(|| Sasl::new(config, &overrides, routes, tasks));
         Ok(Self {
             tls: tls.transpose()?,
             sasl: sasl.transpose()?,

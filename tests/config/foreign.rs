@@ -89,8 +89,7 @@ fn a_misspelt_name_in_code_is_an_error() {
 #[test]
 fn what_cannot_be_honoured_is_refused() {
     for (name, written, reason) in [
-        ("sasl.mechanism", "GSSAPI", "not `GSSAPI`"),
-        ("sasl.mechanism", "AWS_MSK_IAM", "not `AWS_MSK_IAM`"),
+        ("sasl.mechanism", "DIGEST-MD5", "not `DIGEST-MD5`"),
         ("security.protocol", "TLS", "`SASL_SSL`"),
         ("ssl.enabled.protocols", "TLSv1.1", "`TLSv1.2`"),
         ("ssl.keystore.type", "PKCS11", "`JKS`"),
@@ -100,11 +99,7 @@ fn what_cannot_be_honoured_is_refused() {
             "false",
             "always verified",
         ),
-        (
-            "sasl.oauthbearer.token.endpoint.url",
-            "https://id.example",
-            "TokenProvider",
-        ),
+        ("sasl.login.class", "com.example.Login", "TokenProvider"),
     ] {
         assert_mentions(
             &error_of(format!("{name}={written}")),

@@ -84,10 +84,6 @@ fn a_bad_line_says_what_is_wrong() {
             "only one",
         ),
         (
-            "com.sun.security.auth.module.Krb5LoginModule required;".into(),
-            "GSSAPI",
-        ),
-        (
             "software.amazon.msk.auth.iam.IAMLoginModule required;".into(),
             "AWS_MSK_IAM",
         ),

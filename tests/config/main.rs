@@ -5,6 +5,8 @@ mod dotenv;
 mod foreign;
 mod jaas;
 mod properties;
+#[cfg(feature = "cli")]
+mod reach;
 mod reference;
 #[cfg(feature = "testkit")]
 mod roles;

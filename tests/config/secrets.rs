@@ -30,9 +30,9 @@ fn a_secret_in_its_place_is_hidden() {
     let config = Config::default();
     let secrets: Vec<_> = config
         .settings()
-        .filter(|setting| setting.name.ends_with("password") || setting.accepts.contains("PEM"))
+        .filter(|setting| setting.accepts == "a password" || setting.accepts.contains("PEM"))
         .collect();
-    assert_eq!(secrets.len(), 7);
+    assert_eq!(secrets.len(), 13);
     for setting in secrets {
         for name in setting.aliases.iter().chain([&setting.name]) {
             for written in ["@@", "'@@'", "${@@}", r"@@\q", "-----BEGIN X----- @@"] {
@@ -70,6 +70,16 @@ fn a_secret_out_of_its_place_is_hidden() {
         "ssl.key.location=-----BEGIN PRIVATE KEY----- @@",
         "ssl.keystore.key=-----BEGIN PRIVATE KEY-----\n@@+/a\n@@==\n-----END PRIVATE KEY-----",
         "sasl.oauthbearer.token.endpoint.url=https://id:@@@id.example",
+        "sasl.oauthbearer.token.endpoint.url=http://@@@id.example/?key=@@#@@",
+        "sasl.oauthbearer.token.endpoint.url=https://id:@@/@@@id.example",
+        "sasl.oauthbearer.token.endpoint.url=https://id:${@@}",
+        "sasl.jaas.config=OAuthBearerLoginModule required clientSecret=@@ ssl.truststore.password=@@;",
+        "sasl.jaas.config=IAMLoginModule required awsRoleSecretAccessKey=@@ awsRoleSessionToken=@@;",
+        "proxy.url=socks5h://@@:@@@bastion",
+        "proxy.url=http://user:@@",
+        "proxy.url=user:@@@bastion",
+        "proxy.uri=http://user:@@@bastion",
+        "broker.address.map=a=user:@@@b",
         "sasl.oauthbearer.token.file=eyJhbGciOiJub25lIn0.@@.",
         "ssl.key.location=LS0tLS1CRUdJTi@@",
         "KAFKA_SASL_PASSWORD=\"@@",

@@ -146,7 +146,7 @@ fn no_two_numeric_settings_share_a_field() {
     let numeric = defaults
         .settings()
         .filter(|setting| setting.accepts.contains(" from "));
-    for setting in numeric.filter(|setting| !setting.name.starts_with("ssl.")) {
+    for setting in numeric.filter(|setting| !setting.accepts.contains("PEM")) {
         let config = defaults.clone().with(setting.name, "77").unwrap();
         let changed = config.settings().filter(|setting| setting.value == "77");
         assert_eq!(

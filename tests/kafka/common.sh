@@ -27,7 +27,7 @@ digest() {
 # A process group of its own lets `clean_up` end whatever the tests started.
 run_tests() {
     set -m
-    cargo test --test kafka -- --include-ignored "$@" </dev/null &
+    cargo test --features "${REDIAL_FEATURES:-}" --test kafka -- --include-ignored "$@" </dev/null &
     group=$!
     set +m
     wait "$group"

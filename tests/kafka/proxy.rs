@@ -23,8 +23,11 @@ pub struct Sidecar {
 
 impl Sidecar {
     pub async fn start(config: &Config, options: &[&str]) -> Self {
+        Self::start_as(Program::new(env!("CARGO_BIN_EXE_redial")), config, options).await
+    }
+
+    pub async fn start_as(mut program: Program, config: &Config, options: &[&str]) -> Self {
         let dns = format!("dns.servers={}", config.dns_servers[0]);
-        let mut program = Program::new(env!("CARGO_BIN_EXE_redial"));
         program = program.args(["proxy", "--listen", "127.0.0.1:0"]);
         for server in &config.bootstrap_servers {
             program = program.args(["-b", &server.to_string()]);
@@ -56,8 +59,12 @@ impl Sidecar {
         self.java(&format!("{TOOLS}.{class}"), args)
     }
 
+    pub fn log(&self) -> String {
+        self.process.stderr()
+    }
+
     fn failovers(&self) -> usize {
-        self.process.stderr().matches("failed over").count()
+        self.log().matches("failed over").count()
     }
 }
 

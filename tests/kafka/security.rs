@@ -1,10 +1,19 @@
 //! TLS and SASL listeners. `tests/security` has the stores, and asserts the timing.
 
 mod broker;
+mod forwarded;
+mod iam;
+#[cfg(feature = "kerberos")]
+mod kdc;
+#[cfg(feature = "kerberos")]
+mod kerberos;
+mod oauth;
 mod tokens;
+mod tunnels;
 
 use std::fs;
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use redial::consumer::{Consumer, Start};
 use redial::diagnostics::Event;
@@ -98,6 +107,41 @@ async fn pass(producer: &Producer, consumer: &mut Consumer, topic: &str, numbers
     for value in values {
         let record = timeout(PATIENCE, consumer.recv()).await.unwrap().unwrap();
         assert_eq!(record.value(), Some(value.as_bytes()));
+    }
+}
+
+/// Passes records until no connection has been lost for `calm`, and gives their number. A stalled
+/// machine can outlast any session, so one such stretch is all that this asks for.
+async fn keep_busy(
+    client: &Client,
+    topic: &str,
+    calm: Duration,
+    mut lost_one: impl FnMut() -> bool,
+) -> u32 {
+    let (producer, mut consumer) = (Producer::new(client), Consumer::new(client));
+    consumer.assign_topic(topic, Start::Beginning).unwrap();
+    pass(&producer, &mut consumer, topic, 0..1).await;
+    let (mut next, mut calm_since) = (1, Instant::now());
+    let stayed_calm = async || {
+        pass(&producer, &mut consumer, topic, next..next + 500).await;
+        next += 500;
+        if lost_one() {
+            calm_since = Instant::now();
+        }
+        (calm_since.elapsed() > calm).then_some(next)
+    };
+    eventually("sessions to end unnoticed", stayed_calm).await
+}
+
+/// Tells whether `client` has lost a connection since it was last asked.
+fn disconnects(client: &Client) -> impl FnMut() -> bool + use<> {
+    let mut events = client.events();
+    move || {
+        events
+            .drain()
+            .filter(|it| matches!(it, Event::Disconnected(_)))
+            .count()
+            > 0
     }
 }
 
@@ -216,7 +260,6 @@ async fn each_mechanism_survives_with_javas_file() {
     }
 }
 
-/// A stalled machine can outlast any session, so one clean renewal is all that this asks for.
 #[tokio::test]
 #[ignore = "needs Kafka: tests/kafka/run"]
 async fn a_session_is_renewed_before_the_broker_ends_it() {
@@ -225,22 +268,8 @@ async fn a_session_is_renewed_before_the_broker_ends_it() {
     let front = kafka.front("BRIEF", [Live]);
     let file = properties(&front, &good_login("PLAIN").await);
     let client = Client::new(load(&front, &file)).unwrap();
-    let (producer, mut consumer) = (Producer::new(&client), Consumer::new(&client));
-    consumer.assign_topic(topic, Start::Beginning).unwrap();
-    pass(&producer, &mut consumer, topic, 0..1).await;
-
-    let (mut events, mut next) = (client.events(), 1);
-    let mut calm_since = tokio::time::Instant::now();
-    let outlived_a_session = async || {
-        pass(&producer, &mut consumer, topic, next..next + 1).await;
-        next += 1;
-        let is_loss = |event: &Event| matches!(event, Event::Disconnected(_));
-        if events.drain().filter(is_loss).count() > 0 {
-            calm_since = tokio::time::Instant::now();
-        }
-        (calm_since.elapsed() > broker::BRIEF_SESSION * 3 / 2).then_some(())
-    };
-    eventually("a session to end unnoticed", outlived_a_session).await;
+    let calm = broker::BRIEF_SESSION * 3 / 2;
+    keep_busy(&client, topic, calm, disconnects(&client)).await;
     assert!(front.addresses(1)[0].accepted() > front.addresses(1)[0].open_connections());
 }
 

@@ -152,11 +152,14 @@ async fn each_mismatch_of_sasl_names_its_setting() {
 }
 
 #[test]
-fn a_mechanism_that_is_not_supported_is_refused_by_name() {
-    for mechanism in ["GSSAPI", "AWS_MSK_IAM"] {
-        let error = Config::default().set("sasl.mechanism", mechanism).err();
-        assert_says(error.unwrap(), &[mechanism, "SCRAM-SHA-512"]);
-    }
+#[cfg(not(feature = "kerberos"))]
+fn a_build_without_kerberos_names_the_feature() {
+    let settings = [
+        ("security.protocol", "SASL_PLAINTEXT"),
+        ("sasl.mechanism", "GSSAPI"),
+    ];
+    let error = redial::Client::new(Rig::new().config(&settings)).unwrap_err();
+    assert_says(error, &["sasl.mechanism=GSSAPI", "--features kerberos"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -297,4 +300,23 @@ async fn msks_limit_on_logins_is_waited_out_with_the_same_token() {
     delivery.unwrap().await.unwrap();
     assert_says(error.unwrap(), &["Too many connects"]);
     assert!((5..=12).contains(&refusals.load(Relaxed)), "{refusals:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn connecting_waits_out_a_limit_on_logins_but_not_for_ever() {
+    let rig = Rig::new();
+    let refusal = SaslAuthenticateResponse::default()
+        .with_error_code(ResponseError::SaslAuthenticationFailed.code())
+        .with_error_message(Some("Too many connects".into()));
+    let limit = (rig.cluster)
+        .intercept(move |_: &Call<SaslAuthenticateRequest>| Action::Reply(refusal.clone()));
+    let sasl = Sasl::require(&rig.cluster);
+    let config = with(rig.config(Sasl::PLAIN), &[("request.timeout.ms", "5000")]);
+    assert_says(rig.failure(config.clone()).await, &["Too many connects"]);
+    assert!((5..=12).contains(&sasl.logins().len()));
+    let lift = async {
+        sleep(Duration::from_secs(3)).await;
+        limit.remove();
+    };
+    tokio::join!(rig.connect(config), lift).0.unwrap();
 }

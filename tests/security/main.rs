@@ -3,10 +3,13 @@
 mod certificates;
 mod command;
 mod dropped;
+mod iam;
 mod login;
 mod mutual;
+mod oauth;
 mod renewal;
 mod rotation;
+mod routes;
 mod secrets;
 mod stores;
 mod support;

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Client;
-use crate::Config;
 use crate::cluster::pool::{Pool, Registry};
+use crate::config::{Config, Endpoint};
 use crate::diagnostics::{Event, Observer, Problem, Result};
 use crate::dial::{Dialer, Identity};
 use crate::dns::{self, DnsCache, Resolver};
-use crate::net::{Connector, Guarded, TcpConnector};
+use crate::net::{AddressHook, Connector, Guarded, Routes, TcpConnector};
 use crate::security::{Overrides, Security, TokenProvider};
 use crate::tasks::Tasks;
 
@@ -21,6 +21,7 @@ pub struct ClientBuilder {
     config: Config,
     resolver: Option<Arc<dyn Resolver>>,
     connector: Option<Arc<dyn Connector>>,
+    address_map: Option<AddressHook>,
     security: Overrides,
     seed: Option<u64>,
 }
@@ -31,6 +32,7 @@ impl ClientBuilder {
             config,
             resolver: None,
             connector: None,
+            address_map: None,
             security: Overrides::default(),
             seed: None,
         }
@@ -45,6 +47,18 @@ impl ClientBuilder {
     /// Opens sockets with this, in place of [`TcpConnector`].
     pub fn connector(mut self, connector: impl Connector) -> Self {
         self.connector = Some(Arc::new(Guarded(connector)));
+        self
+    }
+
+    /// Asks `map` where to dial in place of a broker's or a bootstrap server's name.
+    ///
+    /// For `None`, `broker.address.map` decides. TLS and logins still use the name that was
+    /// mapped. It is called at every dial, so it should answer at once.
+    pub fn address_map(
+        mut self,
+        map: impl Fn(&Endpoint) -> Option<Endpoint> + Send + Sync + 'static,
+    ) -> Self {
+        self.address_map = Some(Arc::new(map));
         self
     }
 
@@ -81,19 +95,21 @@ impl ClientBuilder {
             tracing::warn!(target: "redial::config", "{warning}");
         }
         let tasks = Tasks::default();
-        let security =
-            Security::new(&self.config, self.security, &tasks).map_err(Problem::Security)?;
         let (config, observer) = (Arc::new(self.config), Arc::<Observer>::default());
         let own = self.resolver.map(|own| (own, None));
         let (resolver, dns_advice) = own.unwrap_or_else(|| dns::configured(&config));
         let listener = report_answers(&observer);
         let cache = DnsCache::new(resolver, Arc::clone(&config), tasks.clone(), listener);
         let (seed, tcp) = (self.seed, || Arc::new(TcpConnector::new(&config)) as _);
+        let (dns, connector) = (Arc::new(cache), self.connector.unwrap_or_else(tcp));
+        let routes = Routes::new(config.clone(), dns.clone(), connector, self.address_map);
+        let routes = Arc::new(routes);
+        let security = Security::new(&config, self.security, &routes, &tasks);
         let dialer = Dialer {
-            dns: Arc::new(cache),
+            dns,
             dns_advice,
-            connector: self.connector.unwrap_or_else(tcp),
-            security,
+            routes,
+            security: security.map_err(Problem::Security)?,
             observer,
             health: Mutex::default(),
             identity: Mutex::new(Identity::new(&config)),

@@ -8,12 +8,13 @@ use std::time::{Duration, SystemTime};
 use tokio::time::Instant;
 
 use super::Client;
-use crate::cluster::topology::Metadata;
+use crate::cluster::topology::{Broker, Metadata};
 use crate::config::Endpoint;
 use crate::connection::Connection;
 use crate::diagnostics::{Attempt, Error, Events, Origin, Peer, Stage};
 use crate::dial::{AddressState, Destination};
 use crate::dns::LookupError;
+use crate::net::Route;
 use crate::wire::api::Purpose;
 
 /// A client's connections and addresses at one moment.
@@ -56,6 +57,8 @@ pub struct Examination {
     pub metadata: Option<Metadata>,
     /// When its TLS certificate expires.
     pub certificate_expiry: Option<SystemTime>,
+    /// Whether it confirmed that it is the broker that was meant. Not every broker can.
+    pub is_confirmed: bool,
 }
 
 /// Looking inside.
@@ -92,7 +95,14 @@ impl Client {
         self.registry().dialer.dns.lookup_all(host).await
     }
 
-    /// Takes one address through every stage of connecting, and hangs up.
+    /// How `endpoint` is reached, given the address map and `proxy.url`.
+    ///
+    /// It fails only if the program's [own map](super::ClientBuilder::address_map) panics.
+    pub fn route(&self, endpoint: &Endpoint) -> Result<Route, LookupError> {
+        self.registry().dialer.routes.route(endpoint)
+    }
+
+    /// Takes one address of [`Route::resolved`] through every stage of connecting, and hangs up.
     ///
     /// It ends within `socket.connection.setup.timeout.ms`, and changes nothing in the client.
     pub async fn examine(
@@ -102,7 +112,24 @@ impl Client {
         address: SocketAddr,
     ) -> Examination {
         let peer = Destination::new(endpoint, origin).at(address);
-        let (attempt, findings) = self.registry().dialer.examine(&peer).await;
+        self.examine_peer(peer, None).await
+    }
+
+    /// As [`examine`](Self::examine), as if the endpoint of `broker` were mapped to `target`.
+    ///
+    /// A broker that can't confirm its id in ApiVersions is asked to describe that id's settings.
+    pub async fn examine_mapping(
+        &self,
+        broker: &Broker,
+        target: &Endpoint,
+        address: SocketAddr,
+    ) -> Examination {
+        let peer = Destination::new(&broker.endpoint, Origin::Broker(broker.id)).at(address);
+        self.examine_peer(peer, Some(target)).await
+    }
+
+    async fn examine_peer(&self, peer: Peer, target: Option<&Endpoint>) -> Examination {
+        let (attempt, findings) = self.registry().dialer.examine(peer, target).await;
         let metadata = findings.metadata.map(|response| {
             let mut metadata = Metadata::default();
             metadata.merge(&response, &[], |_, _| None);
@@ -113,6 +140,7 @@ impl Client {
             timings: findings.timings,
             metadata,
             certificate_expiry: findings.certificate_expiry,
+            is_confirmed: findings.node_confirmed,
         }
     }
 }

@@ -61,7 +61,8 @@ impl Client {
         Self::builder(config).build()
     }
 
-    /// Connects now. It tries every address once, and fails only after the last.
+    /// Connects now. It tries every address once, and fails only after the last. Only a broker that
+    /// limits the rate of logins is tried again, for up to `request.timeout.ms`.
     ///
     /// The error is then [`Unreachable`](crate::ErrorKind::Unreachable), [`Auth`](crate::ErrorKind::Auth) or
     /// [`WrongCluster`](crate::ErrorKind::WrongCluster), with [each attempt](crate::Error::attempts).

@@ -3,7 +3,8 @@
 use super::{Entry, SyntaxError, numbered_lines};
 
 /// Names that Java doesn't have. Their values are read as kcat does, with every backslash kept.
-const LIBRDKAFKA_ONLY: [&str; 5] = [
+const LIBRDKAFKA_ONLY: [&str; 6] = [
+    "sasl.oauthbearer.client.secret",
     "sasl.username",
     "sasl.password",
     "ssl.ca.location",

@@ -1,10 +1,14 @@
 //! Connects a setting's text to the fields of a [`Config`].
 
-use super::kinds::{Flag, Kind, commas};
+use super::kinds::{Flag, Kind, commas, one_of};
+use crate::config::address_map::MAX_MAPPINGS;
 use crate::config::endpoint::{MAX_SERVERS, ServerList, check_host};
 use crate::config::secret::MASK;
-use crate::config::text::unquote;
-use crate::config::{Config, jaas};
+use crate::config::text::{unquote, without_file_scheme};
+use crate::config::{AddressMap, Config, ProxyUrl, SaslMechanism, TokenEndpoint, jaas, proxy_url};
+
+/// How a token begins that gets pasted in place of a path, and must not be shown as one.
+const JWT_START: &str = "eyJ";
 
 /// The part of a [`Config`] that one setting controls. Errors are text to follow its name.
 pub trait Field: Sync {
@@ -24,7 +28,7 @@ pub trait Field: Sync {
         false
     }
 
-    /// The other settings that this one gives values to.
+    /// The other settings that this one usually gives values to.
     fn also_sets(&self) -> &'static [&'static str] {
         &[]
     }
@@ -98,6 +102,111 @@ impl Field for BootstrapServers {
     }
 }
 
+/// `broker.address.map`.
+pub struct BrokerAddressMap;
+
+impl Field for BrokerAddressMap {
+    fn accepts(&self) -> String {
+        format!("a list of up to {MAX_MAPPINGS} `FROM=TO`, each side `host:port` or `host`")
+    }
+
+    fn set(&self, config: &mut Config, text: &str) -> Result<(), String> {
+        config.broker_address_map = AddressMap::parse(text)?;
+        Ok(())
+    }
+
+    fn show(&self, config: &Config) -> String {
+        config.broker_address_map.to_string()
+    }
+}
+
+/// `proxy.url`.
+pub struct Proxy;
+
+impl Field for Proxy {
+    fn accepts(&self) -> String {
+        proxy_url::FORM.into()
+    }
+
+    fn set(&self, config: &mut Config, text: &str) -> Result<(), String> {
+        let text = Some(unquote(text)).filter(|text| !text.is_empty());
+        config.proxy_url = text.map(ProxyUrl::parse).transpose()?;
+        Ok(())
+    }
+
+    fn show(&self, config: &Config) -> String {
+        commas(&config.proxy_url)
+    }
+
+    fn is_secret(&self) -> bool {
+        true
+    }
+}
+
+/// `sasl.mechanism`, which shows what is in force even when it is unset.
+pub struct Mechanism;
+
+impl Field for Mechanism {
+    fn accepts(&self) -> String {
+        one_of::<SaslMechanism>().accepts()
+    }
+
+    fn set(&self, config: &mut Config, text: &str) -> Result<(), String> {
+        let kind = one_of();
+        config.security.sasl_mechanism = kind.parse(text).ok_or_else(|| kind.complaint(text))?;
+        config.provenance.has_mechanism = true;
+        Ok(())
+    }
+
+    fn show(&self, config: &Config) -> String {
+        config.sasl_mechanism().to_string()
+    }
+}
+
+/// Where tokens come from: an endpoint, or a path, which Java writes as a `file:` URL.
+pub struct TokenSource;
+
+impl Field for TokenSource {
+    fn accepts(&self) -> String {
+        "a path, or a `file:`, `https:` or `http:` URL".into()
+    }
+
+    fn set(&self, config: &mut Config, text: &str) -> Result<(), String> {
+        let security = &mut config.security;
+        (
+            security.sasl_oauthbearer_token_file,
+            security.oauth.token_endpoint,
+        ) = match unquote(text) {
+            "" => (None, None),
+            text => match without_file_scheme(text) {
+                path if path.starts_with(JWT_START) => {
+                    return Err(format!("expected {}", self.accepts()));
+                }
+                path if path.contains("://") => (None, Some(TokenEndpoint::parse(text)?)),
+                path => (Some(path.into()), None),
+            },
+        };
+        Ok(())
+    }
+
+    fn show(&self, config: &Config) -> String {
+        let security = &config.security;
+        match &security.oauth.token_endpoint {
+            Some(endpoint) => endpoint.to_string(),
+            None => commas(
+                security
+                    .sasl_oauthbearer_token_file
+                    .iter()
+                    .map(|it| it.display()),
+            ),
+        }
+    }
+
+    fn is_secret(&self) -> bool {
+        true
+    }
+}
+
 /// `sasl.jaas.config`, which fills several fields.
 pub struct JaasLine;
 
@@ -109,7 +218,7 @@ impl Field for JaasLine {
     fn set(&self, config: &mut Config, text: &str) -> Result<(), String> {
         config.provenance.login_module = match unquote(text) {
             "" => None,
-            _ => Some(jaas::apply(text, &mut config.security)?),
+            _ => Some(jaas::apply(text, config)?),
         };
         Ok(())
     }

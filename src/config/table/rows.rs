@@ -1,10 +1,12 @@
 //! Every setting: its help, its name and aliases, its field and its kind.
 
-use super::fields::{BootstrapServers, Idempotence, JaasLine, Typed};
+use super::fields::{
+    BootstrapServers, BrokerAddressMap, Idempotence, JaasLine, Mechanism, Proxy, TokenSource, Typed,
+};
 use super::kinds::{
     Flag, Millis, NameServers, Number, Or, OrEndless, Text, one_of, optional, some_of,
 };
-use super::security_kinds::{Extensions, NameCheck, Password, Store, TokenFile};
+use super::security_kinds::{Extensions, NameCheck, Password, Path, Store};
 use super::{Row, Section};
 
 /// What a buffer may hold: a tebibyte, or what a semaphore can count if that is less.
@@ -83,6 +85,11 @@ table! {
     }
 
     "Connections" {
+        /// Where to dial in place of a broker's or a bootstrap server's name. TLS and logins still
+        /// use that name.
+        "broker.address.map" => BrokerAddressMap;
+        /// A SOCKS5 or HTTP proxy to dial through. Only `socks5` resolves brokers' names here.
+        "proxy.url" => Proxy;
         /// How long an attempt may make no progress before the next address is tried beside it.
         /// `off` dials one at a time.
         "dial.stagger.ms" => dial_stagger: Or(Millis(0), &["off"]);
@@ -154,19 +161,76 @@ table! {
         "ssl.endpoint.identification.algorithm" => security.ssl_verify_hostname: NameCheck;
         /// The versions of TLS to offer. Older ones are left out.
         "ssl.enabled.protocols" => security.ssl_enabled_protocols: some_of();
-        /// How the client proves who it is.
-        "sasl.mechanism" | "sasl.mechanisms" => security.sasl_mechanism: one_of();
-        /// Java's way to give `sasl.username`, `sasl.password` and `sasl.extensions`.
+        /// How the client proves who it is. Unset, it is `GSSAPI` if there are settings for
+        /// Kerberos and no user name.
+        "sasl.mechanism" | "sasl.mechanisms" => Mechanism;
+        /// Java's way to give `sasl.username`, `sasl.password`, `sasl.extensions`, and the settings
+        /// below that name an option of it.
         "sasl.jaas.config" => JaasLine;
         /// The user name for PLAIN and SCRAM.
         "sasl.username" => security.sasl_username: optional(Text);
         /// The password for PLAIN and SCRAM.
         "sasl.password" => security.sasl_password: optional(Password);
-        /// A file that holds the token for OAUTHBEARER.
-        "sasl.oauthbearer.token.file" | "sasl.oauthbearer.token.endpoint.url"
-            => security.sasl_oauthbearer_token_file: optional(TokenFile);
+        /// A file that holds the token for OAUTHBEARER, or an endpoint that issues tokens.
+        "sasl.oauthbearer.token.file" | "sasl.oauthbearer.token.endpoint.url" => TokenSource;
         /// Names and values sent with the credentials.
         "sasl.extensions" | "sasl.oauthbearer.extensions" => security.sasl_extensions: Extensions;
+    }
+
+    "OAuth" {
+        /// How a token is got. `default` and `oidc` both go by the URL or the file.
+        "sasl.oauthbearer.method" => security.oauth.method: one_of();
+        /// The client's name at the token endpoint. In JAAS, `clientId`.
+        "sasl.oauthbearer.client.credentials.client.id" | "sasl.oauthbearer.client.id"
+            => security.oauth.client_id: optional(Text);
+        /// The client's password there. In JAAS, `clientSecret`.
+        "sasl.oauthbearer.client.credentials.client.secret" | "sasl.oauthbearer.client.secret"
+            => security.oauth.client_secret: optional(Password);
+        /// The scopes to ask for, with spaces between them. In JAAS, `scope`.
+        "sasl.oauthbearer.scope" => security.oauth.scope: optional(Text);
+        /// Whether the id and the secret are form-encoded in the `Authorization` header.
+        "sasl.oauthbearer.header.urlencode" => security.oauth.header_urlencode: Flag;
+        /// The certificate authorities to trust for the token endpoint and for AWS. Unset, they are
+        /// the system's. In JAAS, `ssl.truststore.location`.
+        "https.ca.location" => security.oauth.https_ca: Store::File;
+        /// The same, in place of a file. In JAAS, `ssl.truststore.certificates`.
+        "https.ca.pem" => security.oauth.https_ca: Store::Pem;
+        /// The password of that store. In JAAS, `ssl.truststore.password`.
+        "https.ca.password" => security.oauth.https_ca_password: optional(Password);
+    }
+
+    "Amazon MSK" {
+        /// The cluster's region. Unset, it is the one in the broker's name, or else that of
+        /// `AWS_REGION` or the profile.
+        "sasl.aws.region" => security.aws.region: optional(Text);
+        /// The profile to take credentials from, in place of the chain. In JAAS, `awsProfileName`.
+        "sasl.aws.profile" => security.aws.profile: optional(Text);
+        /// A role to assume, unless `sasl.aws.profile` is set. In JAAS, `awsRoleArn`.
+        "sasl.aws.role.arn" => security.aws.role_arn: optional(Text);
+        /// The name of the session in that role. Unset, it is `redial`. In JAAS,
+        /// `awsRoleSessionName`.
+        "sasl.aws.role.session.name" => security.aws.role_session_name: optional(Text);
+        /// The external id that the role asks for. In JAAS, `awsRoleExternalId`.
+        "sasl.aws.role.external.id" => security.aws.role_external_id: optional(Text);
+        /// The key to assume the role with, in place of the chain's. In JAAS, `awsRoleAccessKeyId`.
+        "sasl.aws.role.access.key.id" => security.aws.role_access_key_id: optional(Password);
+        /// That key's secret. In JAAS, `awsRoleSecretAccessKey`.
+        "sasl.aws.role.secret.access.key" => security.aws.role_secret_access_key: optional(Password);
+        /// That key's session token. In JAAS, `awsRoleSessionToken`.
+        "sasl.aws.role.session.token" => security.aws.role_session_token: optional(Password);
+        /// The region of the STS endpoint that grants the role. Unset, the global one does. In JAAS,
+        /// `awsStsRegion`.
+        "sasl.aws.sts.region" => security.aws.sts_region: optional(Text);
+    }
+
+    "Kerberos" {
+        /// The first part of the brokers' principals. Unset, it is `kafka`. In JAAS, `serviceName`.
+        "sasl.kerberos.service.name" => security.kerberos.service_name: optional(Text);
+        /// The client's principal. Unset, it is that of the ticket cache. In JAAS, `principal`.
+        "sasl.kerberos.principal" => security.kerberos.principal: optional(Text);
+        /// A keytab to get tickets with. Unset, the ticket cache must have one. In JAAS, `keyTab`
+        /// with `useKeyTab=true`.
+        "sasl.kerberos.keytab" => security.kerberos.keytab: optional(Path);
     }
 
     "Producer" {

@@ -4,12 +4,11 @@ use std::path::PathBuf;
 
 use super::kinds::{Kind, commas};
 use crate::config::secret::MASK;
-use crate::config::text::{list_items, unquote};
+use crate::config::text::{list_items, unquote, without_file_scheme};
 use crate::config::{Material, Secret};
 
 /// How secrets begin that get pasted in place of a path, and must not be shown as one.
 const PEM_IN_BASE64: &str = "LS0tLS1";
-const JWT_START: &str = "eyJ";
 const PEM_START: &str = "-----BEGIN";
 
 /// A password, taken as it is but for a final line break.
@@ -115,26 +114,18 @@ impl Kind for NameCheck {
     }
 }
 
-/// The path of a token, which Java writes as a `file:` URL.
-pub struct TokenFile;
+/// The path of a file.
+pub struct Path;
 
-impl Kind for TokenFile {
+impl Kind for Path {
     type Value = PathBuf;
 
-    // A URL may carry credentials.
-    const SECRET: bool = true;
-
     fn accepts(&self) -> String {
-        "a path or a `file:` URL (tokens from an HTTP endpoint need a `TokenProvider`)".into()
+        "a path".into()
     }
 
     fn parse(&self, text: &str) -> Option<PathBuf> {
-        let text = unquote(text);
-        let path = text
-            .strip_prefix("file://")
-            .or(text.strip_prefix("file:"))
-            .unwrap_or(text);
-        (!path.contains("://") && !path.starts_with(JWT_START)).then(|| path.into())
+        Some(without_file_scheme(unquote(text)).into())
     }
 
     fn show(&self, value: &PathBuf) -> String {

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use super::{
-    AddressCheck, Case, Code, Diagnosis, HostCheck, Severity, Symptom, failure, subject_at,
+    AddressCheck, Case, Code, Diagnosis, HostCheck, Severity, Symptom, failure, routes, subject_at,
 };
 use crate::diagnostics::Outcome;
 
@@ -50,16 +50,20 @@ impl Place<'_> {
                     "it belongs to cluster {found}, not {expected}, so a client may use either"
                 ))
             }
-            None => failure::diagnose(
-                attempt,
-                self.address.opposite.as_ref(),
-                self.case.config.security.protocol,
-            )?,
+            None => routes::diagnose(self.case, self.host, attempt).or_else(|| {
+                failure::diagnose(attempt, self.address.opposite.as_ref(), self.case.config)
+            })?,
         };
         let severity = match diagnosis.code {
             // `localhost` is both 127.0.0.1 and ::1, and a broker need not listen on both.
-            Code::AddressRefused | Code::AddressUnreachable
-                if self.has_live && self.host.endpoint.host.eq_ignore_ascii_case("localhost") =>
+            Code::AddressRefused | Code::AddressUnreachable | Code::ProxyUnreachable
+                if self.has_live
+                    && self
+                        .host
+                        .route
+                        .resolved
+                        .host
+                        .eq_ignore_ascii_case("localhost") =>
             {
                 return None;
             }
@@ -71,6 +75,7 @@ impl Place<'_> {
             Code::LocalFault => self.case.severity_at(self.host),
             // These don't send a client on to the next address.
             Code::ClusterMismatch | Code::SaslRejected | Code::SaslUnexpected => Severity::Error,
+            Code::ProxyRefused if attempt.outcome == Outcome::Auth => Severity::Error,
             _ => {
                 diagnosis.problem += &self.consequence(attempt.outcome);
                 self.case.severity_at(self.host)

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::{Case, Code, Diagnosis, HostCheck, Severity, Symptom, list, subject, subject_at};
-use crate::diagnostics::{Attempt, Cause, Origin, Outcome};
-use crate::dns::LookupError;
+use crate::diagnostics::Origin;
 
 pub(super) fn symptoms(case: &Case<'_>) -> Vec<Symptom> {
     let mut symptoms = loopback(case);
@@ -22,7 +21,7 @@ fn loopback(case: &Case<'_>) -> Vec<Symptom> {
     let is_remote = !entrances.iter().any(|(_, it)| is_local(it.address.ip()));
     let suspects: Vec<_> = case
         .brokers()
-        .filter(|host| is_advertised_as_local(host, is_remote))
+        .filter(|host| case.is_direct(host) && is_advertised_as_local(host, is_remote))
         .collect();
     // If some do answer on loopback, the cluster is on this machine, and the others are just down.
     let is_here = !is_remote && suspects.iter().any(|host| case.is_usable(host));
@@ -31,7 +30,7 @@ fn loopback(case: &Case<'_>) -> Vec<Symptom> {
         advertise_properly(case, entrance)
     );
     let symptom = |host: &HostCheck| {
-        let (severity, problem) = if is_elsewhere(case, host) && !is_here {
+        let (severity, problem) = if case.report.is_elsewhere(host) && !is_here {
             let problem = if is_remote || host.endpoint.port == entrance.endpoint.port {
                 "the advertised address is loopback, which sends each client to its own machine, and this broker is not there".into()
             } else {
@@ -86,8 +85,9 @@ pub(super) struct Misdirection<'a> {
 
 impl<'a> Misdirection<'a> {
     pub(super) fn new(case: &'a Case<'a>, found: &[Symptom]) -> Self {
-        let none_is_there = case.brokers().all(|host| is_elsewhere(case, host));
-        let entrance = case.entrances().next().filter(|_| none_is_there);
+        let none_is_there = case.brokers().all(|host| case.report.is_elsewhere(host));
+        let entrance = case.entrances().next();
+        let entrance = entrance.filter(|_| none_is_there && case.config.proxy_url.is_none());
         let on_loopback = found.iter().filter(|it| {
             it.diagnosis.code == Code::AdvertisedLoopback && it.severity == Severity::Error
         });
@@ -106,7 +106,9 @@ impl<'a> Misdirection<'a> {
             symptoms.retain(|it| !has(it, [Code::AddressRefused, Code::AddressUnreachable]));
         }
         let entrance = self.entrance.as_ref();
-        let Some((entrance, fix)) = entrance.filter(|_| host.origin != Origin::Bootstrap) else {
+        let Some((entrance, fix)) =
+            entrance.filter(|_| host.origin != Origin::Bootstrap && !host.is_mapped())
+        else {
             return symptoms;
         };
         let ips = |host: &HostCheck| -> BTreeSet<_> {
@@ -148,23 +150,6 @@ fn is_advertised_as_local(host: &HostCheck, is_remote: bool) -> bool {
     says_so || (is_remote && leads_there)
 }
 
-/// Whether nothing at the name's addresses could be the broker. A TLS or SASL failure could,
-/// and so could an address that this machine had no means to try.
-fn is_elsewhere(case: &Case<'_>, host: &HostCheck) -> bool {
-    let is_absent = |attempt: &Attempt| {
-        !matches!(
-            attempt.outcome,
-            Outcome::Connected | Outcome::Tls | Outcome::Auth
-        ) && !matches!(attempt.cause, Some(Cause::Shortage(_) | Cause::Paused(_)))
-    };
-    let mut addresses = host.addresses.iter();
-    host.lookup_time.is_some()
-        && !matches!(host.lookup_error, Some(LookupError::Shortage(_)))
-        && addresses.all(|it| {
-            case.report.foreign_cluster(it).is_some() || it.attempt().is_some_and(is_absent)
-        })
-}
-
 fn is_local(ip: IpAddr) -> bool {
     ip.to_canonical().is_loopback() || ip.is_unspecified()
 }
@@ -181,7 +166,7 @@ fn duplicates(case: &Case<'_>) -> Vec<Symptom> {
         // With TLS, one address can serve many names, and route by the name.
         for address in case
             .working(host)
-            .filter(|_| !case.config.security.protocol.uses_tls())
+            .filter(|_| !case.config.security.protocol.uses_tls() && !host.is_behind_proxy())
         {
             claims
                 .entry(address.address.to_string())

@@ -2,6 +2,7 @@
 
 use super::{Code, Diagnosis};
 use crate::config::SecurityProtocol::{self, Plaintext, SaslPlaintext, SaslSsl, Ssl};
+use crate::config::{Config, SaslMechanism};
 use crate::diagnostics::{Attempt, Cause, Origin, Outcome, Shortage, Stage};
 use crate::security::{SecurityError, SecurityErrorKind};
 
@@ -9,8 +10,9 @@ use crate::security::{SecurityError, SecurityErrorKind};
 pub(super) fn diagnose(
     attempt: &Attempt,
     opposite: Option<&Attempt>,
-    protocol: SecurityProtocol,
+    config: &Config,
 ) -> Option<Diagnosis> {
+    let protocol = config.security.protocol;
     let (tls, sasl) = (protocol.uses_tls(), protocol.uses_sasl());
     Some(match attempt.cause.as_ref()? {
         Cause::TlsRequired => tls_required(sasl),
@@ -25,9 +27,9 @@ pub(super) fn diagnose(
         Cause::Security(error) if error.kind() == SecurityErrorKind::NotTls => {
             without_tls(opposite, sasl)
         }
-        Cause::Security(error) => security(error),
+        Cause::Security(error) => security(error, config),
         cause @ Cause::Rejected { .. } => {
-            Diagnosis::new(Code::SaslRejected, cause.to_string(), CHECK_LOGIN)
+            Diagnosis::new(Code::SaslRejected, cause.to_string(), check_login(config))
         }
         cause @ Cause::WrongCluster { .. } => wrong_cluster(cause.to_string()),
         cause @ Cause::NoClusterId => Diagnosis::new(
@@ -53,8 +55,34 @@ pub(super) fn diagnose(
     })
 }
 
-const CHECK_LOGIN: &str =
-    "Check sasl.mechanism and the credentials. A SCRAM user exists for each mechanism separately.";
+fn check_login(config: &Config) -> &'static str {
+    match config.sasl_mechanism() {
+        _ if config.uses_iam() => {
+            "Check sasl.mechanism, the region, and that the AWS identity may do kafka-cluster:Connect on this cluster."
+        }
+        SaslMechanism::OAuthBearer => {
+            "Check sasl.mechanism, and that the token's issuer, audience and scope are those that the broker expects. The broker's log says what it found wrong."
+        }
+        SaslMechanism::Gssapi => {
+            "Check sasl.mechanism and sasl.kerberos.service.name, and read the broker's log."
+        }
+        _ => {
+            "Check sasl.mechanism and the credentials. A SCRAM user exists for each mechanism separately."
+        }
+    }
+}
+
+fn check_issuer(config: &Config) -> &'static str {
+    match config.sasl_mechanism() {
+        _ if config.uses_iam() => {
+            "Give this process AWS credentials, and check them with `aws sts get-caller-identity`."
+        }
+        SaslMechanism::Gssapi => {
+            "Check the realm and its KDCs in krb5.conf, and that this machine reaches them."
+        }
+        _ => "Check where the OAUTHBEARER token comes from.",
+    }
+}
 
 pub(super) fn wrong_cluster(problem: String) -> Diagnosis {
     let fix = "Take the address out of DNS or bootstrap.servers, or correct the broker's advertised.listeners. If cluster.id is set, check that too.";
@@ -124,23 +152,20 @@ fn transport(attempt: &Attempt, cause: &Cause) -> Diagnosis {
     Diagnosis::new(code, problem, fix)
 }
 
-fn security(error: &SecurityError) -> Diagnosis {
+fn security(error: &SecurityError, config: &Config) -> Diagnosis {
     let (code, fix) = match error.kind() {
         SecurityErrorKind::Certificate => (
             Code::TlsCertificate,
             "The broker's certificate must be in date, name the host that clients dial, and come from a CA in ssl.truststore.location. For mutual TLS, set ssl.keystore.location.",
         ),
-        SecurityErrorKind::Rejected => (Code::SaslRejected, CHECK_LOGIN),
-        SecurityErrorKind::Token => (
-            Code::SaslRejected,
-            "Check where the OAUTHBEARER token comes from.",
-        ),
+        SecurityErrorKind::Rejected => (Code::SaslRejected, check_login(config)),
+        SecurityErrorKind::Token => (Code::SaslRejected, check_issuer(config)),
         _ => (
             Code::TlsHandshake,
             "Check that the listener offers TLS 1.2 or 1.3 with a modern cipher suite, and read the broker's log.",
         ),
     };
-    Diagnosis::new(code, error.to_string(), fix)
+    Diagnosis::new(code, error.to_string(), error.fix().unwrap_or(fix))
 }
 
 /// The port would not do TLS. Whether a broker is there at all shows in plaintext.

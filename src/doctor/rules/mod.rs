@@ -4,6 +4,7 @@ mod addresses;
 mod advertised;
 mod failure;
 mod names;
+mod routes;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -59,7 +60,7 @@ pub(super) fn findings(report: &Report, config: &Config, now: SystemTime) -> Vec
         symptoms.extend(unchecked(&case, host));
     }
     symptoms.extend(unlisted(report));
-    gather(symptoms)
+    gather(symptoms, &routes::remedy(&case))
 }
 
 impl Case<'_> {
@@ -102,6 +103,11 @@ impl Case<'_> {
             .any(|address| self.report.works(address))
     }
 
+    /// Whether `host` is dialled as it is advertised, and from this machine.
+    fn is_direct(&self, host: &HostCheck) -> bool {
+        self.config.proxy_url.is_none() && !host.is_mapped()
+    }
+
     /// A failure at `host` is an error unless the client has a way around it.
     fn severity_at(&self, host: &HostCheck) -> Severity {
         if self.is_usable(host) || (host.origin == Origin::Bootstrap && self.bootstrap_works) {
@@ -141,6 +147,9 @@ fn subject(host: &HostCheck) -> String {
 
 fn subject_at(host: &HostCheck, address: &AddressCheck) -> String {
     match host.endpoint.host.parse::<IpAddr>() {
+        _ if host.route.resolved != host.endpoint => {
+            format!("{} at {}", subject(host), address.address)
+        }
         Ok(_) => subject(host),
         Err(_) => format!("{} at {}", subject(host), address.address.ip()),
     }
@@ -182,7 +191,8 @@ fn unlisted(report: &Report) -> Option<Symptom> {
         .then(|| diagnosis.of("the cluster".into(), Severity::Warning, evidence))
 }
 
-fn gather(symptoms: Vec<Symptom>) -> Vec<Finding> {
+/// `remedy` is added to the fix of each error that concerns one of `remedied`.
+fn gather(symptoms: Vec<Symptom>, (remedied, remedy): &(Vec<String>, String)) -> Vec<Finding> {
     let mut groups: BTreeMap<_, (Vec<_>, Vec<_>)> = BTreeMap::new();
     for symptom in symptoms {
         let (subjects, evidence) = groups
@@ -191,17 +201,20 @@ fn gather(symptoms: Vec<Symptom>) -> Vec<Finding> {
         subjects.push(symptom.subject);
         evidence.push(Printable(symptom.evidence).to_string());
     }
-    let finding =
-        |((Reverse(severity), diagnosis), (subjects, evidence)): ((_, Diagnosis), (Vec<_>, _))| {
-            Finding {
-                code: diagnosis.code,
-                severity,
-                message: Printable(format!("{}: {}", list(&subjects), diagnosis.problem))
-                    .to_string(),
-                evidence,
-                fix: diagnosis.fix,
-            }
-        };
+    let finding = |((Reverse(severity), diagnosis), (subjects, evidence)): (
+        (_, Diagnosis),
+        (Vec<String>, _),
+    )| {
+        let is_remedied = |subject: &String| remedied.iter().any(|it| subject.starts_with(it));
+        let has_remedy = severity == Severity::Error && subjects.iter().any(is_remedied);
+        Finding {
+            code: diagnosis.code,
+            severity,
+            message: Printable(format!("{}: {}", list(&subjects), diagnosis.problem)).to_string(),
+            evidence,
+            fix: diagnosis.fix + if has_remedy { remedy } else { "" },
+        }
+    };
     let mut findings: Vec<_> = groups.into_iter().map(finding).collect();
     // A cause goes before the failures that it explains.
     let is_cause = |code| matches!(code, Code::AdvertisedLoopback | Code::AdvertisedDuplicate);

@@ -2,14 +2,17 @@
 
 use std::net::IpAddr;
 
-use super::{Case, Code, Diagnosis, HostCheck, Severity, Symptom, list, subject};
+use super::{Case, Code, Diagnosis, HostCheck, Severity, Symptom, list, routes, subject};
 use crate::diagnostics::Origin;
 use crate::dns::LookupError;
 
 pub(super) fn failed_lookup(case: &Case<'_>, host: &HostCheck) -> Option<Symptom> {
     let error = host.lookup_error.as_ref()?;
+    let is_indirect = host.route.resolved != host.endpoint;
     let diagnosis = match (is_absence(error), host.origin, error) {
         (.., LookupError::Shortage(shortage)) => super::failure::local_shortage(*shortage),
+        (true, ..) if is_indirect => routes::failed_lookup(host, Code::DnsNxdomain, error),
+        (false, ..) if is_indirect => routes::failed_lookup(host, Code::DnsNoAnswer, error),
         (true, Origin::Bootstrap, _) => Diagnosis::new(
             Code::DnsNxdomain,
             error.to_string(),
@@ -68,7 +71,7 @@ pub(super) fn disagreement(host: &HostCheck) -> Option<Symptom> {
         .map_or_else(|| describe(&ours), ToString::to_string);
     let evidence = format!(
         "{}: the client has {ours}; the system has {theirs}",
-        host.endpoint.host
+        host.route.resolved.host
     );
     let fix =
         "To use the system's answers, as a VPN, mDNS or LDAP may need, set dns.resolver=system.";

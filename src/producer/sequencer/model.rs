@@ -206,7 +206,7 @@ impl World {
             self.unwritten.is_disjoint(&stored),
             "seed {seed}: written after all"
         );
-        let mut results = Vec::new();
+        let mut results: Vec<u32> = Vec::new();
         results.extend(
             self.acknowledged
                 .iter()

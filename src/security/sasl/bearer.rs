@@ -1,170 +1,112 @@
-//! OAUTHBEARER (RFC 7628), with tokens from a provider or a file.
+//! OAUTHBEARER (RFC 7628), with tokens from a provider, a file or an endpoint.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout};
-
-use super::{Token, TokenError, TokenProvider, join_extensions};
+use super::renewal::{Issued, Issuer, Renewal};
+use super::{Refusal, Token, TokenError, TokenProvider, hide, join_extensions};
 use crate::BoxFuture;
-use crate::config::Config;
+use crate::config::{Config, SecurityConfig};
 use crate::panics::catch_async;
-use crate::security::error::excerpt;
+use crate::security::error::with_sources;
 use crate::security::file::{self, FileBytes, Rotating};
 use crate::security::{SecurityError, SecurityErrorKind};
 use crate::tasks::Tasks;
 
 const SEPARATOR: char = '\x01';
-/// A token with less than this left may expire before the broker reads it.
-const LAST_MOMENTS: Duration = Duration::from_secs(2);
+const WHAT: &str = "OAUTHBEARER token";
 
-pub(super) struct Bearer {
-    source: Arc<Source>,
-    /// Held while the provider works, so that logins that come together share its answer.
-    turn: Arc<tokio::sync::Mutex<()>>,
-    tasks: Tasks,
-    /// Ends a call that no login's deadline does, or one that hangs would be the last.
-    refresh_timeout: Duration,
+pub(super) struct Bearer(Arc<Renewal<Tokens>>);
+
+pub(super) enum Source {
+    Provider(Arc<dyn TokenProvider>),
+    #[cfg(feature = "oauth")]
+    Endpoint(Box<super::endpoint::Endpoint>),
 }
 
-struct Source {
-    provider: Arc<dyn TokenProvider>,
+struct Tokens {
+    source: Source,
     extensions: Vec<(String, String)>,
-    latest: parking_lot::Mutex<Option<Arc<Issued>>>,
 }
 
-struct Issued {
-    token: Token,
-    extensions: String,
-    asked_at: Instant,
-    refused: AtomicBool,
-}
+/// A token, and all the extensions to send with it.
+type Credential = (Token, String);
 
-pub(super) struct Exchange(Arc<Issued>);
+pub(super) struct Exchange(Arc<Issued<Credential>>);
+
+impl Source {
+    pub fn file(config: &SecurityConfig) -> Result<Self, SecurityError> {
+        let path = config.sasl_oauthbearer_token_file.as_ref().ok_or_else(|| {
+            SecurityError::settings(
+                "sasl.mechanism=OAUTHBEARER needs a token: set sasl.oauthbearer.token.endpoint.url \
+                 or sasl.oauthbearer.token.file, or give the client's builder a token provider",
+            )
+        })?;
+        Ok(Self::Provider(Arc::new(TokenFile::open(path)?)))
+    }
+}
 
 impl Bearer {
-    pub fn new(
-        config: &Config,
-        provider: Option<Arc<dyn TokenProvider>>,
-        tasks: &Tasks,
-    ) -> Result<Self, SecurityError> {
-        let security = &config.security;
-        join_extensions(&security.sasl_extensions, SEPARATOR).map_err(SecurityError::settings)?;
-        let provider = match (provider, &security.sasl_oauthbearer_token_file) {
-            (Some(provider), _) => provider,
-            (None, Some(path)) => Arc::new(TokenFile::open(path)?),
-            (None, None) => {
-                return Err(SecurityError::settings(
-                    "sasl.mechanism=OAUTHBEARER needs a token: set sasl.oauthbearer.token.file, \
-                     or give the client's builder a token provider",
-                ));
-            }
-        };
-        Ok(Self {
-            source: Arc::new(Source {
-                provider,
-                extensions: security.sasl_extensions.clone(),
-                latest: parking_lot::Mutex::default(),
-            }),
-            turn: Arc::default(),
-            tasks: tasks.clone(),
-            refresh_timeout: (config.socket_connection_setup_timeout_max)
-                .max(config.socket_connection_setup_timeout),
-        })
+    pub fn new(source: Source, config: &Config, tasks: &Tasks) -> Result<Self, SecurityError> {
+        let extensions = config.security.sasl_extensions.clone();
+        join_extensions(&extensions, SEPARATOR).map_err(SecurityError::settings)?;
+        Ok(Self(Renewal::new(
+            Tokens { source, extensions },
+            config,
+            tasks,
+        )))
     }
 
     pub async fn start(&self) -> Result<(Exchange, String), SecurityError> {
-        let issued = self.current().await?;
-        let (token, extensions) = (issued.token.value.expose(), &issued.extensions);
-        let message = format!("n,,\x01auth=Bearer {token}{extensions}\x01\x01");
+        let issued = self.0.current().await?;
+        let (token, extensions) = &issued.credential;
+        let message = message(token.value.expose(), extensions);
         Ok((Exchange(issued), message))
     }
-
-    async fn current(&self) -> Result<Arc<Issued>, SecurityError> {
-        let now = Instant::now();
-        if let Some(issued) = self.source.valid(now) {
-            if !issued.is_fresh(now) {
-                self.refresh_in_background();
-            }
-            let Some(patience) = issued.patience(now) else {
-                return Ok(issued);
-            };
-            let _ = timeout(patience, self.turn.lock()).await;
-            if let Some(issued) = self.source.valid(Instant::now()) {
-                return Ok(issued);
-            }
-        }
-        let _turn = self.turn.lock().await;
-        match self.source.valid(Instant::now()) {
-            Some(issued) => Ok(issued),
-            None => self.source.refresh().await,
-        }
-    }
-
-    fn refresh_in_background(&self) {
-        let Ok(turn) = Arc::clone(&self.turn).try_lock_owned() else {
-            return;
-        };
-        let (source, limit) = (Arc::clone(&self.source), self.refresh_timeout);
-        self.tasks.spawn(async move {
-            let _turn = turn;
-            let trouble = match timeout(limit, source.refresh()).await {
-                Ok(Ok(_)) => return,
-                Ok(Err(error)) => error.to_string(),
-                Err(_) => format!("the token provider gave no answer in {limit:?}"),
-            };
-            tracing::warn!("{trouble}; the last token serves until it expires");
-        });
-    }
 }
 
-impl Source {
-    fn valid(&self, now: Instant) -> Option<Arc<Issued>> {
-        self.latest.lock().clone().filter(|it| it.is_valid(now))
+pub(super) fn message(token: &str, extensions: &str) -> String {
+    format!("n,,\x01auth=Bearer {token}{extensions}\x01\x01")
+}
+
+impl Issuer for Tokens {
+    type Credential = Credential;
+
+    const CREDENTIAL: &'static str = "token";
+
+    fn name(&self) -> String {
+        match &self.source {
+            Source::Provider(_) => "the token provider".into(),
+            #[cfg(feature = "oauth")]
+            Source::Endpoint(endpoint) => endpoint.name(),
+        }
     }
 
-    async fn refresh(&self) -> Result<Arc<Issued>, SecurityError> {
-        let issued = self.fetch().await.map_err(|error| {
-            let message = format!("the token provider failed: {}", with_sources(&*error));
+    fn is_programs_own(&self) -> bool {
+        matches!(self.source, Source::Provider(_))
+    }
+
+    async fn issue(&self) -> Result<(Credential, Duration), SecurityError> {
+        let failed = |fault: &str| {
+            let message = format!("{} failed: {fault}", self.name());
             SecurityError::new(SecurityErrorKind::Token, message)
-        })?;
-        Ok(Arc::clone(self.latest.lock().insert(Arc::new(issued))))
-    }
-
-    async fn fetch(&self) -> Result<Issued, TokenError> {
-        let asked_at = Instant::now();
-        let token = catch_async("the token provider", || self.provider.token()).await;
-        // The panic's message was not written to be shown, and may hold a secret.
-        let token = token.map_err(|_| "it panicked")??;
-        check(token.value.expose())?;
+        };
+        let token = match &self.source {
+            Source::Provider(provider) => catch_async("the token provider", || provider.token())
+                .await
+                // The panic's message was not written to be shown, and may hold a secret.
+                .map_err(|_| failed("it panicked"))?
+                .map_err(|error| failed(&with_sources(&*error)))?,
+            #[cfg(feature = "oauth")]
+            Source::Endpoint(endpoint) => endpoint.token().await?,
+        };
+        check(token.value.expose()).map_err(failed)?;
         let replaced = |name| token.extensions.iter().any(|(own, _)| own == name);
         let configured = self.extensions.iter().filter(|(name, _)| !replaced(name));
-        let extensions = join_extensions(configured.chain(&token.extensions), SEPARATOR)?;
-        Ok(Issued {
-            token,
-            extensions,
-            asked_at,
-            refused: AtomicBool::new(false),
-        })
-    }
-}
-
-impl Issued {
-    fn is_valid(&self, now: Instant) -> bool {
-        !self.refused.load(Ordering::Relaxed) && now - self.asked_at < self.token.lifetime
-    }
-
-    /// Ends before the session is renewed, so that renewing asks for a new token.
-    fn is_fresh(&self, now: Instant) -> bool {
-        self.is_valid(now) && now - self.asked_at < self.token.lifetime / 5 * 3
-    }
-
-    /// How long a login waits for the next token, since a broker's refusal of this one is final.
-    fn patience(&self, now: Instant) -> Option<Duration> {
-        let left = self.token.lifetime.saturating_sub(now - self.asked_at);
-        (!self.is_fresh(now) && left < LAST_MOMENTS).then_some(left / 2)
+        let extensions = join_extensions(configured.chain(&token.extensions), SEPARATOR);
+        let (extensions, lifetime) = (extensions.map_err(|it| failed(&it))?, token.lifetime);
+        Ok(((token, extensions), lifetime))
     }
 }
 
@@ -174,18 +116,36 @@ impl Exchange {
         if reply.is_empty() {
             return Ok(());
         }
-        let reason = self.refused(&String::from_utf8_lossy(reply));
-        Err(SecurityError::rejected(format!(
-            "the server refused the OAUTHBEARER token: {}",
-            excerpt(&reason)
-        )))
+        Err(self
+            .refused(&String::from_utf8_lossy(reply))
+            .into_error(WHAT))
     }
 
-    /// Retires the token, and takes it out of the server's reason.
-    pub fn refused(&self, reason: &str) -> String {
-        self.0.refused.store(true, Ordering::Relaxed);
-        reason.replace(self.0.token.value.expose(), "[token]")
+    /// Retires the token. Kafka never says what is wrong with one, but its dates may.
+    pub fn refused(&self, reason: &str) -> Refusal {
+        self.0.retire();
+        let (token, _) = &self.0.credential;
+        let reason = hide(reason, std::slice::from_ref(&token.value), "[token]");
+        match fault_in_dates(token) {
+            Some((fault, fix)) => {
+                let refusal = Refusal::Bare(format!("{fault} ({reason})"));
+                Refusal::Explained(refusal.into_error(WHAT).advise(fix))
+            }
+            None => Refusal::Bare(reason),
+        }
     }
+}
+
+#[cfg(feature = "oauth")]
+fn fault_in_dates(token: &Token) -> Option<(String, &'static str)> {
+    let dates = super::jwt::Dates::of(token.value.expose())?;
+    dates.fault(std::time::SystemTime::now(), !token.lifetime.is_zero())
+}
+
+/// This build reads no JSON.
+#[cfg(not(feature = "oauth"))]
+fn fault_in_dates(_: &Token) -> Option<(String, &'static str)> {
+    None
 }
 
 fn check(token: &str) -> Result<(), &'static str> {
@@ -198,13 +158,6 @@ fn check(token: &str) -> Result<(), &'static str> {
     } else {
         Ok(())
     }
-}
-
-/// HTTP clients keep the useful part of a failure in its sources.
-fn with_sources(error: &(dyn std::error::Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| error.source());
-    let messages: Vec<_> = chain.take(8).map(ToString::to_string).collect();
-    messages.join(": ")
 }
 
 /// A token that something else keeps fresh in a file, as Kubernetes does.
@@ -252,10 +205,10 @@ impl TokenProvider for TokenFile {
 #[cfg(test)]
 mod tests {
     use std::future::pending;
-    use std::sync::atomic::AtomicUsize;
+    use std::sync::atomic::{AtomicUsize, Ordering};
 
     use futures_util::FutureExt;
-    use tokio::time::{advance, sleep};
+    use tokio::time::{Instant, advance, sleep};
 
     use super::*;
 
@@ -278,7 +231,12 @@ mod tests {
         let mut config = Config::default();
         config.security.sasl_extensions =
             vec![("pool".into(), "a".into()), ("site".into(), "b".into())];
-        Bearer::new(&config, Some(Arc::new(provider)), &Tasks::default()).unwrap()
+        Bearer::new(
+            Source::Provider(Arc::new(provider)),
+            &config,
+            &Tasks::default(),
+        )
+        .unwrap()
     }
 
     /// Gives the number of each call as its token, but the second goes into `trouble`.
@@ -315,7 +273,15 @@ mod tests {
     }
 
     async fn token(bearer: &Bearer) -> Result<String, SecurityError> {
-        Ok(bearer.current().await?.token.value.expose().to_owned())
+        Ok(bearer
+            .0
+            .current()
+            .await?
+            .credential
+            .0
+            .value
+            .expose()
+            .to_owned())
     }
 
     #[tokio::test(start_paused = true)]

@@ -1,6 +1,15 @@
-//! The client's half of each SASL mechanism: bytes in, bytes out, no network.
+//! The client's half of each SASL mechanism: bytes in, bytes out, and where its credentials come from.
 
 mod bearer;
+#[cfg(feature = "oauth")]
+mod endpoint;
+#[cfg(feature = "msk-iam")]
+mod iam;
+#[cfg(feature = "oauth")]
+mod jwt;
+#[cfg(feature = "kerberos")]
+mod kerberos;
+mod renewal;
 mod scram;
 mod token;
 
@@ -9,11 +18,18 @@ use std::sync::Arc;
 use bytes::Bytes;
 pub use token::{Token, TokenError, TokenProvider};
 
-use super::SecurityError;
+use super::error::excerpt;
+#[cfg(feature = "oauth")]
+use super::http::Http;
+use super::{Overrides, SecurityError};
 use crate::config::{Config, SaslMechanism, Secret, SecurityConfig};
+use crate::net::Routes;
 use crate::tasks::Tasks;
-use bearer::Bearer;
+use bearer::{Bearer, Source};
 use scram::{Hash, Scram};
+
+#[cfg(feature = "oauth")]
+const USER_AGENT: &str = concat!("redial/", env!("CARGO_PKG_VERSION"));
 
 /// A mechanism and its credentials, shared by every connection of a client.
 pub(crate) struct Sasl {
@@ -25,6 +41,10 @@ enum Mechanism {
     Plain(Login),
     Scram(Arc<Scram>),
     Bearer(Bearer),
+    #[cfg(feature = "msk-iam")]
+    Iam(iam::Iam),
+    #[cfg(feature = "kerberos")]
+    Kerberos(kerberos::Kerberos),
 }
 
 /// One login, after its first message.
@@ -34,26 +54,72 @@ enum Pending {
     Plain,
     Scram(scram::Exchange),
     Bearer(bearer::Exchange),
+    #[cfg(feature = "msk-iam")]
+    Iam(iam::Exchange),
+    #[cfg(feature = "kerberos")]
+    Kerberos(kerberos::Exchange),
+}
+
+/// Why a server refused a login, with no secret in it.
+pub(crate) enum Refusal {
+    /// In the server's words.
+    Bare(String),
+    /// With what this side knows about the cause.
+    Explained(SecurityError),
+}
+
+impl Refusal {
+    fn into_error(self, what: &str) -> SecurityError {
+        match self {
+            Self::Bare(reason) => SecurityError::rejected(format!(
+                "the server refused the {what}: {}",
+                excerpt(&reason)
+            )),
+            Self::Explained(error) => error,
+        }
+    }
 }
 
 impl Sasl {
+    #[cfg_attr(not(feature = "oauth"), expect(unused_variables))]
     pub(super) fn new(
         config: &Config,
-        tokens: Option<Arc<dyn TokenProvider>>,
+        overrides: &Overrides,
+        routes: &Arc<Routes>,
         tasks: &Tasks,
     ) -> Result<Self, SecurityError> {
-        let security = &config.security;
+        use SaslMechanism::{OAuthBearer, Plain, ScramSha256, ScramSha512};
+        let (security, chosen) = (&config.security, config.sasl_mechanism());
         let scram = |hash| {
             let scram = Scram::new(hash, Login::new(security)?, &security.sasl_extensions)?;
             Ok(Mechanism::Scram(Arc::new(scram)))
         };
-        let mechanism = match security.sasl_mechanism {
-            SaslMechanism::Plain => Mechanism::Plain(Login::new(security)?),
-            SaslMechanism::ScramSha256 => scram(Hash::SHA_256)?,
-            SaslMechanism::ScramSha512 => scram(Hash::SHA_512)?,
-            SaslMechanism::OAuthBearer => Mechanism::Bearer(Bearer::new(config, tokens, tasks)?),
+        let bearer = |source| Bearer::new(source, config, tasks).map(Mechanism::Bearer);
+        #[cfg(feature = "oauth")]
+        let http = || Http::new(&security.oauth, overrides, routes);
+        let mechanism = match (chosen, &overrides.tokens, config.missing_feature()) {
+            (Plain, ..) => Mechanism::Plain(Login::new(security)?),
+            (ScramSha256, ..) => scram(Hash::SHA_256)?,
+            (ScramSha512, ..) => scram(Hash::SHA_512)?,
+            (OAuthBearer, Some(provider), _) => bearer(Source::Provider(Arc::clone(provider)))?,
+            (.., Some((setting, problem))) => {
+                return Err(SecurityError::settings(format!("{setting}={problem}")));
+            }
+            #[cfg(feature = "kerberos")]
+            (SaslMechanism::Gssapi, ..) => {
+                Mechanism::Kerberos(kerberos::Kerberos::new(config, tasks)?)
+            }
+            #[cfg(feature = "msk-iam")]
+            _ if config.uses_iam() => Mechanism::Iam(iam::Iam::new(config, http(), tasks)?),
+            _ => bearer(match &security.oauth.token_endpoint {
+                #[cfg(feature = "oauth")]
+                Some(url) => {
+                    Source::Endpoint(endpoint::Endpoint::new(url, &security.oauth, http())?.into())
+                }
+                _ => Source::file(security)?,
+            })?,
         };
-        let name = security.sasl_mechanism.as_str();
+        let name = chosen.as_str();
         Ok(Self { name, mechanism })
     }
 
@@ -62,27 +128,37 @@ impl Sasl {
         self.name
     }
 
-    /// Whether a login hands the peer the password or the token itself.
-    pub fn reveals_secret(&self) -> bool {
-        !matches!(self.mechanism, Mechanism::Scram(_))
-    }
-
-    /// Begins a login, and gives its first message. Cancel-safe.
-    pub async fn start(&self) -> Result<(Exchange, Bytes), SecurityError> {
+    /// Begins a login to `host`, and gives its first message. Cancel-safe.
+    #[cfg_attr(
+        not(any(feature = "msk-iam", feature = "kerberos")),
+        expect(unused_variables)
+    )]
+    pub async fn start(&self, host: &str) -> Result<(Exchange, Bytes), SecurityError> {
         let (pending, message) = match &self.mechanism {
-            Mechanism::Plain(Login { user, password }) => {
-                (Pending::Plain, format!("\0{user}\0{}", password.expose()))
-            }
+            Mechanism::Plain(Login { user, password }) => (
+                Pending::Plain,
+                format!("\0{user}\0{}", password.expose()).into(),
+            ),
             Mechanism::Scram(scram) => {
                 let (exchange, message) = scram.start(scram::nonce()?);
-                (Pending::Scram(exchange), message)
+                (Pending::Scram(exchange), message.into())
             }
             Mechanism::Bearer(bearer) => {
                 let (exchange, message) = bearer.start().await?;
-                (Pending::Bearer(exchange), message)
+                (Pending::Bearer(exchange), message.into())
+            }
+            #[cfg(feature = "msk-iam")]
+            Mechanism::Iam(iam) => {
+                let (exchange, message) = iam.start(host).await?;
+                (Pending::Iam(exchange), message.into())
+            }
+            #[cfg(feature = "kerberos")]
+            Mechanism::Kerberos(kerberos) => {
+                let (exchange, message) = kerberos.start(host).await?;
+                (Pending::Kerberos(exchange), message.into())
             }
         };
-        Ok((Exchange(pending), message.into()))
+        Ok((Exchange(pending), message))
     }
 }
 
@@ -93,16 +169,33 @@ impl Exchange {
             Pending::Plain => Ok(None),
             Pending::Scram(exchange) => Ok(exchange.step(reply)?.map(Bytes::from)),
             Pending::Bearer(exchange) => exchange.finish(reply).map(|()| None),
+            #[cfg(feature = "msk-iam")]
+            Pending::Iam(exchange) => exchange.finish(reply).map(|()| None),
+            #[cfg(feature = "kerberos")]
+            Pending::Kerberos(exchange) => Ok(exchange.step(reply)?.map(Bytes::from)),
         }
     }
 
-    /// Ends a login that the server refused with an error code, and gives the reason to show.
-    pub fn refused(self, reason: &str) -> String {
+    /// Ends a login that the server refused with an error code.
+    pub fn refused(self, reason: &str) -> Refusal {
         match self.0 {
-            Pending::Plain | Pending::Scram(_) => reason.to_owned(),
+            Pending::Plain | Pending::Scram(_) => Refusal::Bare(reason.to_owned()),
             Pending::Bearer(exchange) => exchange.refused(reason),
+            #[cfg(feature = "msk-iam")]
+            Pending::Iam(exchange) => exchange.refused(reason),
+            #[cfg(feature = "kerberos")]
+            Pending::Kerberos(exchange) => exchange.refused(reason),
         }
     }
+}
+
+/// Servers tend to quote what they refuse.
+fn hide(text: &str, secrets: &[Secret], mask: &str) -> String {
+    let secrets = secrets
+        .iter()
+        .map(Secret::expose)
+        .filter(|it| !it.is_empty());
+    secrets.fold(text.to_owned(), |text, secret| text.replace(secret, mask))
 }
 
 /// A user name and password. Kafka takes both as they are, without SASLprep.
@@ -157,24 +250,21 @@ fn join_extensions<'a>(
 mod tests {
     use super::*;
 
-    fn plain(user: &str, password: &str) -> Result<Sasl, SecurityError> {
-        let security = SecurityConfig {
-            sasl_mechanism: SaslMechanism::Plain,
+    fn plain(user: &str, password: &str) -> Result<Login, SecurityError> {
+        Login::new(&SecurityConfig {
             sasl_username: Some(user.to_owned()),
             sasl_password: Some(Secret::new(password)),
             ..SecurityConfig::default()
-        };
-        let config = Config {
-            security,
-            ..Config::default()
-        };
-        Sasl::new(&config, None, &Tasks::default())
+        })
     }
 
     #[tokio::test]
     async fn plain_sends_both_fields_as_they_are() {
-        let sasl = plain("$ConnectionString", "sb://ns/;Key=é=").unwrap();
-        let (mut exchange, message) = sasl.start().await.unwrap();
+        let sasl = Sasl {
+            name: "PLAIN",
+            mechanism: Mechanism::Plain(plain("$ConnectionString", "sb://ns/;Key=é=").unwrap()),
+        };
+        let (mut exchange, message) = sasl.start("kafka.test").await.unwrap();
         assert_eq!(message, "\0$ConnectionString\0sb://ns/;Key=é=");
         assert_eq!(exchange.step(b""), Ok(None));
     }

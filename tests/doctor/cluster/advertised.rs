@@ -86,7 +86,8 @@ async fn a_broker_that_answers_on_another_port_than_it_advertises_is_not_called_
                 .says("advertised.listeners");
             let fix = &report.findings[0].fix;
             assert!(!fix.contains("Start"), "{fix}");
-            assert_eq!(fix.contains(":29092"), brokers == 1, "{fix}");
+            let example = format!("such as {host}:29092");
+            assert_eq!(fix.contains(&example), brokers == 1, "{fix}");
         }
     }
 }

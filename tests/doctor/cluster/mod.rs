@@ -3,6 +3,7 @@
 mod addresses;
 mod advertised;
 mod command;
+mod mapping;
 mod names;
 mod scale;
 mod security;

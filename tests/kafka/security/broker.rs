@@ -74,6 +74,8 @@ impl Secured {
             ("login.scram-sha-256.sasl.jaas.config", &scram),
             ("login.scram-sha-512.sasl.jaas.config", &scram),
             ("login.oauthbearer.sasl.jaas.config", &bearer),
+            // Before Kafka 4, a session ends with its token only if sessions have a limit.
+            ("login.oauthbearer.connections.max.reauth.ms", "86400000"),
             ("brief.sasl.enabled.mechanisms", "PLAIN"),
             ("brief.plain.sasl.jaas.config", &plain),
             (

@@ -24,7 +24,7 @@ pub use front::Front;
 pub use kafka::Kafka;
 pub use other::Other;
 pub use ports::Port;
-pub use process::{Process, Program, java, java_with, kcat, redial};
+pub use process::{Process, Program, aws_signers, java, java_with, kcat, redial};
 pub use release::{major_version, scratch_folder};
 
 /// How long anything may take. It guards against hangs only, so it allows for a very slow machine.

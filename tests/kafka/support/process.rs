@@ -8,7 +8,7 @@ use std::process::{Child, Command, ExitStatus};
 use tempfile::TempDir;
 
 use super::eventually;
-use super::release::{Jars, scratch_folder};
+use super::release::{Jars, aws_folder, scratch_folder};
 
 /// These JVMs are short-lived and share few cores, so starting cheaply beats running fast.
 const JVM_OPTIONS: &[&str] = &[
@@ -33,6 +33,13 @@ pub fn java(class: &str) -> Program {
 /// The same, with options for the JVM.
 pub fn java_with(options: &[String], class: &str) -> Program {
     jvm(Jars::Newest, "warn", options, class)
+}
+
+/// The programs in `tests/kafka/aws`, in Java and in Python.
+pub fn aws_signers() -> (Program, Program) {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kafka/aws/signer.py");
+    let python = Program::new("python3").args([script, &format!("{}/python", aws_folder())]);
+    (jvm(Jars::WithAwsSigner, "warn", &[], "Signer"), python)
 }
 
 /// `kcat`, connected to `brokers`.
@@ -87,6 +94,17 @@ impl Program {
         let inner = std::mem::replace(&mut self.command, Command::new(wrapper));
         let program = self.args(options).args([inner.get_program()]);
         program.args(inner.get_args()).stdin("")
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    /// Leaves out the environment of the tests, but for where programs are.
+    pub fn without_variables(mut self) -> Self {
+        self.command.env_clear();
+        self.env("PATH", std::env::var_os("PATH").unwrap())
     }
 
     /// For a JVM that must not dial a broker.

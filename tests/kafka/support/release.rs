@@ -20,11 +20,17 @@ pub fn scratch_folder() -> TempDir {
     TempDir::new_in(variable("SCRATCH")).unwrap()
 }
 
+/// AWS's signers for Amazon MSK.
+pub(super) fn aws_folder() -> String {
+    variable("AWS")
+}
+
 /// The jars of one release of Kafka.
 #[derive(Clone, Copy)]
 pub(super) enum Jars {
     UnderTest,
     Newest,
+    WithAwsSigner,
 }
 
 impl Jars {
@@ -32,9 +38,12 @@ impl Jars {
     pub(super) fn options(self) -> Vec<String> {
         let home = variable(match self {
             Self::UnderTest => "HOME",
-            Self::Newest => "TOOLS",
+            Self::Newest | Self::WithAwsSigner => "TOOLS",
         });
-        let class_path = format!("{home}/jars/*:{}", variable("CLASSES"));
+        let mut class_path = format!("{home}/jars/*:{}", variable("CLASSES"));
+        if matches!(self, Self::WithAwsSigner) {
+            class_path += &format!(":{0}/jars/*:{0}/classes", aws_folder());
+        }
         let mut options = vec!["-cp".to_owned(), class_path];
         let archive = PathBuf::from(&home).join(variable("ARCHIVE"));
         if archive.exists() {

@@ -2,13 +2,16 @@
 
 pub mod logs;
 mod pki;
+mod proxy;
 mod sasl;
 mod tls;
+mod web;
 
 use std::path::PathBuf;
 
 use redial::cluster::Target;
 use redial::diagnostics::{Attempt, Outcome};
+use redial::doctor::{Doctor, Finding};
 use redial::protocol::messages::MetadataRequest;
 use redial::testkit::Behavior::Live;
 use redial::testkit::{Address, Cluster, Destination, Network};
@@ -16,8 +19,10 @@ use redial::{Client, Config, Error, Result};
 use tempfile::TempDir;
 
 pub use pki::{Ca, Identity, named};
+pub use proxy::Proxy;
 pub use sasl::{PASSWORD, Sasl, TOKEN};
 pub use tls::{Listener, Server, provider};
+pub use web::Web;
 
 pub type Settings<'a> = &'a [(&'a str, &'a str)];
 
@@ -98,6 +103,23 @@ impl Rig {
 
     pub async fn failure(&self, config: Config) -> Error {
         self.connect(config).await.expect_err("it connected")
+    }
+
+    /// The doctor's findings, a line for each.
+    pub async fn diagnose(&self, config: Config) -> String {
+        let net = self.net.clone();
+        let doctor = Doctor::new(config)
+            .with_clients(move |it| it.resolver(net.dns().clone()).connector(net.clone()));
+        let line =
+            |it: &Finding| format!("{} {}: {} {}\n", it.severity, it.code, it.message, it.fix);
+        doctor
+            .run()
+            .await
+            .unwrap()
+            .findings
+            .iter()
+            .map(line)
+            .collect()
     }
 }
 

@@ -45,6 +45,10 @@ impl Server {
         self
     }
 
+    pub fn acceptor(self) -> TlsAcceptor {
+        Arc::new(self.into_config()).into()
+    }
+
     fn into_config(self) -> ServerConfig {
         let provider = Arc::new(provider());
         let verifier = self.client_ca.map(|pem| {
@@ -92,7 +96,7 @@ pub struct Listener {
 impl Listener {
     pub(super) fn new(server: Server, broker: Broker) -> Self {
         Self {
-            acceptor: Arc::new(server.into_config()).into(),
+            acceptor: server.acceptor(),
             broker,
             handshakes: Arc::default(),
         }

@@ -1,0 +1,19 @@
+<!-- AWS's own signer for Amazon MSK, without the HTTP clients that it doesn't need to sign. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>redial</groupId>
+  <artifactId>aws-signer</artifactId>
+  <version>0</version>
+  <packaging>pom</packaging>
+  <dependencies>
+    <dependency>
+      <groupId>software.amazon.msk</groupId>
+      <artifactId>aws-msk-iam-auth</artifactId>
+      <version>2.4.0</version>
+      <exclusions>
+        <exclusion><groupId>software.amazon.awssdk</groupId><artifactId>netty-nio-client</artifactId></exclusion>
+        <exclusion><groupId>org.slf4j</groupId><artifactId>*</artifactId></exclusion>
+      </exclusions>
+    </dependency>
+  </dependencies>
+</project>
