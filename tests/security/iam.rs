@@ -204,6 +204,7 @@ async fn javas_options_choose_a_profile_or_a_role() {
     let key = r#"{"Version":1,"AccessKeyId":"PROCESSKEY","SecretAccessKey":"hush"}"#;
     let profiles = format!(
         "[profile a]\naws_access_key_id=PROFILEKEY\naws_secret_access_key=hush\n\
+         [profile role]\nrole_arn=arn:aws:iam::123456789012:role/app\nsource_profile=a\nregion=us-west-2\n\
          [profile b]\ncredential_process=/bin/cat {}\n",
         msk.rig.file("key.json", key)
     );
@@ -231,6 +232,11 @@ async fn javas_options_choose_a_profile_or_a_role() {
         .diagnose(&format!("{JAVA} awsProfileName=c;"), &variables)
         .await;
     assert_says(findings, &["the AWS profile c has no credentials"]);
+    // A profile's role goes to STS by name, which the test's name server doesn't know.
+    let findings = msk
+        .diagnose(&format!("{JAVA} awsProfileName=role;"), &variables)
+        .await;
+    assert_says(findings, &["sts.us-west-2.amazonaws.com: no such name"]);
 }
 
 #[tokio::test]
@@ -311,6 +317,23 @@ async fn the_doctor_explains_each_refusal() {
         &["no AWS credentials are found", "get-caller-identity"],
     );
     assert!(msk.aws.requests().is_empty());
+}
+
+#[tokio::test]
+async fn a_key_with_quotes_or_a_line_break_is_named_and_not_sent() {
+    let msk = Msk::new();
+    for (spoilt, expected) in [
+        (("AWS_ACCESS_KEY_ID", "\"ENVKEY\""), "access key id begins"),
+        (
+            ("AWS_SECRET_ACCESS_KEY", "hush\n"),
+            "secret access key begins",
+        ),
+        (("AWS_SESSION_TOKEN", "'hush'"), "session token begins"),
+    ] {
+        let variables = [&KEY[..], &[spoilt]].concat();
+        assert_says(msk.diagnose(JAVA, &variables).await, &[expected]);
+    }
+    assert!(msk.logins.calls().is_empty());
 }
 
 #[tokio::test]

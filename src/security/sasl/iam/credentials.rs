@@ -3,6 +3,7 @@
 //! The first source that is set up decides. Going on past one that fails would log in as someone
 //! else, such as the node under a pod, and hide why.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use reqsign_aws_v4::{
@@ -13,9 +14,11 @@ use reqsign_aws_v4::{
 };
 use reqsign_core::{Context, ProvideCredential, Signer};
 
+use super::system::{self, LastFailure};
 use super::{FIX_CLOCK, FIX_EXPIRED};
 use crate::config::{AwsConfig, Secret};
 use crate::security::error::{excerpt, with_sources};
+use crate::security::http::Http;
 use crate::security::sasl::hide;
 use crate::security::sasl::renewal::Issuer;
 use crate::security::{SecurityError, SecurityErrorKind};
@@ -33,22 +36,25 @@ pub(super) struct Identity {
 
 pub(super) struct Chain {
     config: AwsConfig,
-    context: Context,
+    pub context: Context,
+    last_failure: LastFailure,
     shared: SharedConfig,
 }
 
 type Found = Result<Option<Credential>, SecurityError>;
 
 impl Chain {
-    pub fn new(config: &AwsConfig, context: Context) -> Result<Self, SecurityError> {
+    pub fn new(config: &AwsConfig, http: Http) -> Result<Self, SecurityError> {
         if config.role_access_key_id.is_some() != config.role_secret_access_key.is_some() {
             return Err(SecurityError::settings(
                 "sasl.aws.role.access.key.id and sasl.aws.role.secret.access.key need each other",
             ));
         }
+        let last_failure = LastFailure::default();
         Ok(Self {
             config: config.clone(),
-            context,
+            context: system::context(http, Arc::clone(&last_failure)),
+            last_failure,
             shared: (config.profile.iter()).fold(SharedConfig::new(), SharedConfig::with_profile),
         })
     }
@@ -100,7 +106,8 @@ impl Chain {
 
     async fn of_profile(&self) -> Found {
         let profile = self.shared.load(&self.context).await;
-        let profile: Profile = profile.map_err(|error| failed("the shared files", &error, &[]))?;
+        let profile: Profile =
+            profile.map_err(|error| self.failed("the shared files", &error, &[]))?;
         let (name, source) = (profile.name(), &format!("the profile {}", profile.name()));
         let keys = [
             "role_arn",
@@ -163,7 +170,7 @@ impl Chain {
         // STS quotes a request whose signature it doubts.
         let secrets = Vec::from_iter(token.map(Secret::new));
         let found = assumed.provide_credential(&self.context).await;
-        found.map_err(|error| failed(&format!("the role {role}"), &error, &secrets))
+        found.map_err(|error| self.failed(&format!("the role {role}"), &error, &secrets))
     }
 
     async fn ask(
@@ -172,9 +179,29 @@ impl Chain {
         provider: impl ProvideCredential<Credential = Credential>,
     ) -> Found {
         let found = provider.provide_credential(&self.context).await;
-        let found = found.map_err(|error| failed(source, &error, &[]))?;
+        let found = found.map_err(|error| self.failed(source, &error, &[]))?;
         // Templates leave variables empty.
         Ok(found.filter(|key| !key.access_key_id.is_empty()))
+    }
+
+    fn failed(
+        &self,
+        source: &str,
+        error: &reqsign_core::Error,
+        secrets: &[Secret],
+    ) -> SecurityError {
+        let mut reason = with_sources(error);
+        if let Some(cause) = (self.last_failure.lock().take()).filter(|it| !reason.contains(it)) {
+            reason = format!("{reason}: {cause}");
+        }
+        let reason = excerpt(&hide(&reason, secrets, "[secret]"));
+        let error = missing(format!(
+            "cannot get AWS credentials from {source}: {reason}"
+        ));
+        if reason.contains("Signature expired") || reason.contains("Signature not yet current") {
+            return error.advise(FIX_CLOCK);
+        }
+        error
     }
 }
 
@@ -190,6 +217,7 @@ impl Issuer for Chain {
     async fn issue(&self) -> Result<(Identity, Duration), SecurityError> {
         let mut key = self.key().await?;
         key.session_token.take_if(|token| token.is_empty());
+        check(&key)?;
         let lifetime = match key.expires_in.take() {
             None => UNDATED_LIFETIME,
             Some(end) => {
@@ -209,15 +237,21 @@ impl Issuer for Chain {
     }
 }
 
-fn failed(source: &str, error: &reqsign_core::Error, secrets: &[Secret]) -> SecurityError {
-    let reason = excerpt(&hide(&with_sources(error), secrets, "[secret]"));
-    let error = missing(format!(
-        "cannot get AWS credentials from {source}: {reason}"
-    ));
-    if reason.contains("Signature expired") || reason.contains("Signature not yet current") {
-        return error.advise(FIX_CLOCK);
-    }
-    error
+/// AWS would only say that it doesn't know the key.
+fn check(key: &Credential) -> Result<(), SecurityError> {
+    let parts = [
+        ("access key id", Some(&key.access_key_id)),
+        ("secret access key", Some(&key.secret_access_key)),
+        ("session token", key.session_token.as_ref()),
+    ];
+    let is_stray = |c: char| c.is_whitespace() || matches!(c, '"' | '\'');
+    let spoilt =
+        (parts.iter()).find(|(_, value)| value.is_some_and(|it| it.trim_matches(is_stray) != it));
+    spoilt.map_or(Ok(()), |(part, _)| {
+        Err(missing(format!(
+            "the AWS {part} begins or ends with a quote, a space or a line break"
+        )))
+    })
 }
 
 fn missing(message: String) -> SecurityError {

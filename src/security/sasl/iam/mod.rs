@@ -58,10 +58,11 @@ pub(super) struct Exchange {
 
 impl Iam {
     pub fn new(config: &Config, http: Http, tasks: &Tasks) -> Result<Self, SecurityError> {
-        let (aws, context) = (&config.security.aws, system::context(http));
+        let aws = &config.security.aws;
+        let chain = Chain::new(aws, http)?;
         Ok(Self {
-            identity: Renewal::new(Chain::new(aws, context.clone())?, config, tasks),
-            context,
+            context: chain.context.clone(),
+            identity: Renewal::new(chain, config, tasks),
             region: aws.region.clone(),
             is_bearer: config.sasl_mechanism() == SaslMechanism::OAuthBearer,
         })

@@ -3,9 +3,11 @@
 use std::fmt;
 use std::path::Path;
 use std::process::Stdio;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use hyper::{Request, Response};
+use parking_lot::Mutex;
 use reqsign_core::{
     CommandExecute, CommandOutput, Context, Error, FileRead, HttpSend, Result, StaticEnv,
 };
@@ -15,7 +17,10 @@ use tokio::process::Command;
 use crate::security::file;
 use crate::security::http::Http;
 
-pub(super) fn context(http: Http) -> Context {
+/// Why the last request got no answer, which `reqsign` leaves out of some of its errors.
+pub(super) type LastFailure = Arc<Mutex<Option<String>>>;
+
+pub(super) fn context(http: Http, last_failure: LastFailure) -> Context {
     // reqsign's own reader panics at any variable that is not Unicode.
     let variables = std::env::vars_os()
         .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
@@ -29,7 +34,7 @@ pub(super) fn context(http: Http) -> Context {
         .with_env(environment)
         .with_file_read(System)
         .with_command_execute(System)
-        .with_http_send(Web(http))
+        .with_http_send(Web(http, last_failure))
 }
 
 #[derive(Debug)]
@@ -63,13 +68,15 @@ impl CommandExecute for System {
     }
 }
 
-struct Web(Http);
+struct Web(Http, LastFailure);
 
 impl HttpSend for Web {
     async fn http_send(&self, request: Request<Bytes>) -> Result<Response<Bytes>> {
         let host = request.uri().host().unwrap_or_default().to_owned();
         let response = self.0.send(request).await;
-        response.map_err(|error| Error::unexpected(format!("{host}: {error}")))
+        let response = response.map_err(|error| format!("{host}: {error}"));
+        *self.1.lock() = response.as_ref().err().cloned();
+        response.map_err(Error::unexpected)
     }
 }
 
