@@ -8,6 +8,7 @@ mod demo;
 mod doctor;
 mod escapes;
 mod failure;
+mod http;
 mod interrupts;
 mod json;
 mod kcat;

@@ -1,7 +1,5 @@
 //! `redial proxy`
 
-mod http;
-
 use std::io::Write;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
@@ -67,7 +65,7 @@ pub async fn run(args: Args, options: &Options) -> Result<(), Failure> {
     let proxy = Proxy::bind(&client, config)?;
     let (stop, mut is_stopping) = watch::channel(false);
     let metrics = match args.metrics {
-        Some(address) => Some(http::start(address, client.clone(), stop.subscribe()).await?),
+        Some(address) => Some(crate::http::start(address, client.clone(), stop.subscribe()).await?),
         None => None,
     };
     announce(proxy.address(), metrics, options.json);
