@@ -27,7 +27,12 @@ pub(crate) struct Findings {
 impl Dialer {
     /// Leaves no trace in the client's health, identity or events. With a `target`, it tries a
     /// mapping of the peer's name to that.
-    pub async fn examine(&self, mut peer: Peer, target: Option<&Endpoint>) -> (Attempt, Findings) {
+    pub async fn examine(
+        &self,
+        mut peer: Peer,
+        target: Option<&Endpoint>,
+        last: Stage,
+    ) -> (Attempt, Findings) {
         let (began, mut findings) = (Instant::now(), Findings::default());
         let deadline = began + self.config.socket_connection_setup_timeout;
         if target.is_none() && self.takes_canonical_names(&Destination::of(&peer)) {
@@ -37,7 +42,7 @@ impl Dialer {
         let peer = &peer;
         let (mut stage, mut progress) = (Stage::Tcp, Progress::Start { is_listed: true });
         let cause = loop {
-            let Some(next) = progress.next_stage() else {
+            let Some(next) = progress.next_stage().filter(|it| *it <= last) else {
                 break None;
             };
             let stage_began = Instant::now();

@@ -1,9 +1,14 @@
 //! The clients that the doctor looks through.
 
+use std::net::SocketAddr;
 use std::sync::OnceLock;
 
-use super::{Adjust, Doctor};
-use crate::config::{DnsResolver, SecurityConfig, SecurityProtocol};
+use tokio::time::Instant;
+
+use super::{Adjust, Doctor, Memory};
+use crate::cluster::{Examination, Metadata};
+use crate::config::{DnsResolver, Endpoint, SecurityConfig, SecurityProtocol};
+use crate::diagnostics::Origin;
 use crate::{Client, ClientBuilder, Config, Result};
 
 pub(super) struct Instruments {
@@ -13,10 +18,12 @@ pub(super) struct Instruments {
     pub reference: Option<Client>,
     opposite: OnceLock<Option<Client>>,
     adjust: Option<Adjust>,
+    /// That of a watch.
+    pub memory: Option<Memory>,
 }
 
 impl Instruments {
-    pub fn new(doctor: Doctor) -> Result<Self> {
+    pub fn new(doctor: Doctor, memory: Option<Memory>) -> Result<Self> {
         let Doctor {
             mut config,
             time_limit,
@@ -43,7 +50,35 @@ impl Instruments {
             reference: reference.and_then(|builder| builder.build().ok()),
             opposite: OnceLock::new(),
             adjust,
+            memory,
         })
+    }
+
+    pub fn known_brokers(&self) -> Option<&Metadata> {
+        self.memory.as_ref()?.brokers.as_ref()
+    }
+
+    /// A watch logs in only when that is due.
+    pub async fn examine(
+        &self,
+        endpoint: &Endpoint,
+        origin: Origin,
+        address: SocketAddr,
+    ) -> Examination {
+        let (client, place) = (&self.client, (endpoint.clone(), origin, address));
+        let uses_sasl = client.config().security.protocol.uses_sasl();
+        let Some(Memory { logins, .. }) = self.memory.as_ref().filter(|_| uses_sasl) else {
+            return client.examine(endpoint, origin, address).await;
+        };
+        if logins.lock().is_due(&place) {
+            let whole = client.examine(endpoint, origin, address).await;
+            logins.lock().note(place, &whole, Instant::now());
+            return whole;
+        }
+        let part = client
+            .examine_without_login(endpoint, origin, address)
+            .await;
+        logins.lock().complete(&place, part, Instant::now())
     }
 
     /// A client that uses TLS if the user's doesn't, and the reverse. It has no credentials to leak.

@@ -18,10 +18,12 @@
 
 mod finding;
 mod instruments;
+mod logins;
 mod mapping;
 mod report;
 mod rules;
 mod survey;
+mod watch;
 
 use std::fmt;
 use std::sync::Arc;
@@ -31,10 +33,12 @@ use tokio::time::Instant;
 
 pub use finding::{Code, Finding, Severity};
 pub use report::{AddressCheck, HostCheck, Report};
+pub use watch::Watch;
 
 use crate::dns::Resolver;
 use crate::{ClientBuilder, Config, Result};
 use instruments::Instruments;
+use watch::Memory;
 
 type Adjust = Arc<dyn Fn(ClientBuilder) -> ClientBuilder + Send + Sync>;
 
@@ -93,13 +97,26 @@ impl Doctor {
     ///
     /// Only if the settings are unusable. What is wrong with the cluster is in the report.
     pub async fn run(self) -> Result<Report> {
+        self.check(None).await
+    }
+
+    /// For running the check again and again.
+    pub fn watch(self) -> Watch {
+        Watch::new(self)
+    }
+
+    async fn check(self, memory: Option<Memory>) -> Result<Report> {
         let started = Instant::now();
         // The rest is for starting up and for reporting.
         let deadline = started + self.time_limit * 94 / 100;
-        let instruments = Instruments::new(self)?;
+        let instruments = Instruments::new(self, memory)?;
         let config = instruments.client.config();
-        let mut report = Report::new(survey::run(&instruments, deadline).await, config);
-        report.found_at = mapping::find(&instruments.client, &report, deadline).await;
+        let hosts = survey::run(&instruments, deadline).await;
+        let mut report = Report::new(hosts, config, instruments.known_brokers());
+        // The search logs in many times, which a watch would do at every check.
+        if instruments.memory.is_none() {
+            report.found_at = mapping::find(&instruments.client, &report, deadline).await;
+        }
         report.findings = rules::findings(&report, config, SystemTime::now());
         report.elapsed = started.elapsed();
         Ok(report)

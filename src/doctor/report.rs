@@ -1,6 +1,6 @@
 //! What the doctor saw.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
@@ -65,14 +65,31 @@ pub struct AddressCheck {
 }
 
 impl Report {
-    pub(super) fn new(mut hosts: Vec<HostCheck>, config: &Config) -> Self {
+    /// `known` is what a watch last heard from a bootstrap address. It counts if none answers now.
+    pub(super) fn new(
+        mut hosts: Vec<HostCheck>,
+        config: &Config,
+        known: Option<&Metadata>,
+    ) -> Self {
         let bootstrap = hosts.iter().filter(|host| host.origin == Origin::Bootstrap);
+        let addresses = bootstrap.flat_map(|host| &host.addresses);
+        let answers = Vec::from_iter(addresses.filter_map(AddressCheck::metadata));
         let first_seen = || {
-            bootstrap
-                .flat_map(|host| &host.addresses)
-                .find_map(|it| it.metadata()?.cluster_id.clone())
+            answers
+                .iter()
+                .copied()
+                .chain(known)
+                .find_map(|it| it.cluster_id.clone())
         };
         let cluster_id = config.cluster_id.clone().or_else(first_seen);
+        if known.is_some() && answers.iter().any(|it| it.cluster_id == cluster_id) {
+            let brokers = answers.iter().flat_map(|it| it.brokers());
+            let listed =
+                BTreeSet::from_iter(brokers.map(|it| (Origin::Broker(it.id), it.endpoint.clone())));
+            hosts.retain(|it| {
+                it.origin == Origin::Bootstrap || listed.contains(&(it.origin, it.endpoint.clone()))
+            });
+        }
         hosts.retain(|host| host.advertised_by.is_none() || host.advertised_by == cluster_id);
         hosts.sort_by_key(|host| host.origin);
         Self {

@@ -59,6 +59,9 @@ pub(super) async fn run(instruments: &Instruments, deadline: Instant) -> Vec<Hos
     for endpoint in &config.bootstrap_servers {
         survey.add(endpoint, Origin::Bootstrap, None);
     }
+    if let Some(known) = instruments.known_brokers() {
+        survey.add_brokers(known);
+    }
     let mut running = FuturesUnordered::new();
     while Instant::now() < deadline {
         while running.len() < MAX_AT_ONCE
@@ -106,7 +109,7 @@ impl Step {
             Self::Examine(host, index, address) => Observation::Examined(
                 host,
                 index,
-                client.examine(&endpoint, origin, address).await,
+                instruments.examine(&endpoint, origin, address).await,
             ),
             Self::ExamineOpposite(host, index, address) => {
                 let examination = instruments

@@ -6,15 +6,48 @@ use crate::{redial, run};
 
 /// The subcommands that `--help` lists.
 fn subcommands() -> Vec<String> {
-    let help = run(&mut redial(&["--help"])).stdout;
+    let names = listed_in(&run(&mut redial(&["--help"])).stdout);
+    assert!(names.contains(&"config".into()), "{names:?}");
+    names
+}
+
+fn listed_in(help: &str) -> Vec<String> {
     let lines = help.lines().skip_while(|line| *line != "Commands:").skip(1);
     let names = lines.map_while(|line| line.split_whitespace().next());
-    let names: Vec<_> = names
+    names
         .filter(|name| *name != "help")
         .map(String::from)
-        .collect();
-    assert!(names.contains(&"config".into()), "{help}");
-    names
+        .collect()
+}
+
+#[test]
+fn the_manual_has_every_subcommand_and_flag() {
+    let is_in_word = |c: char| c.is_ascii_alphanumeric() || c == '-';
+    let manual = Vec::from_iter(include_str!("../../docs/cli.md").split(|c| !is_in_word(c)));
+    let (mut paths, mut flags) = (vec![String::new()], 0);
+    while let Some(path) = paths.pop() {
+        let help = run(redial(&Vec::from_iter(path.split_whitespace())).arg("-h")).stdout;
+        let options = help
+            .lines()
+            .filter(|line| line.trim_start().starts_with('-'));
+        let words = options.flat_map(|line| {
+            line.split([' ', ','])
+                .filter(|it| !it.is_empty())
+                .take_while(|it| it.starts_with('-'))
+        });
+        for word in words
+            .map(|it| it.trim_end_matches(['.', ']']))
+            .chain(path.split_whitespace())
+        {
+            assert!(
+                manual.contains(&word),
+                "docs/cli.md lacks {word} of `redial{path}`"
+            );
+            flags += 1;
+        }
+        paths.extend(listed_in(&help).iter().map(|name| format!("{path} {name}")));
+    }
+    assert!(flags > 300, "{flags}");
 }
 
 #[test]

@@ -13,6 +13,8 @@ mod roles;
 mod settings;
 #[cfg(target_os = "linux")]
 mod shell;
+#[cfg(target_os = "linux")]
+mod watching;
 
 use std::process::Command;
 

@@ -1,5 +1,6 @@
 //! The options that every subcommand takes, and the settings that they add up to.
 
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -171,4 +172,10 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
         Ok(seconds @ 0.1..=3600.0) => Ok(Duration::from_secs_f64(seconds)),
         _ => Err("expected seconds, from 0.1 to 3600"),
     }
+}
+
+pub fn address(text: &str) -> Result<SocketAddr, String> {
+    let found = text.to_socket_addrs();
+    let found = found.map_err(|error| format!("{error}; expected one such as 127.0.0.1:19092"))?;
+    (found.min_by_key(SocketAddr::is_ipv6)).ok_or_else(|| "the host has no address".to_owned())
 }

@@ -112,7 +112,7 @@ impl Client {
         address: SocketAddr,
     ) -> Examination {
         let peer = Destination::new(endpoint, origin).at(address);
-        self.examine_peer(peer, None).await
+        self.examine_peer(peer, None, Stage::Metadata).await
     }
 
     /// As [`examine`](Self::examine), as if the endpoint of `broker` were mapped to `target`.
@@ -125,11 +125,27 @@ impl Client {
         address: SocketAddr,
     ) -> Examination {
         let peer = Destination::new(&broker.endpoint, Origin::Broker(broker.id)).at(address);
-        self.examine_peer(peer, Some(target)).await
+        self.examine_peer(peer, Some(target), Stage::Metadata).await
     }
 
-    async fn examine_peer(&self, peer: Peer, target: Option<&Endpoint>) -> Examination {
-        let (attempt, findings) = self.registry().dialer.examine(peer, target).await;
+    /// As [`examine`](Self::examine), but it hangs up before SASL, and so learns no metadata.
+    pub async fn examine_without_login(
+        &self,
+        endpoint: &Endpoint,
+        origin: Origin,
+        address: SocketAddr,
+    ) -> Examination {
+        let peer = Destination::new(endpoint, origin).at(address);
+        self.examine_peer(peer, None, Stage::Handshake).await
+    }
+
+    async fn examine_peer(
+        &self,
+        peer: Peer,
+        target: Option<&Endpoint>,
+        last: Stage,
+    ) -> Examination {
+        let (attempt, findings) = self.registry().dialer.examine(peer, target, last).await;
         let metadata = findings.metadata.map(|response| {
             let mut metadata = Metadata::default();
             metadata.merge(&response, &[], |_, _| None);

@@ -7,6 +7,7 @@ mod mapping;
 mod names;
 mod scale;
 mod security;
+mod watching;
 
 use redial::Config;
 use redial::config::Endpoint;

@@ -3,6 +3,7 @@
 mod connect;
 mod output;
 mod tree;
+mod watch;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -22,11 +23,15 @@ use output::{Finding, conclude, counted};
 Examples:
   redial doctor -b kafka.example.com:9092
   redial doctor -F client.properties --json
+  redial doctor -F client.properties --watch --metrics 127.0.0.1:9405
   redial doctor connect compose.yaml")]
 pub struct Args {
     /// How long the whole check may take
     #[arg(long, global = true, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
     timeout: Duration,
+
+    #[command(flatten)]
+    watching: watch::Args,
 
     #[command(subcommand)]
     subject: Option<Subject>,
@@ -39,12 +44,18 @@ enum Subject {
 
 pub async fn run(args: Args, options: &Options) -> Result<(), Failure> {
     if let Some(Subject::Connect(connect)) = args.subject {
+        if args.watching.watch {
+            return Err(Failure::usage(
+                "--watch is for a cluster, and not for `connect`",
+            ));
+        }
         return connect::run(connect, args.timeout, options).await;
     }
-    let report = Doctor::new(options.config()?)
-        .time_limit(args.timeout)
-        .run()
-        .await?;
+    let doctor = Doctor::new(options.config()?).time_limit(args.timeout);
+    if args.watching.watch {
+        return watch::run(args.watching, doctor, options.json).await;
+    }
+    let report = doctor.run().await?;
     let findings: Vec<_> = report.findings.iter().map(Finding::from).collect();
     conclude(&findings, print(&report, &findings, options.json))
 }

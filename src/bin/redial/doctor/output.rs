@@ -55,20 +55,7 @@ fn as_text<S: Serializer>(severity: &Severity, serializer: S) -> Result<S::Ok, S
 pub fn print(findings: &[Finding], summary: &str) -> io::Result<()> {
     let mut out = output::stdout();
     for finding in findings {
-        let (severity, style) = (finding.severity, style(finding.severity));
-        let message = Printable(&finding.message);
-        writeln!(
-            out,
-            "{style}{severity}[{}]{style:#}: {message}",
-            finding.code
-        )?;
-        for line in finding.evidence.iter().take(EVIDENCE_SHOWN) {
-            writeln!(out, "  {DIM}{}{DIM:#}", Printable(line))?;
-        }
-        if let more @ 1.. = finding.evidence.len().saturating_sub(EVIDENCE_SHOWN) {
-            writeln!(out, "  {DIM}and {more} more{DIM:#}")?;
-        }
-        writeln!(out, "  {BOLD}fix:{BOLD:#} {}\n", Printable(&finding.fix))?;
+        print_finding(&mut out, finding)?;
     }
     let count = |severity| findings.iter().filter(|it| it.severity == severity).count();
     match (count(Severity::Error), count(Severity::Warning)) {
@@ -80,6 +67,24 @@ pub fn print(findings: &[Finding], summary: &str) -> io::Result<()> {
             counted(warnings, "warning")
         ),
     }
+}
+
+/// Ends with an empty line.
+pub fn print_finding(out: &mut impl Write, finding: &Finding) -> io::Result<()> {
+    let (severity, style) = (finding.severity, style(finding.severity));
+    let message = Printable(&finding.message);
+    writeln!(
+        out,
+        "{style}{severity}[{}]{style:#}: {message}",
+        finding.code
+    )?;
+    for line in finding.evidence.iter().take(EVIDENCE_SHOWN) {
+        writeln!(out, "  {DIM}{}{DIM:#}", Printable(line))?;
+    }
+    if let more @ 1.. = finding.evidence.len().saturating_sub(EVIDENCE_SHOWN) {
+        writeln!(out, "  {DIM}and {more} more{DIM:#}")?;
+    }
+    writeln!(out, "  {BOLD}fix:{BOLD:#} {}\n", Printable(&finding.fix))
 }
 
 /// An error among the findings decides the exit status, even if nobody read it.

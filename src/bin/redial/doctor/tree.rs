@@ -115,7 +115,7 @@ fn stages(examination: &Examination) -> impl Iterator<Item = (Stage, Duration)> 
     completed.chain(attempt.cause.is_some().then_some((attempt.stage, rest)))
 }
 
-fn outcome(report: &Report, address: &AddressCheck) -> &'static str {
+pub fn outcome(report: &Report, address: &AddressCheck) -> &'static str {
     match &address.examination {
         None => "unchecked",
         Some(_) if report.foreign_cluster(address).is_some() => Outcome::WrongCluster.as_str(),
@@ -123,7 +123,7 @@ fn outcome(report: &Report, address: &AddressCheck) -> &'static str {
     }
 }
 
-fn broker_id(host: &HostCheck) -> Option<i32> {
+pub fn broker_id(host: &HostCheck) -> Option<i32> {
     match host.origin {
         Origin::Broker(id) => Some(id),
         _ => None,

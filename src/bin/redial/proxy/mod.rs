@@ -1,7 +1,9 @@
 //! `redial proxy`
 
+mod pages;
+
 use std::io::Write;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 
 use redial::Client;
@@ -9,6 +11,7 @@ use redial::proxy::{Proxy, ProxyConfig, ProxyError};
 use tokio::sync::watch;
 
 use crate::interrupts::Interrupts;
+use crate::options::address;
 use crate::{Failure, Options, output};
 
 const EXAMPLES: &str = "\
@@ -65,7 +68,7 @@ pub async fn run(args: Args, options: &Options) -> Result<(), Failure> {
     let proxy = Proxy::bind(&client, config)?;
     let (stop, mut is_stopping) = watch::channel(false);
     let metrics = match args.metrics {
-        Some(address) => Some(crate::http::start(address, client.clone(), stop.subscribe()).await?),
+        Some(address) => Some(pages::start(address, client.clone(), stop.subscribe()).await?),
         None => None,
     };
     announce(proxy.address(), metrics, options.json);
@@ -102,12 +105,6 @@ fn allow_many_sockets() {
         // If this fails, running out is logged when it happens.
         let _ = getrlimit(RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(RLIMIT_NOFILE, most, most));
     }
-}
-
-fn address(text: &str) -> Result<SocketAddr, String> {
-    let found = text.to_socket_addrs();
-    let found = found.map_err(|error| format!("{error}; expected one such as 127.0.0.1:19092"))?;
-    (found.min_by_key(SocketAddr::is_ipv6)).ok_or_else(|| "the host has no address".to_owned())
 }
 
 fn ports(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
