@@ -4,6 +4,7 @@
 
 mod calm;
 mod election;
+mod frozen;
 mod lag;
 
 use std::cell::RefCell;
