@@ -96,6 +96,7 @@ mod manual {
         security: "../docs/security.md",
         settings: "../docs/settings.md",
         testkit: "../docs/testkit.md",
+        transactions: "../docs/transactions.md",
         tunnels: "../docs/tunnels.md",
     }
 }

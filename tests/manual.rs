@@ -239,7 +239,7 @@ fn an_import_from_below_is_caught_however_it_is_written() {
         ("dns/mod.rs", "use super::Client;", "Client"),
         ("dns/a/b.rs", "use super::super::super::Client;", "Client"),
         (
-            "producer/a.rs",
+            "doctor/a.rs",
             "use crate::{consumer::Start};",
             "consumer::Start",
         ),

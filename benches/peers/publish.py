@@ -174,6 +174,19 @@ def latency_table() -> str:
     return table(["Microseconds", *(NAMES[row["client"]] for row in rows)], lines)
 
 
+def transactions_table() -> str:
+    rows = load("transactions")["rows"]
+    rates = {(row["records"], row["client"]): row["per_second"] for row in rows}
+    clients = ["redial", "librdkafka", "franz"]
+    return table(
+        ["Transactions a second", *(NAMES[client] for client in clients)],
+        (
+            [f"{size:,} in each", *(f"{rates[size, client]:,}" for client in clients)]
+            for size in dict.fromkeys(size for size, _ in rates)
+        ),
+    )
+
+
 def liveness_table() -> str:
     rows = load("liveness")["rows"]
     lines = (
@@ -248,6 +261,7 @@ def main() -> None:
         "consume": lambda: throughput_table("consume"),
         "stored": stored_table,
         "latency": latency_table,
+        "transactions": transactions_table,
         "liveness": liveness_table,
         "kit": kit_table,
         "scale": scale_table,

@@ -29,12 +29,6 @@ const IAM_TOKEN_HANDLER: &str = "IAMOAuthBearerLoginCallbackHandler";
 
 const REFUSALS: &[Refusal] = &[
     Refusal {
-        names: &["transactional.id"],
-        harmless: &[],
-        reason: "transactions are not supported",
-        role: Some(Role::Producer),
-    },
-    Refusal {
         names: &["partitioner.class"],
         harmless: &["DefaultPartitioner"],
         reason: "a Java class can't be run, so records would go to other partitions",
@@ -128,7 +122,7 @@ const NO_EFFECT: &str = "
     metadata.max.idle.ms metric.reporters metrics.* partitioner.adaptive.partitioning.enable
     partitioner.availability.timeout.ms partitioner.rack.aware sasl.kerberos.* sasl.login.*
     sasl.oauthbearer.* security.providers share.* ssl.keymanager.algorithm ssl.provider
-    ssl.secure.random.implementation ssl.trustmanager.algorithm transaction.timeout.ms
+    ssl.secure.random.implementation ssl.trustmanager.algorithm
     transaction.two.phase.commit.enable value.deserializer* value.serializer*
 
     api.version.* batch.num.messages broker.address.family broker.address.ttl
@@ -211,6 +205,8 @@ pub(super) fn takes(name: &str, value: &str) -> bool {
     match name {
         "partitioner" => ["random", "fnv1a", "fnv1a_random"].contains(&&*value),
         "compression.type" => value == "inherit",
+        // A program without transactions may share the file, and never looks at these.
+        "transactional.id" | "transaction.timeout.ms" => true,
         "auto.offset.reset" => value.starts_with("by_duration:"),
         // Any class may be an assignor.
         "partition.assignment.strategy" => {

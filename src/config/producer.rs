@@ -31,6 +31,10 @@ pub struct ProducerConfig {
     pub compression_type: Compression,
     /// The hash that maps a key to a partition.
     pub partitioner: Partitioner,
+    /// A lasting name for a producer that writes in transactions.
+    pub transactional_id: Option<String>,
+    /// How long after its first write the broker aborts a transaction.
+    pub transaction_timeout: Duration,
 
     pub(crate) refusals: Refusals,
 }
@@ -57,6 +61,8 @@ impl Default for ProducerConfig {
             delivery_timeout: Duration::from_secs(120),
             compression_type: Compression::None,
             partitioner: Partitioner::Murmur2,
+            transactional_id: None,
+            transaction_timeout: Duration::from_secs(60),
             refusals: Refusals::new(),
         }
     }

@@ -38,16 +38,37 @@ impl Role {
 pub(crate) type Refusals = BTreeMap<String, ConfigError>;
 
 impl ProducerConfig {
-    /// Fails if a setting asks for what a producer can't do, as `transactional.id` does.
+    /// Fails if a setting asks for what a `Producer` can't do, as `transactional.id` does.
     /// Every send then fails with this error.
     pub fn check_send(&self) -> Result<(), ConfigError> {
-        first(self.refused())
+        first(self.refused())?;
+        let problem = "is set, but only a TransactionalProducer writes in transactions";
+        match self.transactional_id {
+            Some(_) => Err(ConfigError::new("transactional.id", problem)),
+            None => Ok(()),
+        }
+    }
+
+    /// Fails if the settings rule transactions out. A `TransactionalProducer` then does too.
+    pub fn check_transactions(&self) -> Result<(), ConfigError> {
+        first(self.refused())?;
+        let problem = match self.transactional_id.as_deref() {
+            None | Some("") => "is not set",
+            Some(_) if self.idempotent() => return Ok(()),
+            Some(_) => "needs acks=all, retries above 0, and enable.idempotence left on",
+        };
+        Err(ConfigError::new("transactional.id", problem))
     }
 
     fn refused(&self) -> impl Iterator<Item = &ConfigError> {
         let is_in_force = |name: &str| match name {
             "partitioner" => self.partitioner == Self::default().partitioner,
             "compression.type" => self.compression_type == Self::default().compression_type,
+            "transactional.id" => self.transactional_id.is_none(),
+            "transaction.timeout.ms" => {
+                self.transactional_id.is_some()
+                    && self.transaction_timeout == Self::default().transaction_timeout
+            }
             _ => true,
         };
         let in_force = self.refusals.iter().filter(move |it| is_in_force(it.0));

@@ -1,4 +1,4 @@
-//! Which versions of each API a broker takes.
+//! Which versions of each API a broker takes, and which features its cluster has.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -11,17 +11,25 @@ use crate::wire;
 const OLDEST_PRODUCE: i16 = 3;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Versions(BTreeMap<i16, (i16, i16)>);
+pub(crate) struct Versions {
+    apis: BTreeMap<i16, (i16, i16)>,
+    features: BTreeMap<String, i16>,
+}
 
 impl Versions {
     /// The newest version that the broker offers, whether or not the codec has it.
     pub fn newest_offered(&self, api: ApiKey) -> Option<i16> {
-        self.0.get(&(api as i16)).map(|&(_, newest)| newest)
+        self.apis.get(&(api as i16)).map(|&(_, newest)| newest)
+    }
+
+    pub fn feature_level(&self, feature: &str) -> i16 {
+        self.features.get(feature).copied().unwrap_or(0)
     }
 
     /// The versions that both sides speak, if there are any.
     pub fn common(&self, api_key: i16) -> Option<RangeInclusive<i16>> {
-        let (&(oldest, newest), ours) = (self.0.get(&api_key)?, wire::supported_versions(api_key)?);
+        let (&(oldest, newest), ours) =
+            (self.apis.get(&api_key)?, wire::supported_versions(api_key)?);
         let floor = if api_key == ApiKey::Produce as i16 {
             OLDEST_PRODUCE
         } else {
@@ -35,9 +43,10 @@ impl Versions {
 impl From<&ApiVersionsResponse> for Versions {
     fn from(response: &ApiVersionsResponse) -> Self {
         let apis = response.api_keys.iter();
-        Self(
-            apis.map(|api| (api.api_key, (api.min_version, api.max_version)))
-                .collect(),
-        )
+        let features = response.finalized_features.iter();
+        Self {
+            apis: (apis.map(|api| (api.api_key, (api.min_version, api.max_version)))).collect(),
+            features: (features.map(|it| (it.name.to_string(), it.max_version_level))).collect(),
+        }
     }
 }

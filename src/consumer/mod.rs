@@ -35,6 +35,7 @@ mod state;
 mod stats;
 mod stored;
 mod stream;
+mod transaction;
 
 pub use error::ConsumeError;
 pub use event::Event;
@@ -45,6 +46,7 @@ pub use receiver::Consumer;
 pub use record::{Batch, IntoIter, Received, Record};
 pub use stats::{ConsumerStats, PartitionStats};
 pub use stream::PartitionStream;
+pub(crate) use transaction::GroupOffsets;
 
 pub use crate::wire::records::{Headers, Iter, Record as RecordRef};
 

@@ -218,6 +218,7 @@ impl Reader {
         let records = unread.records.split_to(most);
         let offset = unread.records.iter().next().map_or(end, |next| next.offset);
         cursor.delivered_to(Position { offset, epoch });
+        cursor.is_uncommitted = true;
         if !config.enable_auto_offset_store {
             let offsets = records.iter().map(|it| it.offset..it.offset + 1);
             offsets.for_each(|it| cursor.done.receive(it, most_runs));

@@ -77,6 +77,7 @@ fn start(shared: &Shared, mut entry: Entry<'_>, answer: Option<(i16, Option<Plac
         return entry.retry(code, now, config);
     };
     let cursor = &mut *entry.cursor;
+    cursor.found_stored = Some(stored.map(|it| it.position.offset));
     let start = cursor.start_if_none_stored(shared.config.auto_offset_reset);
     // The beginning needs no remembering, unless it is to tell that the topic is another.
     let earlier = cursor.earlier.filter(|earlier| match start {

@@ -66,7 +66,9 @@ impl Ticket {
     }
 
     pub fn fail(self, cause: Cause, maybe_written: bool) {
-        self.settle(BatchResult::Failed(ProduceError::new(cause, maybe_written)));
+        let error = ProduceError::new(cause, maybe_written);
+        self.lease.note_failure(&error);
+        self.settle(BatchResult::Failed(error));
     }
 }
 
@@ -224,6 +226,7 @@ impl SealedBatch {
                 ..Record::to("")
             };
             let destination = place(index, record.timestamp(stored.timestamp).headers(&headers));
+            let destination = destination.inspect_err(|it| self.ticket.lease.note_failure(it));
             if is_awaited {
                 forwarding.push(destination.unwrap_or_else(Delivery::failed));
             }
@@ -275,6 +278,7 @@ fn write_stamp(header: &mut BatchHeader, stamp: Option<Stamp>) {
     {
         header.producer_id = producer_id.id;
         header.producer_epoch = producer_id.epoch;
+        header.is_transactional = producer_id.is_transactional;
         header.base_sequence = sequence;
     }
 }

@@ -59,7 +59,7 @@ impl BatchAction {
             InvalidRecord | InvalidTimestamp if !reply.record_errors.is_empty() => {
                 Self::DropInvalid
             }
-            NotEnoughReplicas | CorruptMessage => Self::Retry {
+            NotEnoughReplicas | CorruptMessage | ConcurrentTransactions => Self::Retry {
                 maybe_written: false,
             },
             InvalidRecord
@@ -68,6 +68,10 @@ impl BatchAction {
             | InvalidRequiredAcks
             | TopicAuthorizationFailed
             | ClusterAuthorizationFailed
+            | TransactionalIdAuthorizationFailed
+            | InvalidProducerIdMapping
+            | InvalidTxnState
+            | TransactionAbortable
             | UnsupportedCompressionType
             | UnsupportedForMessageFormat
             | UnsupportedVersion

@@ -8,6 +8,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
+use super::ProduceError;
+
 /// Numbers the records that were queued between one flush and the next.
 pub(super) type FlushId = u64;
 
@@ -21,6 +23,8 @@ pub(super) struct MemoryBudget {
 struct Accounts {
     bytes: usize,
     batches: BTreeMap<FlushId, usize>,
+    /// It is here before its batch is gone, so a transaction that has flushed can't miss it.
+    first_failure: Option<ProduceError>,
 }
 
 impl MemoryBudget {
@@ -49,6 +53,18 @@ impl MemoryBudget {
     pub fn has_several(&self) -> bool {
         // None of the counts is zero, and there can be one for each flush that waits.
         self.accounts.lock().batches.values().take(2).sum::<usize>() > 1
+    }
+
+    pub fn note_failure(&self, error: &ProduceError) {
+        (self.accounts.lock().first_failure).get_or_insert_with(|| error.clone());
+    }
+
+    pub fn first_failure(&self) -> Option<ProduceError> {
+        self.accounts.lock().first_failure.clone()
+    }
+
+    pub fn take_failure(&self) -> Option<ProduceError> {
+        self.accounts.lock().first_failure.take()
     }
 
     /// Enters a batch. Staying within [`Self::available`] is up to the caller.
@@ -103,6 +119,10 @@ impl Lease {
             self.budget.released.notify_waiters();
         }
         self.bytes = bytes;
+    }
+
+    pub fn note_failure(&self, error: &ProduceError) {
+        self.budget.note_failure(error);
     }
 
     /// A lease for another batch that the same flush waits for.

@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::consumer::ConsumeError;
 use crate::protocol::ResponseError;
 use crate::wire::records::BatchError;
 use crate::{Error, Printable};
@@ -41,6 +42,12 @@ pub enum ProduceErrorKind {
     Unconfirmed,
     /// The producer is closed.
     Closed,
+    /// The record's transaction ended without a commit, before the record had a result.
+    Aborted,
+    /// The coordinator of transactions no longer takes this producer's requests.
+    Fenced,
+    /// The group has taken away a partition whose records a transaction was to commit.
+    Rebalanced,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -90,6 +97,20 @@ pub(super) enum Cause {
     TopicReplaced(Arc<str>),
     #[error("the producer is closed")]
     Closed,
+    /// With the failure that led to it, if any did.
+    #[error("the transaction was aborted{}", Because(.0))]
+    Aborted(Option<Box<Cause>>),
+    #[error("{0}, so the transaction has to begin again")]
+    Overtaken(String),
+    /// With what may have led to it.
+    #[error("this producer is fenced ({0}): {1}")]
+    Fenced(ResponseError, String),
+    #[error("can't read the group's offsets: {0}")]
+    Offsets(ConsumeError),
+    #[error("the group has moved on, and other members may be reading the transaction's input")]
+    Rebalanced,
+    #[error("the coordinator was not done within {} ms (max.block.ms){}", .0.as_millis(), Because(.1))]
+    Unfinished(Duration, Option<Box<Cause>>),
 }
 
 impl Cause {
@@ -101,10 +122,13 @@ impl Cause {
         }
     }
 
-    /// What lay behind a wait that ran out.
+    /// What lay behind a wait that ran out, or an abort.
     fn root(&self) -> &Self {
         match self {
-            Self::BufferFull(_, Some(cause)) | Self::TimedOut(_, Some(cause)) => cause,
+            Self::BufferFull(_, Some(cause))
+            | Self::TimedOut(_, Some(cause))
+            | Self::Unfinished(_, Some(cause))
+            | Self::Aborted(Some(cause)) => cause.root(),
             _ => self,
         }
     }
@@ -126,7 +150,7 @@ impl ProduceError {
     pub fn is_fatal(&self) -> bool {
         match &*self.cause {
             Cause::Client(error) => !error.is_retriable(),
-            Cause::NoIdempotence(_) | Cause::Closed => true,
+            Cause::NoIdempotence(_) | Cause::Closed | Cause::Fenced(..) => true,
             _ => self.kind() == ProduceErrorKind::Denied,
         }
     }
@@ -138,6 +162,10 @@ impl ProduceError {
         }
     }
 
+    pub(super) fn cause(&self) -> &Cause {
+        &self.cause
+    }
+
     /// The broad class of the error.
     pub fn kind(&self) -> ProduceErrorKind {
         use ResponseError::*;
@@ -145,21 +173,29 @@ impl ProduceError {
             Cause::TooLarge { .. } => ProduceErrorKind::TooLarge,
             Cause::Invalid(_) | Cause::Codec(_) => ProduceErrorKind::Invalid,
             Cause::BufferFull(..) => ProduceErrorKind::BufferFull,
-            Cause::TimedOut(..) => ProduceErrorKind::TimedOut,
+            Cause::TimedOut(..) | Cause::Unfinished(..) => ProduceErrorKind::TimedOut,
             Cause::UnknownTopic(_) => ProduceErrorKind::UnknownTopic,
             Cause::UnknownPartition { .. } => ProduceErrorKind::UnknownPartition,
             Cause::Broker { code, .. } => match code {
                 MessageTooLarge | RecordListTooLarge => ProduceErrorKind::TooLarge,
-                TopicAuthorizationFailed | ClusterAuthorizationFailed => ProduceErrorKind::Denied,
+                TopicAuthorizationFailed
+                | ClusterAuthorizationFailed
+                | GroupAuthorizationFailed
+                | TransactionalIdAuthorizationFailed => ProduceErrorKind::Denied,
                 _ => ProduceErrorKind::Rejected,
             },
-            Cause::Client(_) | Cause::NoIdempotence(_) => ProduceErrorKind::Client,
+            Cause::Client(_) | Cause::NoIdempotence(_) | Cause::Offsets(_) => {
+                ProduceErrorKind::Client
+            }
             Cause::Unanswered
             | Cause::Stranded
             | Cause::Outdated(_)
             | Cause::ClusterChanged
             | Cause::TopicReplaced(_) => ProduceErrorKind::Unconfirmed,
             Cause::Closed => ProduceErrorKind::Closed,
+            Cause::Aborted(_) | Cause::Overtaken(_) => ProduceErrorKind::Aborted,
+            Cause::Fenced(..) => ProduceErrorKind::Fenced,
+            Cause::Rebalanced => ProduceErrorKind::Rebalanced,
         }
     }
 
@@ -172,8 +208,11 @@ impl ProduceError {
     /// The cluster's error code. After a timeout, it is the last that the cluster gave.
     pub fn code(&self) -> Option<ResponseError> {
         match self.cause.root() {
-            Cause::Broker { code, .. } | Cause::Outdated(code) => Some(*code),
+            Cause::Broker { code, .. } | Cause::Outdated(code) | Cause::Fenced(code, _) => {
+                Some(*code)
+            }
             Cause::Client(error) => error.code(),
+            Cause::Offsets(error) => error.code(),
             Cause::UnknownTopic(_) | Cause::UnknownPartition { .. } => {
                 Some(ResponseError::UnknownTopicOrPartition)
             }
@@ -230,6 +269,15 @@ impl Display for Detail<'_> {
             }
             Self(ClusterAuthorizationFailed, _) => {
                 "this user is not authorized to write to any topic, or lacks IdempotentWrite"
+            }
+            Self(TransactionalIdAuthorizationFailed, _) => {
+                "this user is not authorized to write with this transactional.id"
+            }
+            Self(InvalidTxnState, None) => {
+                "the coordinator has ended the transaction, as it does after transaction.timeout.ms"
+            }
+            Self(InvalidTransactionTimeout, _) => {
+                "transaction.timeout.ms exceeds the broker's transaction.max.timeout.ms"
             }
             Self(_, Some(message)) => message,
             Self(_, None) => return Ok(()),

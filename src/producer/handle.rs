@@ -4,19 +4,16 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
-use tokio_util::sync::CancellationToken;
 
-use super::budget::{FlushId, MemoryBudget};
-use super::buffer::Buffer;
+use super::budget::FlushId;
 use super::error::Cause;
 use super::sender::Sender;
 use super::shared::{Shared, Waiting};
+use super::transaction::Transactions;
 use super::{Delivery, ProduceError, ProducerStats, Record};
+use crate::Client;
 use crate::config::ProducerConfig;
-use crate::{Client, Config};
 
 /// Batches records, and sends each batch to its partition's leader until it has a result.
 ///
@@ -41,7 +38,7 @@ impl Producer {
     ///
     /// Outside a Tokio runtime.
     pub fn new(client: &Client) -> Self {
-        Self::start(client, client.config().clone())
+        Self::start(client, Shared::new(client, client.config().clone()), None)
     }
 
     /// Like [`new`](Self::new), with other settings: other `acks` or another codec on one client, say.
@@ -53,22 +50,17 @@ impl Producer {
         let mut whole = client.config().clone();
         whole.producer = config;
         whole.validate()?;
-        Ok(Self::start(client, whole))
+        Ok(Self::start(client, Shared::new(client, whole), None))
     }
 
-    fn start(client: &Client, whole: Config) -> Self {
-        let config = whole.producer.clone();
-        let refusal = config.check_send().err();
-        let budget = MemoryBudget::new(config.buffer_memory);
-        let shared = Arc::new(Shared {
-            buffer: Mutex::new(Buffer::new(config, Arc::clone(&budget), client.random())),
-            config: whole,
-            stats: Mutex::default(),
-            budget,
-            wake_sender: Notify::new(),
-            sender_ended: CancellationToken::new(),
-        });
-        tokio::spawn(Sender::new(client, Arc::clone(&shared)).run());
+    pub(super) fn start(
+        client: &Client,
+        shared: Arc<Shared>,
+        transactions: Option<Arc<Transactions>>,
+    ) -> Self {
+        let refusal = shared.config.producer.check_send().err();
+        let refusal = refusal.filter(|_| transactions.is_none());
+        tokio::spawn(Sender::new(client, Arc::clone(&shared), transactions).run());
         Self(Arc::new(Handle {
             client: client.clone(),
             shared,

@@ -16,6 +16,8 @@
 //!
 //! Queuing a record and awaiting its [`Delivery`] are separate steps, so one task can keep many
 //! records in flight. The settings are in [`ProducerConfig`](crate::config::ProducerConfig).
+//!
+//! A [`TransactionalProducer`] writes records, and a consumer's offsets, all or none.
 
 mod batch;
 mod batch_action;
@@ -32,9 +34,11 @@ mod sender;
 mod sequencer;
 mod shared;
 mod stats;
+mod transaction;
 
 pub use delivery::{Delivery, Receipt};
 pub use error::{ProduceError, ProduceErrorKind};
 pub use handle::Producer;
 pub use record::{Header, OwnedRecord, Record};
 pub use stats::ProducerStats;
+pub use transaction::{Remedy, Transaction, TransactionError, TransactionalProducer};

@@ -41,6 +41,7 @@ pub(super) struct Partition {
     id: PartitionId,
     sequencer: Sequencer<SealedBatch>,
     retries: u32,
+    is_transactional: bool,
     compression: Compression,
     /// Where the batches in flight went.
     leader: Option<Leader>,
@@ -61,6 +62,7 @@ impl Partition {
             id,
             sequencer: Sequencer::new(producer.idempotent(), max_in_flight),
             retries: producer.retries,
+            is_transactional: producer.transactional_id.is_some(),
             compression: producer.compression_type,
             leader: None,
             deniers: BTreeSet::new(),
@@ -89,6 +91,10 @@ impl Partition {
 
     pub fn can_number(&self, producer_id: Option<ProducerId>) -> bool {
         self.sequencer.can_number(producer_id)
+    }
+
+    pub fn grant(&mut self, producer_id: ProducerId) {
+        self.sequencer.grant(producer_id);
     }
 
     pub fn is_numbered(&self) -> bool {
@@ -231,6 +237,10 @@ impl Partition {
             BatchAction::Misrouted(reason) => {
                 self.pause(request, Resend::AfterPause, &cause(&self.id), now);
                 self.reroute(request, reason, cause(&self.id));
+            }
+            // No other numbers are to be had within a transaction.
+            BatchAction::OutOfSequence if self.is_transactional && self.is_oldest(request) => {
+                fail(self.sequencer.give_up(request, false), cause(&self.id));
             }
             BatchAction::OutOfSequence => {
                 if code_in(reply) != ResponseError::OutOfOrderSequenceNumber {

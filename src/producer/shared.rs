@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::ProducerStats;
 use super::budget::MemoryBudget;
 use super::buffer::Buffer;
-use crate::Config;
+use crate::{Client, Config};
 
 pub(super) struct Shared {
     /// The client's, with this producer's own.
@@ -22,6 +22,23 @@ pub(super) struct Shared {
 }
 
 impl Shared {
+    pub fn new(client: &Client, config: Config) -> Arc<Self> {
+        let budget = MemoryBudget::new(config.producer.buffer_memory);
+        let buffer = Buffer::new(
+            config.producer.clone(),
+            Arc::clone(&budget),
+            client.random(),
+        );
+        Arc::new(Self {
+            config,
+            stats: Mutex::default(),
+            buffer: Mutex::new(buffer),
+            budget,
+            wake_sender: Notify::new(),
+            sender_ended: CancellationToken::new(),
+        })
+    }
+
     pub fn stats(&self) -> ProducerStats {
         let mut stats = *self.stats.lock();
         (stats.queued_batches, stats.queued_bytes) = self.budget.used();

@@ -90,6 +90,11 @@ apis! {
     ListPartitionReassignmentsRequest: General, Freely;
 
     InitProducerIdRequest: General, ByCaller;
+    AddPartitionsToTxnRequest: General, ByCaller;
+    AddOffsetsToTxnRequest: General, ByCaller;
+    TxnOffsetCommitRequest: General, ByCaller;
+    EndTxnRequest: General, ByCaller;
+
     CreateTopicsRequest: General, Never, timeout_ms;
     DeleteTopicsRequest: General, Never, timeout_ms;
     CreatePartitionsRequest: General, Never, timeout_ms;
@@ -190,15 +195,14 @@ impl Profile {
     }
 }
 
-/// A transaction's batch is not, since a late copy could land in the next transaction.
+/// A late copy of such a batch, in a transaction too, is known for a repeat if the batch was written.
 fn is_idempotent(produce: &ProduceRequest) -> bool {
     let mut partitions = produce.topic_data.iter().flat_map(|it| &it.partition_data);
-    produce.transactional_id.is_none()
-        && partitions.all(|partition| {
-            let header = partition.records.as_ref().and_then(|it| it.first_chunk());
-            let header = header.map(BatchHeader::read);
-            header.is_some_and(|it| it.producer_id >= 0 && it.base_sequence >= 0)
-        })
+    partitions.all(|partition| {
+        let header = partition.records.as_ref().and_then(|it| it.first_chunk());
+        let header = header.map(BatchHeader::read);
+        header.is_some_and(|it| it.producer_id >= 0 && it.base_sequence >= 0)
+    })
 }
 
 /// Whether the response says that some records were not written.

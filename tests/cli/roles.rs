@@ -16,7 +16,7 @@ async fn only_what_uses_a_setting_refuses_it() {
     let (servers, dns) = (setting("bootstrap.servers"), setting("dns.servers"));
     let (produce, consume, join) = ("produce -t t", "consume -t t -e", "consume -t t -e -G g");
     let cases: [(&str, &[&str]); 5] = [
-        ("transactional.id=t", &[produce]),
+        ("partitioner.class=a.Mine", &[produce]),
         ("partition.assignment.strategy=sticky", &[join]),
         ("auto.offset.reset=by_duration:PT1H", &[consume, join]),
         ("linger.ms=120000", &["config", produce]),

@@ -42,16 +42,16 @@ fn settings_that_do_not_apply_are_accepted_and_listed() {
         "key.serializer=org.apache.kafka.common.serialization.StringSerializer
          schema.registry.url=http://registry.example
          socket.keepalive.enable=true
-         transactional.id=",
+         partitioner.class=",
     );
     assert_eq!(config, Config::default());
     assert_eq!(
         config.without_effect().collect::<Vec<_>>(),
         [
             "key.serializer",
+            "partitioner.class",
             "schema.registry.url",
             "socket.keepalive.enable",
-            "transactional.id"
         ]
     );
 }

@@ -9,9 +9,8 @@ use redial::{Client, Config, ErrorKind};
 use crate::{assert_mentions, error_of, load, try_load, warning_of};
 
 /// A setting, what its refusal says, and the calls that it stops.
-const CASES: [(&str, &str, &[&str]); 8] = [
+const CASES: [(&str, &str, &[&str]); 7] = [
     ("compression.codec=inherit", "`gzip`", &["send"]),
-    ("transactional.id=t", "transactions", &["send"]),
     ("partitioner.class=a.Mine", "other partitions", &["send"]),
     ("partitioner.ignore.keys=true", "`false`", &["send"]),
     ("enable.gapless.guarantee=true", "`false`", &["send"]),
@@ -67,6 +66,21 @@ async fn only_the_call_that_would_use_a_setting_refuses_it() {
             }
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plain_producer_never_writes_outside_the_transactions_that_were_asked_for() {
+    let network = Network::memory();
+    let config = network.cluster(1).config();
+    let client = client(&network, load("transactional.id=t"), &config);
+    let error = Producer::new(&client)
+        .try_send(Record::to("t"))
+        .unwrap_err();
+    assert_eq!(error.client_error().unwrap().kind(), ErrorKind::Config);
+    assert_mentions(
+        &error.to_string(),
+        &["transactional.id", "TransactionalProducer"],
+    );
 }
 
 #[test]

@@ -23,3 +23,4 @@ mod service;
 mod soak;
 mod support;
 mod testkit;
+mod transactions;

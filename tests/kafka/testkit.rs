@@ -46,14 +46,12 @@ async fn real_transcript(name: &str, age: i16) -> Vec<String> {
 }
 
 mod every_version {
-    use redial::testkit::Release;
+    use redial::testkit::{Cluster, Release};
 
     use super::*;
     use crate::support::major_version;
 
-    #[tokio::test]
-    #[ignore = "needs Kafka: tests/kafka/run"]
-    async fn the_fake_answers_as_kafka_does_in_every_version_of_each_api() {
+    fn imitation() -> (Network, Cluster) {
         let network = Network::memory();
         let cluster = network.cluster(1);
         cluster.imitate(match major_version() {
@@ -61,6 +59,34 @@ mod every_version {
             3 => Release::V3_9,
             _ => Release::V4_4,
         });
+        (network, cluster)
+    }
+
+    #[tokio::test]
+    #[ignore = "needs Kafka: tests/kafka/run"]
+    async fn the_fake_takes_and_refuses_the_same_late_requests_of_transactions() {
+        let ((network, cluster), kafka) = (imitation(), Kafka::shared().await);
+        for is_classic in [true, major_version() < 4] {
+            let name = format!("fidelity-transactions-{}", fastrand::u32(..));
+            cluster.create_topic(&name, 1);
+            kafka.create_topic(&name, 1).await;
+            kafka.coordinator(&name).await;
+            let converse = async |mut wire| {
+                (script::transaction::converse(&mut wire, &name, is_classic).await).join("\n")
+            };
+            let ours = converse(fake(&network, &cluster.broker(1), 0).await).await;
+            let theirs = converse(real(kafka, 0).await).await;
+            assert!(
+                ours == theirs,
+                "the fake says:\n{ours}\n\nKafka says:\n{theirs}"
+            );
+        }
+    }
+
+    #[tokio::test]
+    #[ignore = "needs Kafka: tests/kafka/run"]
+    async fn the_fake_answers_as_kafka_does_in_every_version_of_each_api() {
+        let (network, cluster) = imitation();
         let broker = cluster.broker(1);
         let mut differences = Vec::new();
         for age in script::AGES {

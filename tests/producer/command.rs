@@ -323,3 +323,107 @@ async fn with_the_cluster_down_input_waits_and_memory_is_bounded() {
         assert!(peak(&id) - before < (8 + 12) * MIB);
     }
 }
+
+mod in_a_transaction {
+    use redial::protocol::ResponseError::NotCoordinator;
+    use redial::protocol::messages::EndTxnRequest;
+
+    use super::*;
+
+    const ID: [&str; 2] = ["-X", "transactional.id=loader"];
+
+    /// What a `read_committed` consumer gets, which is nothing at all behind an open transaction.
+    fn committed(shell: &Shell) -> Vec<Bytes> {
+        shell.cluster.append(TOPIC, 0, ["end"]);
+        let records = shell.cluster.committed_records(TOPIC, 0).into_iter();
+        records.flat_map(|it| it.value).collect()
+    }
+
+    #[tokio::test]
+    async fn the_input_is_committed_at_its_end() {
+        let shell = Shell::new();
+        for input in ["a\nb\n", "", "c"] {
+            let output = shell.run(&ID, input.as_bytes()).await;
+            assert!(
+                output.status.success() && output.stderr.is_empty(),
+                "{output:?}"
+            );
+        }
+        assert_eq!(committed(&shell), ["a", "b", "c", "end"]);
+    }
+
+    #[tokio::test]
+    async fn one_failure_aborts_it_without_waiting_for_more_input() {
+        let long = "x".repeat(300);
+        for (extra, bad, words) in [
+            (
+                ["-X", "max.request.size=200"],
+                &*long,
+                "line 2: the record takes",
+            ),
+            (
+                ["-X", "batch.size=0"],
+                &*long,
+                "line 2: topic orders, partition 0: MessageTooLarge",
+            ),
+            (["--input", "json"], "{", "line 2: "),
+        ] {
+            let shell = Shell::new();
+            shell.cluster.set_max_message_bytes(200);
+            let mut child = shell.start(&[ID, extra].concat());
+            let mut stdin = child.stdin.take().unwrap();
+            stdin.write_all(b"{\"value\":\"a\"}\n").await.unwrap();
+            shell.wait_for_requests(1).await;
+            stdin
+                .write_all(format!("{bad}\n").as_bytes())
+                .await
+                .unwrap();
+            let output = finish(child).await;
+            let stderr = String::from_utf8(output.stderr).unwrap();
+            assert_eq!(output.status.code(), Some(1), "{stderr}");
+            assert_says(&stderr, words);
+            assert_says(&stderr, "nothing is committed");
+            assert_eq!(committed(&shell), ["end"]);
+        }
+    }
+
+    #[tokio::test]
+    async fn an_interrupt_aborts_it_even_if_the_input_ends_too() {
+        let shell = Shell::new();
+        let mut child = shell.start(&ID);
+        let mut stdin = child.stdin.take().unwrap();
+        stdin.write_all(b"a\n").await.unwrap();
+        shell.wait_for_requests(1).await;
+        interrupt(&child).await;
+        drop(stdin);
+        let output = finish(child).await;
+        assert_eq!(output.status.code(), Some(1));
+        assert_says(
+            &String::from_utf8_lossy(&output.stderr),
+            "the transaction was aborted",
+        );
+        assert_eq!(committed(&shell), ["end"]);
+    }
+
+    #[tokio::test]
+    async fn a_commit_without_an_answer_says_that_it_may_have_happened() {
+        let shell = Shell::new();
+        (shell.cluster).intercept::<EndTxnRequest>(|_| Action::ErrorAfter(NotCoordinator));
+        let args = [ID, ["-X", "max.block.ms=3000"]].concat();
+        let output = shell.run(&args, b"a\n").await;
+        assert_eq!(output.status.code(), Some(1));
+        assert_says(
+            &String::from_utf8_lossy(&output.stderr),
+            "may have been committed",
+        );
+    }
+
+    #[tokio::test]
+    async fn settings_that_rule_it_out_are_a_usage_error() {
+        let output = Shell::new()
+            .run(&[ID, ["-X", "acks=1"]].concat(), b"a\n")
+            .await;
+        assert_eq!(output.status.code(), Some(2));
+        assert_says(&String::from_utf8_lossy(&output.stderr), "needs acks=all");
+    }
+}

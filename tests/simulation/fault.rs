@@ -302,7 +302,7 @@ fn overtake<R: Request + 'static>(world: &mut World, rng: &mut Rng) {
 }
 
 /// Spoils the next `R`. Kafka gives some errors `before` it acts, and some `after`.
-fn spoil<R: Request<Response: Send> + 'static>(
+pub fn spoil<R: Request<Response: Send> + 'static>(
     world: &mut World,
     rng: &mut Rng,
     before: &[ResponseError],

@@ -5,6 +5,7 @@
 #![cfg(feature = "testkit")]
 
 mod calls;
+mod copier;
 mod degrade;
 mod dice;
 mod fault;
@@ -24,6 +25,7 @@ mod scenario;
 mod sequel;
 mod topic;
 mod totals;
+mod transactions;
 mod world;
 mod writer;
 
@@ -60,6 +62,19 @@ fn every_promise_holds_under_random_faults() {
 fn the_proxy_loses_and_repeats_no_record() {
     let totals = play("the_proxy", |seed| sandbox::run(|| proxied::simulate(seed)));
     assert!(chosen_seeds().is_some() || totals.records_acknowledged > totals.records_failed);
+}
+
+#[test]
+fn transactions_are_whole_or_absent() {
+    let simulate = |seed| sandbox::run(|| transactions::simulate(seed));
+    let totals = play("transactions", simulate);
+    if chosen_seeds().is_none() {
+        assert!(totals.transactions_committed > 5 * totals.seeds);
+        assert!(totals.transactions_aborted > totals.seeds);
+        assert!(totals.commits_in_doubt > totals.seeds / 10);
+        assert!(totals.producers_fenced > totals.seeds / 10);
+        assert!(totals.requests_held > totals.seeds);
+    }
 }
 
 fn play(test: &str, simulate: fn(u64) -> Result<Totals, String>) -> Totals {

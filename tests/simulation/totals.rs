@@ -26,6 +26,12 @@ pub struct Totals {
     pub replies_in_a_long_tail: usize,
     pub request_quotas: usize,
     pub writes_held_by_a_request_quota: usize,
+    pub transactions_committed: usize,
+    pub transactions_aborted: usize,
+    pub commits_in_doubt: usize,
+    pub producers_fenced: usize,
+    /// Those of transactions, which were carried out later.
+    pub requests_held: usize,
     /// From a working path to a record in every partition, unless a request may time out or a
     /// byte quota has muted a connection.
     pub slowest_recovery: Duration,
@@ -57,6 +63,11 @@ impl Totals {
         self.replies_in_a_long_tail += other.replies_in_a_long_tail;
         self.request_quotas += other.request_quotas;
         self.writes_held_by_a_request_quota += other.writes_held_by_a_request_quota;
+        self.transactions_committed += other.transactions_committed;
+        self.transactions_aborted += other.transactions_aborted;
+        self.commits_in_doubt += other.commits_in_doubt;
+        self.producers_fenced += other.producers_fenced;
+        self.requests_held += other.requests_held;
         self.slowest_recovery = self.slowest_recovery.max(other.slowest_recovery);
         self.seeds_slower_than_3_s += other.seeds_slower_than_3_s;
         self.most_dials_in_1_s = self.most_dials_in_1_s.max(other.most_dials_in_1_s);

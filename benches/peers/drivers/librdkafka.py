@@ -43,6 +43,20 @@ def consume(config: dict[str, Any], topic: str) -> None:
             print((message.value() or b"").decode(), flush=True)
 
 
+def transact(config: dict[str, Any], topic: str) -> None:
+    producer = kafka.Producer(config | {"transactional.id": topic})
+    producer.init_transactions()
+    value = b"x" * 100
+    for line in sys.stdin:
+        transactions, records = map(int, line.split())
+        for _ in range(transactions):
+            producer.begin_transaction()
+            for _ in range(records):
+                producer.produce(topic, value)
+            producer.commit_transaction()
+        print("done", flush=True)
+
+
 def main() -> None:
     role, servers, topic, *modes = sys.argv[1:]
     config: dict[str, Any] = {"bootstrap.servers": servers}
@@ -54,7 +68,7 @@ def main() -> None:
         config |= dict.fromkeys(
             TIMEOUTS + (["request.timeout.ms"] if role == "produce" else []), 1000
         )
-    (produce if role == "produce" else consume)(config, topic)
+    {"produce": produce, "consume": consume, "transact": transact}[role](config, topic)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ pub use inspect::{ConnectionState, Examination, Snapshot};
 use super::pool::{Pool, Registry};
 use super::refresh::Refresher;
 use super::request::{self, Channel, Router, Target};
-use super::topology::{LeaderHint, Metadata, MetadataCache, Scope, Topic};
+use super::topology::{Coordinated, LeaderHint, Metadata, MetadataCache, Scope, Topic};
 use crate::config::Config;
 use crate::connection::ApiRequest;
 use crate::diagnostics::{Problem, Result};
@@ -257,12 +257,17 @@ impl Client {
 
     /// The id of the broker that coordinates `group`, from the cache if it is there.
     pub async fn coordinator(&self, group: &str) -> Result<i32> {
-        self.router().coordinator(group).await
+        self.router().coordinator(Coordinated::Group, group).await
     }
 
     /// Drops the cached coordinator. Call it on `NOT_COORDINATOR` and `COORDINATOR_NOT_AVAILABLE`.
     pub fn forget_coordinator(&self, group: &str) {
-        self.registry().topology.coordinators.lock().remove(group);
+        (self.registry().topology).forget_coordinator(Coordinated::Group, group);
+    }
+
+    /// As [`forget_coordinator`](Self::forget_coordinator), for [`Target::TransactionCoordinator`].
+    pub fn forget_transaction_coordinator(&self, transactional_id: &str) {
+        (self.registry().topology).forget_coordinator(Coordinated::Transaction, transactional_id);
     }
 
     /// Reports that a broker answered `NOT_LEADER_OR_FOLLOWER` or `NOT_COORDINATOR`.

@@ -33,6 +33,12 @@ impl<R: ApiRequest> Channel<R> {
         self.versions.clone()
     }
 
+    /// The level at which the cluster had a feature, such as `transaction.version`, when the
+    /// connection was made. It is 0 for one that is off or unknown.
+    pub fn feature_level(&self, feature: &str) -> i16 {
+        self.connection.versions.feature_level(feature)
+    }
+
     /// Where the connection leads.
     pub fn peer(&self) -> &Peer {
         &self.connection.peer

@@ -1,27 +1,28 @@
-//! Finds the broker that coordinates a group.
+//! Finds the broker that coordinates a group or a transactional id.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FindCoordinatorRequest;
 
 use super::ask_anyone;
 use crate::cluster::pool::Pool;
+use crate::cluster::topology::Coordinated;
 use crate::config::Endpoint;
 use crate::diagnostics::{Problem, Result};
 
 const FIRST_BATCHED: i16 = 4;
-/// Past this the cache starts again, which costs each group one request.
+/// Past this the cache starts again, which costs each key one request.
 const MAX_CACHED: usize = 10_000;
 
 /// From the cache, or else by asking once.
-pub(super) async fn find(pool: &Pool, group: &str) -> Result<i32> {
+pub(super) async fn find(pool: &Pool, kind: Coordinated, key: &str) -> Result<i32> {
     let topology = &pool.registry.topology;
     let (coordinators, cache) = (&topology.coordinators, &topology.cache);
-    let cached = coordinators.lock().get(group).copied();
+    let cached = coordinators.lock().get(&(kind, key.to_owned())).copied();
     if let Some(id) = cached.filter(|&id| cache.current().broker(id).is_some()) {
         return Ok(id);
     }
     let generation = cache.current().generation;
-    let (id, endpoint) = ask(pool, group).await?;
+    let (id, endpoint) = ask(pool, kind, key).await?;
     // While this is held, the cluster can't change.
     let _identity = pool.registry.dialer.identity.lock();
     if cache.current().generation != generation {
@@ -33,13 +34,14 @@ pub(super) async fn find(pool: &Pool, group: &str) -> Result<i32> {
     if coordinators.len() >= MAX_CACHED {
         coordinators.clear();
     }
-    coordinators.insert(group.to_owned(), id);
+    coordinators.insert((kind, key.to_owned()), id);
     Ok(id)
 }
 
-async fn ask(pool: &Pool, group: &str) -> Result<(i32, Endpoint)> {
+async fn ask(pool: &Pool, kind: Coordinated, key: &str) -> Result<(i32, Endpoint)> {
     let request = |version| {
-        let (request, key) = (FindCoordinatorRequest::default(), group.to_owned().into());
+        let request = FindCoordinatorRequest::default().with_key_type(kind as i8);
+        let key = key.to_owned().into();
         if version >= FIRST_BATCHED {
             request.with_coordinator_keys(vec![key])
         } else {
@@ -55,7 +57,11 @@ async fn ask(pool: &Pool, group: &str) -> Result<(i32, Endpoint)> {
         (None, Ok(port @ 1..)) if id >= 0 => Ok((id, Endpoint::new(host.as_str(), port))),
         (error, _) => {
             let error = error.unwrap_or(ResponseError::CoordinatorNotAvailable);
-            Err(Problem::Broker(format!("the coordinator of group {group}"), error).into())
+            let subject = match kind {
+                Coordinated::Group => format!("the coordinator of group {key}"),
+                Coordinated::Transaction => format!("the coordinator of transactional.id {key}"),
+            };
+            Err(Problem::Broker(subject, error).into())
         }
     }
 }

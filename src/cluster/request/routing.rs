@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::{Target, coordinator};
 use crate::cluster::failover::timing::PROXIED_OUTAGE;
 use crate::cluster::pool::Pool;
-use crate::cluster::topology::{Metadata, MetadataCache, Scope};
+use crate::cluster::topology::{Coordinated, Metadata, MetadataCache, Scope};
 use crate::connection::Connection;
 use crate::diagnostics::{Error, ErrorKind, Pause, Problem, Result};
 use crate::retry::{Retries, Retry};
@@ -59,11 +59,11 @@ impl<'a> Router<'a> {
         }
     }
 
-    pub async fn coordinator(&mut self, group: &str) -> Result<i32> {
+    pub async fn coordinator(&mut self, kind: Coordinated, key: &str) -> Result<i32> {
         let mut retries = Retries::default();
         self.check_open()?;
         loop {
-            let found = coordinator::find(self.pool, group);
+            let found = coordinator::find(self.pool, kind, key);
             match self.in_time("no coordinator", found).await? {
                 Ok(id) => return Ok(id),
                 Err(error) => self.retry(error, true, &mut retries).await?,
@@ -142,7 +142,10 @@ impl<'a> Router<'a> {
             Target::Any => return Ok(None),
             Target::Broker(id) => self.known_broker(*id).await?,
             Target::Leader(topic, partition) => self.leader(topic, *partition).await?,
-            Target::Coordinator(group) => self.coordinator(group).await?,
+            Target::Coordinator(group) => self.coordinator(Coordinated::Group, group).await?,
+            Target::TransactionCoordinator(id) => {
+                self.coordinator(Coordinated::Transaction, id).await?
+            }
         }))
     }
 
@@ -189,11 +192,9 @@ impl<'a> Router<'a> {
             seen = self.cache.newer_than(&seen).await;
             let moved = match target {
                 Target::Leader(topic, partition) => leader_in(&seen, topic, *partition) != Ok(id),
-                Target::Coordinator(group) => {
-                    let topology = &self.pool.registry.topology;
-                    topology.coordinators.lock().remove(group);
-                    let found = coordinator::find(self.pool, group).await;
-                    found.is_ok_and(|found| found != id)
+                Target::Coordinator(key) => self.has_moved(Coordinated::Group, key, id).await,
+                Target::TransactionCoordinator(key) => {
+                    self.has_moved(Coordinated::Transaction, key, id).await
                 }
                 Target::Any | Target::Broker(_) => false,
             };
@@ -201,6 +202,12 @@ impl<'a> Router<'a> {
                 return;
             }
         }
+    }
+
+    async fn has_moved(&self, kind: Coordinated, key: &str, from: i32) -> bool {
+        self.pool.registry.topology.forget_coordinator(kind, key);
+        let found = coordinator::find(self.pool, kind, key).await;
+        found.is_ok_and(|found| found != from)
     }
 
     /// The pause that shows if the deadline is noticed late.

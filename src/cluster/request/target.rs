@@ -12,6 +12,8 @@ pub enum Target {
     Leader(String, i32),
     /// The coordinator of this group.
     Coordinator(String),
+    /// The coordinator of this `transactional.id`.
+    TransactionCoordinator(String),
 }
 
 impl Target {

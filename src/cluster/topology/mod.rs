@@ -22,17 +22,27 @@ use crate::dial::Destination;
 const KNOWN_FIRST: usize = 3;
 const KNOWN_PER_ROUND: usize = 16;
 
+/// What a coordinator's key names, numbered as in FindCoordinator.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Coordinated {
+    Group = 0,
+    Transaction = 1,
+}
+
 #[derive(Default)]
 pub(super) struct Topology {
     pub cache: MetadataCache,
-    /// By group.
-    pub coordinators: Mutex<BTreeMap<String, i32>>,
+    pub coordinators: Mutex<BTreeMap<(Coordinated, String), i32>>,
     pub misroutes: Mutex<Misroutes>,
     /// Whether the bootstrap names go ahead of the known brokers.
     pub bootstrap_first: AtomicBool,
 }
 
 impl Topology {
+    pub fn forget_coordinator(&self, kind: Coordinated, key: &str) {
+        self.coordinators.lock().remove(&(kind, key.to_owned()));
+    }
+
     /// The names to dial when any broker will do. `shuffle` picks the known broker to start from.
     pub fn any_destinations(&self, config: &Config, shuffle: u64) -> Vec<Destination> {
         let (metadata, seeds) = (self.cache.current(), &config.bootstrap_servers);

@@ -260,6 +260,11 @@ table! {
         /// The hash that maps a key to a partition: Java's `murmur2`, or librdkafka's `crc32`
         /// (also written `consistent_random`).
         "partitioner" => producer.partitioner: one_of();
+        /// A lasting name for a producer that writes in transactions. It stops any older one of
+        /// the same name.
+        "transactional.id" => producer.transactional_id: optional(Text);
+        /// How long after its first write the broker aborts a transaction.
+        "transaction.timeout.ms" => producer.transaction_timeout: Millis(1);
     }
 
     "Consumer" {

@@ -46,6 +46,8 @@ pub(super) struct State {
     pub member: Member,
     pub stray_joins: StrayJoins,
     pub commits: Commits,
+    /// Whether a partition was lost along with records that no transaction has committed.
+    pub has_lost_records: bool,
     /// The counts so far.
     pub stats: ConsumerStats,
     /// The partitions that each broker leads, or serves as a follower.
@@ -101,6 +103,7 @@ impl State {
             member: Member::default(),
             stray_joins: StrayJoins::default(),
             commits: Commits::default(),
+            has_lost_records: false,
             stats: ConsumerStats::default(),
             leaders: BTreeMap::new(),
             in_hand: None,
@@ -134,6 +137,7 @@ impl State {
         if let Some(cursor) = cursor.filter(|cursor| cursor.serial() == held.serial) {
             let offset = offset + 1;
             cursor.delivered_to(Position { offset, epoch });
+            cursor.is_uncommitted = true;
         }
     }
 
@@ -175,10 +179,9 @@ impl State {
         self.note_whether_reading_began();
         for partition in partitions {
             self.inbox.aside.take(partition);
-            let beginning = self
-                .cursors
-                .remove(partition)
-                .and_then(|cursor| cursor.beginning());
+            let cursor = self.cursors.remove(partition);
+            self.has_lost_records |= cursor.as_ref().is_some_and(|it| it.is_uncommitted);
+            let beginning = cursor.and_then(|cursor| cursor.beginning());
             if let (Some(subscription), Some(beginning)) = (&mut self.subscription, beginning)
                 && subscription.topics.contains(&partition.topic)
             {

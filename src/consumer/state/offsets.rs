@@ -44,6 +44,8 @@ impl State {
     ) -> Result<bool, ConsumeError> {
         let most_runs = self.most_runs();
         let Some(cursor) = self.cursors.get_mut(partition).filter(|it| it.era() == era) else {
+            // What was made of the record is in a transaction that can't commit its offset.
+            self.has_lost_records = true;
             return Ok(false);
         };
         let was_full = cursor.done.is_full(most_runs);
@@ -89,6 +91,15 @@ impl State {
             positions[place].1 = held.from;
         }
         positions
+    }
+
+    /// As [`Self::finished`], with the records in hand.
+    pub fn received(&self, config: &ConsumerConfig) -> Vec<(TopicPartition, Position)> {
+        if config.enable_auto_offset_store {
+            self.positions(Cursor::position)
+        } else {
+            self.finished(config)
+        }
     }
 
     fn positions(

@@ -276,13 +276,12 @@ impl Buffer {
         removed
     }
 
-    /// Fails every record, and every later one.
-    pub fn abandon(&mut self) {
-        self.is_closed = true;
-        for mut topic in mem::take(&mut self.topics).into_values() {
+    pub fn fail_all(&mut self, cause: &Cause) {
+        for topic in self.topics.values_mut() {
             for queue in topic.queues.iter_mut().chain([&mut topic.unplaced]) {
-                queue.fail_while(|_| Some(Cause::Closed));
+                queue.fail_while(|_| Some(cause.clone()));
             }
+            self.stirred.insert(Arc::clone(&topic.name));
         }
     }
 

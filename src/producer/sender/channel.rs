@@ -129,19 +129,19 @@ impl BrokerChannel {
     }
 
     /// Call only after [`Self::has_room`].
-    pub fn submit(&mut self, manifest: Manifest, request: ProduceRequest) {
+    pub fn submit(&mut self, manifest: Manifest, request: ProduceRequest, newest: i16) {
         let State::Up(channel) = &self.state else {
             unreachable!("a channel with room is up")
         };
         let channel = channel.clone();
         // With no reply, nothing could resend what was refused for its id.
         let by_id = request.acks != 0 && manifest.names.iter().all(|(id, _)| !id.is_nil());
-        let newest = if by_id {
+        let wanted = if by_id {
             FIRST_WITH_IDS
         } else {
             LAST_WITH_NAMES
         };
-        let version = newest.min(*channel.versions().end());
+        let version = wanted.min(newest).min(*channel.versions().end());
         let submit = async move { channel.submit_repeatable(&request, version).await };
         self.exchanges
             .push_back((manifest, Exchange::Submitting(submit.boxed())));

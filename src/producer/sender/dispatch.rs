@@ -80,7 +80,12 @@ impl Sender {
             return self.shared.wake_sender.notify_one();
         }
         batches.sort_by(|(a, _), (b, _)| a.cmp(b));
-        let request = request(&self.shared.config, &self.metadata, &batches);
+        let mut request = request(&self.shared.config, &self.metadata, &batches);
+        let mut newest = i16::MAX;
+        if let Some(transactions) = &self.transactions {
+            request.transactional_id = Some(transactions.id.clone());
+            newest = transactions.lock().protocol.newest::<ProduceRequest>();
+        }
         let bytes = batches.iter().map(|(_, batch)| batch.len()).sum();
         let partitions: Vec<_> = batches.into_iter().map(|(id, _)| id).collect();
         let topics = partitions
@@ -97,7 +102,7 @@ impl Sender {
             sent_at: now,
             bytes,
         };
-        self.channels.edit(broker).submit(manifest, request);
+        self.channels.edit(broker).submit(manifest, request, newest);
     }
 
     /// Puts the partition's next batch in flight, if it is within `max_size`.

@@ -10,6 +10,7 @@ mod ready_queue;
 mod replaced;
 mod review;
 mod timers;
+mod transaction;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
@@ -27,10 +28,12 @@ use self::producer_id::ProducerIdSource;
 use self::ready_queue::ReadyQueue;
 use self::timers::Timers;
 use super::buffer::PartitionId;
+use super::error::Cause;
 use super::partition::Partition;
 use super::sequencer::RequestId;
 use super::shared::Shared;
 use super::stats::Published;
+use super::transaction::Transactions;
 use crate::Client;
 use crate::cluster::Metadata;
 use crate::retry::Backoff;
@@ -58,6 +61,8 @@ pub(super) struct Sender {
     channels: BrokerChannels,
     lookups: Lookups,
     id_source: ProducerIdSource,
+    /// With these, their coordinator gives the producer id, and `id_source` is never asked.
+    transactions: Option<Arc<Transactions>>,
     backoff: Backoff,
     last_request: RequestId,
     idle_check: Instant,
@@ -65,7 +70,11 @@ pub(super) struct Sender {
 }
 
 impl Sender {
-    pub fn new(client: &Client, shared: Arc<Shared>) -> Self {
+    pub fn new(
+        client: &Client,
+        shared: Arc<Shared>,
+        transactions: Option<Arc<Transactions>>,
+    ) -> Self {
         Self {
             client: client.clone(),
             dedicated: client.dedicated(),
@@ -81,6 +90,7 @@ impl Sender {
             channels: BrokerChannels::default(),
             lookups: Lookups::new(client),
             id_source: ProducerIdSource::new(client),
+            transactions,
             backoff: Backoff::retry(client.config(), client.random()),
             last_request: 0,
             published: Published::default(),
@@ -131,8 +141,13 @@ impl Sender {
     fn turn(&mut self, now: Instant) -> Instant {
         self.catch_up_with_metadata(now);
         self.follow_replaced_topics(now);
+        self.catch_up_with_transaction();
         self.review(now);
         self.dispatch(now);
+        // A batch that has failed in this turn takes the rest of its transaction with it.
+        if self.catch_up_with_transaction() {
+            self.shared.wake_sender.notify_one();
+        }
         if now >= self.idle_check {
             self.forget_idle_topics();
             self.idle_check = now + IDLE_PERIOD;
@@ -158,7 +173,7 @@ impl Sender {
             self.partitions.values_mut().for_each(Partition::restart);
             self.stale_channels.extend(self.channels.brokers());
             self.channels.clear();
-            self.id_source.forget();
+            self.leave_epoch("the client has moved to another cluster".into());
         }
         for broker in self.channels.brokers() {
             let [old, new] = [&self.metadata, &latest].map(|it| Some(&it.broker(broker)?.endpoint));
@@ -180,13 +195,15 @@ impl Sender {
         if idle.is_empty() {
             return;
         }
-        self.partitions.retain(|id, _| !idle.contains(&id.topic));
         for topic in &idle {
             self.followed.remove(topic);
             self.dedicated.forget_topic(topic);
         }
         // Numbering from 0 again under the same id would make new batches look like repeats.
-        self.id_source.forget();
+        if self.transactions.is_none() {
+            self.partitions.retain(|id, _| !idle.contains(&id.topic));
+            self.id_source.forget();
+        }
         self.ready_queue.touch_all();
         self.shared.wake_sender.notify_one();
     }
@@ -195,7 +212,8 @@ impl Sender {
 // This also runs if the runtime ends first, so no caller waits for ever.
 impl Drop for Sender {
     fn drop(&mut self) {
-        self.shared.buffer.lock().abandon();
+        self.shared.close();
+        self.shared.buffer.lock().fail_all(&Cause::Closed);
         self.shared.sender_ended.cancel();
     }
 }

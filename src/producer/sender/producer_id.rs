@@ -104,6 +104,7 @@ async fn request(client: Client, start: Instant) -> Result<ProducerId, Cause> {
         None => Ok(ProducerId {
             id: reply.producer_id.0,
             epoch: reply.producer_epoch,
+            is_transactional: false,
         }),
     }
 }

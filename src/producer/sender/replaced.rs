@@ -30,19 +30,20 @@ impl Sender {
     }
 
     fn move_records(&mut self, topic: &Arc<str>, now: Instant) {
+        let mut was_numbered = false;
         let returned = |index| {
             let topic = Arc::clone(topic);
             let id = PartitionId { topic, index };
             let Some(partition) = self.partitions.remove(&id) else {
                 return Vec::new();
             };
-            // Batches that went by name may have left their numbers in the new topic.
-            if partition.is_numbered() {
-                self.id_source.forget();
-            }
+            was_numbered |= partition.is_numbered();
             partition.dissolve(self.metadata.partition(&id.topic, index))
         };
-        let mut buffer = self.shared.buffer.lock();
-        buffer.replace(&self.metadata, topic, returned, now);
+        (self.shared.buffer.lock()).replace(&self.metadata, topic, returned, now);
+        // Batches that went by name may have left their numbers in the new topic.
+        if was_numbered {
+            self.leave_epoch(format!("topic {topic} was created again"));
+        }
     }
 }

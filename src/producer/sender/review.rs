@@ -35,6 +35,9 @@ impl Sender {
             self.review_topic(&topic, &mut buffer, now);
         }
         drop(buffer);
+        if self.transactions.is_some() {
+            return;
+        }
 
         // Asking while records still wait for metadata saves them a round trip.
         let will_need_producer_id = self.shared.config.producer.idempotent()
@@ -122,7 +125,8 @@ impl Sender {
         let mut status = Status {
             until: self.expire(id, partition, queue, now)?,
             leader: leader.map(|leader| leader.broker),
-            needs_producer_id: !partition.can_number(self.id_source.producer_id()),
+            needs_producer_id: !self.join_transaction(id, partition, now)
+                || !partition.can_number(self.id_source.producer_id()),
             offer: None,
         };
         if is_routed && !status.needs_producer_id {
@@ -175,6 +179,7 @@ impl Sender {
             .and_then(|channel| channel.failure());
         (unreachable.cloned().map(Cause::Client))
             .or_else(|| partition.trouble().or(self.id_source.trouble()).cloned())
+            .or_else(|| self.transactions.as_ref()?.lock().trouble.clone())
             .or_else(|| self.client.last_error().map(Cause::Client))
     }
 }

@@ -34,6 +34,7 @@ pub(super) type RequestId = u64;
 pub(super) struct ProducerId {
     pub id: i64,
     pub epoch: i16,
+    pub is_transactional: bool,
 }
 
 /// The numbers by which a broker recognises a batch.
@@ -167,6 +168,18 @@ impl<B: Counted> Sequencer<B> {
             producer_id,
             sequence: 0,
         })
+    }
+
+    /// Numbers batches under a transaction's epoch, which only its coordinator can raise.
+    pub fn grant(&mut self, producer_id: ProducerId) {
+        if self.upcoming.is_none_or(|it| it.producer_id != producer_id) {
+            let sequence = 0;
+            self.renumber_from(Some(Stamp {
+                producer_id,
+                sequence,
+            }));
+            self.spent_id = Some(producer_id.id);
+        }
     }
 
     pub fn admit(&mut self, batch: B) {

@@ -93,7 +93,11 @@ impl World {
             Next::Admit | Next::Wait => return,
         }
         self.requests += 1;
-        let producer_id = ProducerId { id: 1, epoch: 0 };
+        let producer_id = ProducerId {
+            is_transactional: false,
+            id: 1,
+            epoch: 0,
+        };
         let (batch, stamp) = self
             .sequencer
             .launch(self.requests, Some(producer_id))

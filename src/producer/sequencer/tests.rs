@@ -11,7 +11,11 @@ impl Counted for Batch {
     }
 }
 
-const PRODUCER_ID: ProducerId = ProducerId { id: 7, epoch: 0 };
+const PRODUCER_ID: ProducerId = ProducerId {
+    id: 7,
+    epoch: 0,
+    is_transactional: false,
+};
 
 /// A sequencer with an endless supply of ten-record batches. Requests count from 1.
 struct Rig {
@@ -227,7 +231,10 @@ fn the_last_epoch_is_followed_by_a_new_id() {
     rig.send();
     rig.sequencer.give_up(1, false);
     assert!(!rig.sequencer.can_number(Some(rig.producer_id)));
-    rig.producer_id = ProducerId { id: 8, epoch: 0 };
+    rig.producer_id = ProducerId {
+        id: 8,
+        ..PRODUCER_ID
+    };
     assert_eq!(rig.send(), [(10, 0, 0)]);
 }
 

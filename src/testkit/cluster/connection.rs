@@ -173,6 +173,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     fn admit(&self, frame: Bytes) -> Result<Incoming, Hangup> {
         let (header, body) = wire::decode_request_header(frame, &Limits::default())?;
         let (key, version) = (header.request_api_key, header.request_api_version);
+        self.shared.abort_overdue_transactions();
         let mut state = self.shared.lock();
         *state.node(self.broker).requests.entry(key).or_default() += 1;
         if key != ApiKey::ApiVersions as i16 && !state.versions.offers(key, version) {

@@ -6,8 +6,8 @@ use std::mem;
 use bytes::{Bytes, BytesMut};
 
 use super::sequences::Sequences;
-use crate::config::Limits;
-use crate::wire::records::{Batch, Marker};
+use crate::config::{Compression, Limits};
+use crate::wire::records::{Batch, BatchBuilder, BatchHeader, Marker};
 
 #[derive(Default)]
 pub(super) struct Log {
@@ -85,6 +85,33 @@ impl Log {
         });
         self.push(batch);
         offset
+    }
+
+    /// Ends a producer's transaction here.
+    pub fn mark(&mut self, (producer_id, epoch): (i64, i16), marker: Marker) {
+        // A version and the kind; a version and the coordinator's epoch.
+        let (key, value) = ([0, 0, 0, u8::from(marker == Marker::Commit)], [0; 6]);
+        let latest = self
+            .batches
+            .last()
+            .map_or(0, |it| it.header().max_timestamp);
+        let mut builder = BatchBuilder::new();
+        builder.push(latest, Some(&key), Some(&value), []);
+        let mut batch = (builder.finish(Compression::None)).expect("only a codec can fail");
+        batch.edit(|header| {
+            (header.producer_id, header.producer_epoch) = (producer_id, epoch);
+            (header.is_transactional, header.is_control) = (true, true);
+        });
+        self.append(batch);
+    }
+
+    /// Whether a `read_committed` consumer gets the batch.
+    pub fn is_committed(&self, batch: &BatchHeader) -> bool {
+        let covers = |it: &Aborted| {
+            it.producer_id == batch.producer_id && it.first_offset <= batch.base_offset
+        };
+        batch.base_offset < self.stable_end()
+            && !(batch.is_transactional && self.aborted_from(batch.base_offset).any(covers))
     }
 
     fn push(&mut self, batch: Batch) {

@@ -12,6 +12,7 @@ mod sequences;
 mod sessions;
 mod state;
 mod topic;
+mod transaction;
 mod verbs;
 mod versions;
 
@@ -139,6 +140,12 @@ impl Cluster {
     /// Offers the API versions of `release`, in place of any set before.
     pub fn imitate(&self, release: Release) {
         self.shared.lock().versions = Versions::of(release);
+    }
+
+    /// Sets the feature `transaction.version`, for connections from now on. From level 2, which
+    /// [`Release::V4_4`] has, producers use the protocol of KIP-890.
+    pub fn set_transaction_version(&self, level: i16) {
+        self.shared.lock().versions.transaction_version = level;
     }
 
     /// Offers these versions of `api`. A request in any other closes its connection.

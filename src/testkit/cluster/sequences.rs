@@ -8,46 +8,40 @@ use crate::wire::records::BatchHeader;
 
 const REMEMBERED_BATCHES: usize = 5;
 
-/// The latest batches of each producer id, all of one epoch.
+/// The epoch of each producer id, and its latest batches in that epoch.
 #[derive(Default)]
-pub(super) struct Sequences(BTreeMap<i64, VecDeque<BatchHeader>>);
+pub(super) struct Sequences(BTreeMap<i64, (i16, VecDeque<BatchHeader>)>);
 
 impl Sequences {
     /// Whether `batch` may be appended. If it already was, gives the offset that it got.
     pub fn check(&self, batch: &BatchHeader) -> Result<Option<i64>, ResponseError> {
-        let recent = self.0.get(&batch.producer_id);
         // With no state, Kafka can't tell a gap from expiry, and accepts any sequence.
-        let Some(last) = recent.and_then(VecDeque::back) else {
+        let Some((epoch, recent)) = self.0.get(&batch.producer_id) else {
             return Ok(None);
         };
-        if let Some(original) = recent
-            .into_iter()
-            .flatten()
-            .find(|old| identity(old) == identity(batch))
-        {
+        if let Some(original) = recent.iter().find(|old| identity(old) == identity(batch)) {
             return Ok(Some(original.base_offset));
         }
-        if batch.producer_epoch < last.producer_epoch {
+        if batch.producer_epoch < *epoch {
             return Err(ResponseError::InvalidProducerEpoch);
         }
-        let is_same_epoch = batch.producer_epoch == last.producer_epoch;
-        let expected = if is_same_epoch {
-            next_sequence(last)
-        } else {
-            0
-        };
-        if batch.base_sequence != expected {
+        let last = recent.back().filter(|_| batch.producer_epoch == *epoch);
+        if batch.base_sequence != last.map_or(0, next_sequence) {
             return Err(ResponseError::OutOfOrderSequenceNumber);
         }
         Ok(None)
     }
 
     pub fn remember(&mut self, batch: &BatchHeader) {
-        if batch.producer_id < 0 || batch.is_control {
+        if batch.producer_id < 0 {
             return;
         }
-        let recent = self.0.entry(batch.producer_id).or_default();
+        let (epoch, recent) = self.0.entry(batch.producer_id).or_default();
+        *epoch = batch.producer_epoch;
         recent.retain(|old| old.producer_epoch == batch.producer_epoch);
+        if batch.is_control {
+            return;
+        }
         if recent.len() == REMEMBERED_BATCHES {
             recent.pop_front();
         }

@@ -19,6 +19,7 @@ use super::login::Check;
 use super::quota::Quota;
 use super::sessions::Sessions;
 use super::topic::Topics;
+use super::transaction::TransactionalId;
 use super::versions::{Release, Versions};
 use crate::config::Endpoint;
 
@@ -90,6 +91,7 @@ pub(super) struct State {
     pub consumer_group_timing: (Duration, Duration),
     pub last_producer_id: i64,
     pub connections: u64,
+    pub transactional_ids: BTreeMap<String, TransactionalId>,
     groups: BTreeMap<String, Group>,
 }
 
@@ -128,6 +130,7 @@ impl State {
             consumer_group_timing: (Duration::from_secs(5), Duration::from_secs(45)),
             last_producer_id: 0,
             connections: 0,
+            transactional_ids: BTreeMap::new(),
             groups: BTreeMap::new(),
         }
     }
@@ -182,6 +185,10 @@ impl State {
         self.topics
             .partitions_mut()
             .for_each(|partition| partition.elect(&brokers));
+        for id in self.transactional_ids.values_mut() {
+            id.coordinator =
+                (id.coordinator.filter(|it| brokers.contains(it))).or(brokers.first().copied());
+        }
         for group in self.groups.values_mut() {
             if group.coordinator().is_none_or(|id| !brokers.contains(&id)) {
                 group.move_to(brokers.first().copied(), Instant::now());

@@ -7,11 +7,12 @@ use kafka_protocol::ResponseError;
 use tokio::time::Instant;
 
 use super::group::Committed;
+use super::log::Log;
 use super::sequences::Sequences;
 use super::topic::Partition;
 use super::{Broker, Cluster};
 use crate::config::{Compression, Limits};
-use crate::wire::records::{Batch, BatchBuilder, Record};
+use crate::wire::records::{Batch, BatchBuilder, BatchHeader, Record};
 
 /// A record in a fake broker's log.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -184,13 +185,31 @@ impl Cluster {
     /// If a batch can't be read.
     #[track_caller]
     pub fn records(&self, topic: &str, partition: i32) -> Vec<StoredRecord> {
-        let start = self.with_partition(topic, partition, |partition| partition.log.start());
+        self.records_where(topic, partition, |_, _| true)
+    }
+
+    /// Those of the [`records`](Self::records) that a `read_committed` consumer gets.
+    #[track_caller]
+    pub fn committed_records(&self, topic: &str, partition: i32) -> Vec<StoredRecord> {
+        self.shared.abort_overdue_transactions();
+        self.records_where(topic, partition, Log::is_committed)
+    }
+
+    #[track_caller]
+    fn records_where(
+        &self,
+        topic: &str,
+        partition: i32,
+        is_wanted: fn(&Log, &BatchHeader) -> bool,
+    ) -> Vec<StoredRecord> {
+        let (start, batches) =
+            self.with_partition(topic, partition, |Partition { log, .. }| {
+                let mut batches = log.batches().to_vec();
+                batches.retain(|it| !it.header().is_control && is_wanted(log, it.header()));
+                (log.start(), batches)
+            });
         let mut stored = Vec::new();
-        for batch in self
-            .batches(topic, partition)
-            .iter()
-            .filter(|batch| !batch.header().is_control)
-        {
+        for batch in batches {
             let mut records = batch.records(&Limits::default()).expect("a readable batch");
             records.skip_to(start);
             stored.extend(
@@ -304,5 +323,21 @@ impl Cluster {
     /// epoch, which counts the changes of members, subscriptions and topics.
     pub fn generation(&self, group: &str) -> i32 {
         self.shared.lock().group(group).generation()
+    }
+}
+
+/// Transactions.
+impl Cluster {
+    /// The coordinator of a `transactional.id`: at first, the running broker with the lowest id.
+    pub fn transaction_coordinator(&self, id: &str) -> Option<Broker> {
+        let coordinator = self.shared.lock().transactional_id(id).coordinator;
+        coordinator.map(|id| self.broker(id))
+    }
+
+    /// Makes `broker` the coordinator of a `transactional.id`. An open transaction stays open.
+    #[track_caller]
+    pub fn move_transaction_coordinator(&self, id: &str, broker: i32) {
+        let coordinator = Some(self.broker(broker).id());
+        self.shared.lock().transactional_id(id).coordinator = coordinator;
     }
 }

@@ -14,9 +14,9 @@ use crate::wire::supported_versions;
 pub enum Release {
     /// No leader epochs, topic ids or flexible versions.
     V1_0,
-    /// No leader hints, and fetches name their topics.
+    /// No leader hints, and fetches name their topics. Nothing stops a late write to a transaction.
     V2_8,
-    /// No error 129, and no `group.protocol=consumer`.
+    /// No error 129, no `group.protocol=consumer`, and only the classic protocol of transactions.
     V3_9,
     /// The default. ApiVersions checks the cluster and node id.
     V4_4,
@@ -43,6 +43,10 @@ const HIGHEST: &[(ApiKey, [i16; 4])] = &[
     (ApiKey::DeleteTopics, [1, 6, 6, 6]),
     (ApiKey::DeleteRecords, [0, 2, 2, 2]),
     (ApiKey::InitProducerId, [0, 4, 5, 5]),
+    (ApiKey::AddPartitionsToTxn, [0, 3, 5, 5]),
+    (ApiKey::AddOffsetsToTxn, [0, 3, 4, 4]),
+    (ApiKey::EndTxn, [0, 3, 4, 5]),
+    (ApiKey::TxnOffsetCommit, [0, 3, 4, 5]),
     (ApiKey::OffsetForLeaderEpoch, [0, 4, 4, 4]),
     (ApiKey::SaslAuthenticate, [0, 2, 2, 2]),
     (ApiKey::CreatePartitions, [0, 3, 3, 3]),
@@ -51,7 +55,12 @@ const HIGHEST: &[(ApiKey, [i16; 4])] = &[
     (ApiKey::ConsumerGroupDescribe, [-1, -1, -1, 1]),
 ];
 
-pub(super) struct Versions(BTreeMap<i16, RangeInclusive<i16>>);
+pub(super) struct Versions {
+    apis: BTreeMap<i16, RangeInclusive<i16>>,
+    pub transaction_version: i16,
+    /// Whether a broker asks the coordinator before it takes a transaction's first write.
+    pub verifies_transactions: bool,
+}
 
 impl Versions {
     pub fn of(release: Release) -> Self {
@@ -60,33 +69,37 @@ impl Versions {
             let versions = lowest..=highest[release as usize];
             (!versions.is_empty()).then_some((*api as i16, versions))
         });
-        Self(offered.collect())
+        Self {
+            apis: offered.collect(),
+            transaction_version: if release == Release::V4_4 { 2 } else { 0 },
+            verifies_transactions: matches!(release, Release::V3_9 | Release::V4_4),
+        }
     }
 
     pub fn set(&mut self, key: i16, versions: RangeInclusive<i16>) {
-        self.0.insert(key, versions);
+        self.apis.insert(key, versions);
     }
 
     pub fn remove(&mut self, key: i16) {
-        self.0.remove(&key);
+        self.apis.remove(&key);
     }
 
     /// Offers an API that only an interceptor can answer. Others stay as they are.
     pub fn extend_to(&mut self, key: i16) {
         let built_in = HIGHEST.iter().any(|(api, _)| *api as i16 == key);
         if !built_in && let Some(versions) = supported_versions(key) {
-            self.0.entry(key).or_insert(versions);
+            self.apis.entry(key).or_insert(versions);
         }
     }
 
     pub fn offers(&self, key: i16, version: i16) -> bool {
-        self.0
+        self.apis
             .get(&key)
             .is_some_and(|versions| versions.contains(&version))
     }
 
     pub fn list(&self) -> impl Iterator<Item = ApiVersion> {
-        self.0.iter().map(|(key, versions)| {
+        self.apis.iter().map(|(key, versions)| {
             ApiVersion::default()
                 .with_api_key(*key)
                 .with_min_version(*versions.start())

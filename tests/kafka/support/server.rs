@@ -30,6 +30,10 @@ const TUNING: &[(&str, &str)] = &[
     ("num.network.threads", "1"),
     ("offsets.topic.num.partitions", "3"),
     ("replica.lag.time.max.ms", "10000"),
+    (
+        "transaction.abort.timed.out.transaction.cleanup.interval.ms",
+        "500",
+    ),
     ("transaction.state.log.min.isr", "1"),
     ("transaction.state.log.num.partitions", "1"),
     ("zookeeper.connection.timeout.ms", "180000"),

@@ -5,6 +5,11 @@ mod group;
 pub mod incremental;
 mod log;
 pub mod requests;
+#[allow(
+    dead_code,
+    reason = "it is compared with Kafka's directly, and not stored"
+)]
+pub mod transaction;
 mod wire;
 
 use std::time::Duration;

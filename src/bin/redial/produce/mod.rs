@@ -3,6 +3,7 @@
 mod input;
 mod shape;
 mod tally;
+mod transaction;
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
@@ -16,7 +17,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use redial::config::Role;
-use redial::producer::{Delivery, ProduceError, ProduceErrorKind, Producer};
+use redial::producer::{Delivery, ProduceError, ProduceErrorKind, Producer, Record, Transaction};
 use redial::{Client, Printable};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
@@ -151,28 +152,35 @@ pub async fn run(mut args: Args, options: &Options) -> Result<(), Failure> {
     args.report |= options.json;
     let codec = (args.compression.as_deref()).map(|codec| ("-z", "compression.type", codec));
     let config = options.config_for(Some(Role::Producer), codec, |config| {
-        Ok(config.producer.check_send()?)
+        Ok(match config.producer.transactional_id {
+            Some(_) => config.producer.check_transactions()?,
+            None => config.producer.check_send()?,
+        })
     })?;
     let client = Client::new(config)?;
     let interrupts = Interrupts::new()?;
     if args.files.is_empty() && io::stdin().is_terminal() {
         output::note("Each line is a record. Ctrl-D ends.");
     }
-    let pump = Pump::new(&client, args);
     // Tokio makes a system call before it wakes the main future, but none before it wakes a task.
-    let task = tokio::spawn(supervise(pump, interrupts));
+    let task = match client.config().producer.transactional_id {
+        Some(_) => tokio::spawn(transaction::run(client, args, interrupts)),
+        None => tokio::spawn(supervise(client, args, interrupts)),
+    };
     task.await
         .unwrap_or_else(|error| panic::resume_unwind(error.into_panic()))
 }
 
-async fn supervise(mut pump: Pump, mut interrupts: Interrupts) -> Result<(), Failure> {
+async fn supervise(client: Client, args: Args, mut interrupts: Interrupts) -> Result<(), Failure> {
+    let producer = Producer::new(&client);
+    let mut pump = Pump::new(&client, Sink::Producer(&producer), args);
     let mut result = pump.run_until(interrupts.next()).await;
     if result.is_none() {
         pump.stop_reading();
         result = pump.run_until(interrupts.next()).await;
     }
     if result.is_some() {
-        pump.producer.close().await;
+        producer.close().await;
     }
     let abandoned = (pump.waiting.iter()).filter(|it| !matches!(it, Waiting::Skipped));
     let conclusion = pump.tally.conclude(abandoned.count());
@@ -197,8 +205,34 @@ enum Waiting {
     Skipped,
 }
 
+#[derive(Clone, Copy)]
+enum Sink<'a> {
+    Producer(&'a Producer),
+    Transaction(&'a Transaction<'a>),
+}
+
+impl Sink<'_> {
+    #[inline]
+    fn try_send(self, record: Record<'_>) -> Result<Delivery, ProduceError> {
+        match self {
+            Self::Producer(producer) => producer.try_send(record),
+            Self::Transaction(transaction) => {
+                transaction.try_send(record).map_err(|it| it.into_cause())
+            }
+        }
+    }
+
+    /// Starting a flush is enough: the results are awaited one by one.
+    fn hurry(self) {
+        match self {
+            Self::Producer(producer) => _ = producer.flush().now_or_never(),
+            Self::Transaction(transaction) => _ = transaction.flush().now_or_never(),
+        }
+    }
+}
+
 /// Moves lines from the input to the producer, and their results to the tally.
-struct Pump {
+struct Pump<'a> {
     shape: Shape,
     /// The complaint about a line that is too long.
     too_long: String,
@@ -206,15 +240,15 @@ struct Pump {
     source: Option<String>,
     records_left: u64,
     is_first_line: bool,
-    producer: Producer,
+    sink: Sink<'a>,
     input: Option<Input>,
     failure: Option<Failure>,
     waiting: VecDeque<Waiting>,
     tally: Tally,
 }
 
-impl Pump {
-    fn new(client: &Client, args: Args) -> Self {
+impl<'a> Pump<'a> {
+    fn new(client: &Client, sink: Sink<'a>, args: Args) -> Self {
         let config = &client.config().producer;
         let (setting, limit) = std::cmp::min_by_key(
             ("max.request.size", config.max_request_size),
@@ -239,7 +273,7 @@ impl Pump {
             source,
             records_left: args.count.unwrap_or(u64::MAX),
             is_first_line: true,
-            producer: Producer::new(client),
+            sink,
             input: Some(args.open(limit.saturating_mul(growth))),
             failure: None,
             waiting: VecDeque::new(),
@@ -267,6 +301,11 @@ impl Pump {
             let has_lines = self.input.as_ref().is_some_and(Input::has_lines);
             if self.tally.is_unread() && self.waiting.is_empty() && !has_lines {
                 self.leave_input().await;
+            }
+            // One failure ends a transaction.
+            let is_over = matches!(self.sink, Sink::Transaction(_)) && self.tally.has_failures();
+            if is_over && self.input.is_some() {
+                self.end_input(None);
             }
             if self.input.is_none() && self.waiting.is_empty() {
                 return self.failure.take().map_or(Ok(()), Err);
@@ -315,8 +354,7 @@ impl Pump {
 
     fn end_input(&mut self, failure: Option<Failure>) {
         (self.input, self.failure) = (None, failure);
-        // Starting a flush is enough: the results are awaited one by one.
-        self.producer.flush().now_or_never();
+        self.sink.hurry();
     }
 
     /// Takes in results and input, and says whether there was input.
@@ -391,10 +429,7 @@ impl Pump {
                     "the input is from `consume --json`; without --input json, each whole line becomes a value",
                 );
             }
-            let waiting = match self
-                .shape
-                .with_record(line, |it| self.producer.try_send(it))
-            {
+            let waiting = match self.shape.with_record(line, |it| self.sink.try_send(it)) {
                 Ok(Ok(delivery)) => Waiting::Queued(delivery),
                 Ok(Err(error)) => match error.kind() {
                     ProduceErrorKind::BufferFull => return,

@@ -69,7 +69,9 @@ impl Tally {
                 self.report(|| Line::Delivered { partition, offset });
             }
             Err(error) => {
-                let is_news = self.is_first_of((error.kind(), error.code()));
+                // The end of a transaction gives the cause of its abort.
+                let is_news = error.kind() != ProduceErrorKind::Aborted
+                    && self.is_first_of((error.kind(), error.code()));
                 self.add_failure(is_news, error.maybe_written(), || error.to_string());
             }
         }
@@ -116,6 +118,10 @@ impl Tally {
             error: message(),
             maybe_written,
         });
+    }
+
+    pub fn has_failures(&self) -> bool {
+        self.failed > 0
     }
 
     /// Names the first line that has no result.

@@ -112,6 +112,10 @@ pub(crate) struct Cursor {
     pub marked: Option<Position>,
     /// The offset that the group is known to have.
     pub committed: Option<i64>,
+    /// What the group had when it was last asked, if it has been.
+    pub found_stored: Option<Option<i64>>,
+    /// Whether records were received that no transaction has committed.
+    pub is_uncommitted: bool,
     /// The number of the stream that its records go to.
     pub stream: Option<u64>,
     /// Where that stream's latest delivery began, while it may still be worked on.
@@ -160,6 +164,8 @@ impl Cursor {
             done: Done::default(),
             marked: None,
             committed: None,
+            found_stored: None,
+            is_uncommitted: false,
             stream: None,
             stream_holds_from: None,
             source: Source::Leader,
@@ -299,6 +305,13 @@ impl Cursor {
             Start::Offset(offset) => self.move_to(Position::at(offset)),
             _ => self.restart(Progress::Seeking(to)),
         }
+    }
+
+    /// Goes back to the stored offset, or else to where reading began.
+    pub fn return_to_stored(&mut self) {
+        let beginning = self.beginning();
+        self.seek(Start::Stored);
+        (self.earlier, self.is_resuming) = (beginning, self.origin != Start::Stored);
     }
 
     /// Goes to `start` for want of a stored offset. A partition that its topic has gained since

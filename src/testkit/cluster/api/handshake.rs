@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::api_versions_response::FinalizedFeatureKey;
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 use kafka_protocol::protocol::Request;
 
@@ -22,7 +23,19 @@ pub(super) fn api_versions(
     let mut response = ApiVersionsResponse::default().with_throttle_time_ms(throttle);
     let mut version = incoming.response_version();
     match error {
-        None => response.api_keys.extend(state.versions.list()),
+        None => {
+            response.api_keys.extend(state.versions.list());
+            if let level @ 1.. = state.versions.transaction_version {
+                let feature = FinalizedFeatureKey::default()
+                    .with_name("transaction.version".into())
+                    .with_min_version_level(level)
+                    .with_max_version_level(level);
+                (
+                    response.finalized_features,
+                    response.finalized_features_epoch,
+                ) = (vec![feature], 1);
+            }
+        }
         Some(ResponseError::UnsupportedVersion) => {
             // The only layout that every client can read.
             version = 0;

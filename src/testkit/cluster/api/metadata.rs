@@ -138,7 +138,11 @@ impl Api for FindCoordinatorRequest {
     async fn answer(&self, incoming: &Incoming) -> Result<FindCoordinatorResponse, ResponseError> {
         let mut state = incoming.shared.lock();
         Ok(find_each(self, incoming.version(), |key| {
-            let Some(id) = state.group(key).coordinator() else {
+            let coordinator = match self.key_type {
+                0 => state.group(key).coordinator(),
+                _ => state.transactional_id(key).coordinator,
+            };
+            let Some(id) = coordinator else {
                 return nobody(ResponseError::CoordinatorNotAvailable.code());
             };
             let endpoint = &state.node(id).advertised;

@@ -10,17 +10,19 @@ mod offsets;
 mod positions;
 mod produce;
 mod sasl;
+mod transactions;
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
-    ApiVersionsRequest, ConsumerGroupHeartbeatRequest, DescribeGroupsRequest, FetchRequest,
+    AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, ApiVersionsRequest,
+    ConsumerGroupHeartbeatRequest, DescribeGroupsRequest, EndTxnRequest, FetchRequest,
     FindCoordinatorRequest, HeartbeatRequest, InitProducerIdRequest, JoinGroupRequest,
     LeaveGroupRequest, ListOffsetsRequest, MetadataRequest, OffsetCommitRequest,
     OffsetFetchRequest, OffsetForLeaderEpochRequest, ProduceRequest, SaslAuthenticateRequest,
-    SaslHandshakeRequest, SyncGroupRequest,
+    SaslHandshakeRequest, SyncGroupRequest, TxnOffsetCommitRequest,
 };
 use kafka_protocol::messages::{
     ConsumerGroupDescribeRequest, CreatePartitionsRequest, CreateTopicsRequest,
@@ -61,6 +63,8 @@ pub(super) async fn serve(
         };
     }
     dispatch!(
+        AddOffsetsToTxnRequest,
+        AddPartitionsToTxnRequest,
         ConsumerGroupDescribeRequest,
         ConsumerGroupHeartbeatRequest,
         CreatePartitionsRequest,
@@ -69,6 +73,7 @@ pub(super) async fn serve(
         DeleteRecordsRequest,
         DeleteTopicsRequest,
         DescribeGroupsRequest,
+        EndTxnRequest,
         FetchRequest,
         FindCoordinatorRequest,
         HeartbeatRequest,
@@ -82,7 +87,8 @@ pub(super) async fn serve(
         OffsetFetchRequest,
         OffsetForLeaderEpochRequest,
         ProduceRequest,
-        SyncGroupRequest
+        SyncGroupRequest,
+        TxnOffsetCommitRequest
     )
 }
 

@@ -99,19 +99,25 @@ type Wanted = Option<Vec<(TopicName, Vec<i32>)>>;
 
 /// Builds the topics of a response, which have other types from version 8.
 macro_rules! topics {
-    ($topic:ident, $partition:ident, $group:expr, $wanted:expr, $code:expr) => {{
+    ($topic:ident, $partition:ident, $request:expr, $group:expr, $wanted:expr, $code:expr) => {{
         let topics = look_up($group, $wanted).map(|(name, offsets)| {
             let partitions = offsets.into_iter().map(|(index, committed)| {
+                let (committed, code) =
+                    if $request.require_stable && $group.is_unstable(&name, index) {
+                        (Committed::NONE, ResponseError::UnstableOffsetCommit.code())
+                    } else {
+                        (committed, $code)
+                    };
                 $partition::default()
                     .with_partition_index(index)
                     .with_committed_offset(committed.offset)
                     .with_committed_leader_epoch(committed.leader_epoch)
                     .with_metadata(Some(committed.metadata.unwrap_or_default()))
-                    .with_error_code($code)
+                    .with_error_code(code)
             });
             $topic::default()
-                .with_name(name)
                 .with_partitions(partitions.collect())
+                .with_name(name)
         });
         topics.collect()
     }};
@@ -137,6 +143,7 @@ impl Api for OffsetFetchRequest {
                 Ok(topics!(
                     OffsetFetchResponseTopics,
                     OffsetFetchResponsePartitions,
+                    self,
                     group,
                     wanted,
                     0
@@ -176,6 +183,7 @@ fn fetch_one(request: &OffsetFetchRequest, group: &Group, code: i16) -> OffsetFe
     OffsetFetchResponse::default().with_topics(topics!(
         OffsetFetchResponseTopic,
         OffsetFetchResponsePartition,
+        request,
         group,
         wanted,
         code

@@ -1,4 +1,4 @@
-//! Produce and InitProducerId.
+//! Produce.
 
 use std::collections::BTreeSet;
 
@@ -8,18 +8,18 @@ use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProdu
 use kafka_protocol::messages::produce_response::{
     LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
-use kafka_protocol::messages::{
-    InitProducerIdRequest, InitProducerIdResponse, ProduceRequest, ProduceResponse,
-};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use tokio::time::Instant;
 
 use super::{Api, Hangup, Incoming};
 use crate::config::{Compression, Limits};
 use crate::testkit::cluster::state::State;
+use crate::testkit::cluster::transaction::{Place, Write};
 use crate::wire::records::{Batch, BatchError, Batches};
 
 const FIRST_WITH_ZSTD: i16 = 7;
 const FIRST_WITH_HINTS: i16 = 10;
+const FIRST_UNDER_KIP_890: i16 = 12;
 
 impl Api for ProduceRequest {
     async fn answer(&self, incoming: &Incoming) -> Result<ProduceResponse, ResponseError> {
@@ -36,7 +36,8 @@ impl Api for ProduceRequest {
                 Instant::now(),
             ));
             let response = for_each(self, |topic, data| {
-                produce(state, incoming, topic, data).unwrap_or_else(|error| failure(error.code()))
+                produce(state, incoming, self, topic, data)
+                    .unwrap_or_else(|error| failure(error.code()))
             });
             let endpoints = hinted_endpoints(state, &response);
             response.with_node_endpoints(endpoints)
@@ -91,6 +92,7 @@ fn failure(code: i16) -> PartitionProduceResponse {
 fn produce(
     state: &mut State,
     incoming: &Incoming,
+    request: &ProduceRequest,
     topic: &TopicProduceData,
     data: &PartitionProduceData,
 ) -> Result<PartitionProduceResponse, ResponseError> {
@@ -116,6 +118,16 @@ fn produce(
         incoming.version(),
         state.max_message_bytes,
     )?;
+    if batch.header().is_transactional {
+        let id = request.transactional_id.as_ref();
+        let write = Write {
+            id: id.ok_or(ResponseError::TransactionalIdAuthorizationFailed)?,
+            epoch: (batch.header().producer_id, batch.header().producer_epoch),
+            place: Place::Partition(name.clone(), data.index),
+            adds_itself: incoming.version() >= FIRST_UNDER_KIP_890,
+        };
+        state.admit_write(write)?;
+    }
     let partition = state.topics.partition_mut(&name, data.index);
     let log = &mut partition.ok_or(ResponseError::UnknownTopicOrPartition)?.log;
     let response = match log.sequences.check(batch.header()) {
@@ -166,22 +178,4 @@ fn hinted_endpoints(state: &State, response: &ProduceResponse) -> Vec<NodeEndpoi
         )
     });
     endpoints.collect()
-}
-
-impl Api for InitProducerIdRequest {
-    async fn answer(&self, incoming: &Incoming) -> Result<InitProducerIdResponse, ResponseError> {
-        // The fake has no transaction coordinator.
-        if self.transactional_id.is_some() {
-            return Err(ResponseError::InvalidRequest);
-        }
-        let mut state = incoming.shared.lock();
-        state.last_producer_id += 1;
-        Ok(InitProducerIdResponse::default().with_producer_id(state.last_producer_id.into()))
-    }
-
-    fn refuse(&self, _: i16, code: i16) -> InitProducerIdResponse {
-        InitProducerIdResponse::default()
-            .with_error_code(code)
-            .with_producer_epoch(-1)
-    }
 }

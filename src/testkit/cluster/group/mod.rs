@@ -6,6 +6,7 @@ mod assignor;
 mod incremental;
 mod join;
 mod member;
+mod transactional;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,6 +22,7 @@ use incremental::Incremental;
 pub(super) use incremental::{JOIN, Key, LEAVE_FOR_NOW};
 use member::Member;
 pub(super) use member::Pending;
+use transactional::Held;
 
 #[derive(Clone)]
 pub(super) struct Committed {
@@ -59,6 +61,8 @@ pub(super) struct Claim<'a> {
 pub(super) struct Group {
     /// By topic and partition.
     pub offsets: BTreeMap<String, BTreeMap<i32, Committed>>,
+    /// By producer id.
+    held: BTreeMap<i64, Held>,
     coordinator: Option<i32>,
     phase: Phase,
     generation: i32,

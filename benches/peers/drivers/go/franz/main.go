@@ -3,6 +3,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"fmt"
 	"os"
@@ -22,9 +23,7 @@ func connect(opts ...kgo.Opt) *kgo.Client {
 			kgo.MetadataMinAge(100*time.Millisecond))
 	}
 	client, err := kgo.NewClient(opts...)
-	if err != nil {
-		panic(err)
-	}
+	must(err)
 	return client
 }
 
@@ -50,10 +49,39 @@ func consume(topic string) {
 	}
 }
 
+func must(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func transact(topic string) {
+	client := connect(kgo.DefaultProduceTopic(topic), kgo.TransactionalID(topic),
+		kgo.ProducerBatchCompression(kgo.NoCompression()))
+	ctx, value := context.Background(), bytes.Repeat([]byte("x"), 100)
+	for in := bufio.NewScanner(os.Stdin); in.Scan(); {
+		var transactions, records int
+		_, err := fmt.Sscan(in.Text(), &transactions, &records)
+		must(err)
+		for range transactions {
+			must(client.BeginTransaction())
+			for range records {
+				client.Produce(ctx, kgo.SliceRecord(value), func(_ *kgo.Record, err error) { must(err) })
+			}
+			must(client.Flush(ctx))
+			must(client.EndTransaction(ctx, kgo.TryCommit))
+		}
+		fmt.Println("done")
+	}
+}
+
 func main() {
-	if os.Args[1] == "produce" {
+	switch os.Args[1] {
+	case "produce":
 		produce(os.Args[3])
-	} else {
+	case "consume":
 		consume(os.Args[3])
+	case "transact":
+		transact(os.Args[3])
 	}
 }

@@ -1,0 +1,211 @@
+//! The task that gets an epoch for each transaction, adds its partitions, and ends it.
+
+use std::convert::Infallible;
+use std::mem;
+
+use tokio::time::{sleep, timeout};
+
+use super::coordinator::{Coordinator, Refusal};
+use super::state::{End, Phase, Protocol, Scope, State};
+use super::{Remedy, TransactionError};
+use crate::producer::budget::FlushId;
+use crate::producer::error::Cause;
+use crate::producer::sequencer::ProducerId;
+use crate::protocol::ResponseError::{InvalidTxnState, TransactionAbortable};
+use crate::protocol::messages::GroupId;
+use crate::retry::Backoff;
+
+pub(super) async fn run(coordinator: Coordinator) {
+    let transactions = &coordinator.transactions;
+    let closed = async {
+        transactions.until(|it| it.is_closed.then_some(())).await;
+        let has_ended = |it: &mut State| (!matches!(it.phase, Phase::Ending(_))).then_some(());
+        let limit = transactions.producer.config.producer.max_block;
+        // The broker ends the transaction by itself in the end.
+        let _ = timeout(limit, transactions.until(has_ended)).await;
+    };
+    tokio::select! {
+        biased;
+        Err(Refusal { cause, is_in_doubt }) = serve(&coordinator) => {
+            tracing::warn!("a transactional producer has stopped: {cause}");
+            transactions.fail(cause.clone());
+            let mut error = TransactionError::new(cause, Remedy::GiveUp);
+            transactions.update(|state| {
+                state.phase = Phase::Stopped(error.clone());
+                error.maybe_committed = is_in_doubt;
+                state.outcome.get_or_insert(Err(error));
+            });
+        }
+        () = closed => {}
+    }
+}
+
+async fn serve(coordinator: &Coordinator) -> Result<Infallible, Refusal> {
+    let mut producer_id = coordinator.init(None).await?;
+    loop {
+        coordinator.transactions.update(|state| {
+            (state.phase, state.began) = (Phase::Ready(producer_id), None);
+            state.wanted.clear();
+        });
+        let end = add_partitions_until_end(coordinator, producer_id).await;
+        let scope = mem::take(&mut coordinator.transactions.lock().scope);
+        producer_id = match end {
+            End::Commit => commit(coordinator, producer_id, &scope).await?,
+            End::Abort => abort(coordinator, producer_id, &scope).await?,
+        };
+        producer_id = shut_out_late_requests(coordinator, producer_id, scope.group).await?;
+    }
+}
+
+async fn add_partitions_until_end(coordinator: &Coordinator, producer_id: ProducerId) -> End {
+    let (transactions, client) = (&coordinator.transactions, &coordinator.client);
+    let mut backoff = Backoff::retry(client.config(), client.random());
+    loop {
+        let work = transactions.until(|state| match state.phase {
+            Phase::Ending(end) => Some(Err(end)),
+            _ if state.wanted.is_empty() || transactions.check().is_err() => None,
+            _ => Some(Ok(state.wanted.clone())),
+        });
+        let wanted = match work.await {
+            Ok(wanted) => wanted,
+            Err(end) => return end,
+        };
+        let protocol = transactions.lock().protocol;
+        let refused = match protocol {
+            Protocol::Classic => coordinator.add_partitions(producer_id, &wanted).await,
+            Protocol::Kip890 => {
+                coordinator.await_markers().await;
+                Ok(Vec::new())
+            }
+        };
+        match refused.map(|all| all.into_iter().min_by_key(|(_, code)| code.is_retriable())) {
+            Ok(None) => {
+                let mut state = transactions.lock();
+                state.wanted.retain(|it| !wanted.contains(it));
+                state.newly_added.extend(wanted.iter().cloned());
+                state.scope.partitions.extend(wanted);
+                transactions.producer.wake_sender.notify_one();
+            }
+            // The coordinator may not have heard of a new topic yet.
+            Ok(Some((partition, code))) if code.is_retriable() => {
+                transactions.lock().trouble = Some(Cause::broker(partition, code));
+                client.request_refresh();
+                sleep(backoff.pause()).await;
+            }
+            Ok(Some((partition, code))) => transactions.fail(Cause::broker(partition, code)),
+            Err(refusal) => transactions.fail(refusal.cause),
+        }
+    }
+}
+
+async fn commit(
+    coordinator: &Coordinator,
+    producer_id: ProducerId,
+    scope: &Scope,
+) -> Result<ProducerId, Refusal> {
+    let transactions = &coordinator.transactions;
+    let result = if scope.is_empty() {
+        Ok(producer_id)
+    } else {
+        coordinator.end(producer_id, End::Commit).await
+    };
+    match result {
+        Ok(next) => {
+            transactions.update(|state| state.outcome = Some(Ok(())));
+            Ok(next)
+        }
+        // The coordinator has aborted it, as it does at the timeout. A commit would have been confirmed.
+        Err(refusal) if refusal.is(InvalidTxnState) || refusal.is(TransactionAbortable) => {
+            let cause = Cause::Aborted(Some(Box::new(refusal.cause)));
+            transactions.fail(cause.clone());
+            let error = TransactionError::new(cause, Remedy::Abort);
+            transactions.update(|state| state.outcome = Some(Err(error)));
+            abort(coordinator, producer_id, &Scope::default()).await
+        }
+        Err(refusal) => Err(refusal),
+    }
+}
+
+async fn abort(
+    coordinator: &Coordinator,
+    producer_id: ProducerId,
+    scope: &Scope,
+) -> Result<ProducerId, Refusal> {
+    let transactions = &coordinator.transactions;
+    let budget = &transactions.producer.budget;
+    budget.settled(FlushId::MAX).await;
+    // A batch that failed leaves a gap in the numbers, and may still be on its way.
+    let has_failed = budget.take_failure().is_some();
+    let (protocol, is_in_doubt) = {
+        let mut state = transactions.lock();
+        state.unanswered += usize::from(has_failed);
+        (state.protocol, state.unanswered > 0)
+    };
+    match (protocol, is_in_doubt, scope.is_empty()) {
+        (_, false, true) => Ok(producer_id),
+        (Protocol::Classic, true, false) => abort_by_fence(coordinator, producer_id, scope).await,
+        // Even with nothing to abort, this finds a successor before InitProducerId can harm it.
+        _ => match coordinator.end(producer_id, End::Abort).await {
+            Err(it) if it.is(InvalidTxnState) && protocol == Protocol::Classic => Ok(producer_id),
+            result => result,
+        },
+    }
+}
+
+/// A classic abort leaves its partitions at the old epoch. Before Kafka 3.6 they would take a late
+/// write, and the next commit would cover it. But if InitProducerId finds a transaction open, the
+/// coordinator aborts it under the next epoch, which shuts them to anything older.
+async fn abort_by_fence(
+    coordinator: &Coordinator,
+    producer_id: ProducerId,
+    scope: &Scope,
+) -> Result<ProducerId, Refusal> {
+    // It would abort a successor's transaction too, so this first checks that there is none.
+    let checked = match &scope.group {
+        Some(group) => coordinator.add_group(producer_id, group).await,
+        None => (coordinator
+            .add_partitions(producer_id, &scope.partitions)
+            .await)
+            .map(drop),
+    };
+    if let Err(fence) = checked
+        && fence.is_fence()
+    {
+        return Err(fence);
+    }
+    match coordinator.init(Some(producer_id)).await {
+        // No producer is given the epoch of such an abort, so this one may claim it.
+        Err(refusal) if refusal.is_fence() => {
+            let epoch = producer_id.epoch.saturating_add(1);
+            (coordinator.init(Some(ProducerId {
+                epoch,
+                ..producer_id
+            })))
+            .await
+        }
+        result => result,
+    }
+}
+
+/// Under the classic protocol, a late request would pass for one of the next transaction. An EndTxn
+/// would end half of that (KAFKA-17754). Under a new epoch the coordinator refuses it.
+async fn shut_out_late_requests(
+    coordinator: &Coordinator,
+    mut producer_id: ProducerId,
+    mut group: Option<GroupId>,
+) -> Result<ProducerId, Refusal> {
+    let is_exposed = || {
+        let mut state = coordinator.transactions.lock();
+        mem::take(&mut state.unanswered) > 0 && state.protocol == Protocol::Classic
+    };
+    while is_exposed() {
+        producer_id = coordinator.init(Some(producer_id)).await?;
+        // An older broker would hold late offsets for ever, and with them the group's next reader.
+        // An empty transaction drops those that have come, and tells it of the new epoch.
+        if let Some(group) = group.take() {
+            coordinator.add_group(producer_id, &group).await?;
+            producer_id = coordinator.end(producer_id, End::Abort).await?;
+        }
+    }
+    Ok(producer_id)
+}
