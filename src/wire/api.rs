@@ -43,6 +43,9 @@ macro_rules! apis {
             version: i16,
             limits: &crate::config::Limits,
         ) -> Result<Duration, super::DecodeError> {
+            if let Some(throttle) = share_throttle(&frame, api_key) {
+                return Ok(throttle);
+            }
             let throttle = match api_key {
                 $(messages::$request::KEY => {
                     let response = super::decode_response::<messages::$request>(frame, version, limits);
@@ -224,6 +227,21 @@ pub(crate) fn throttle(response: &dyn Any) -> Duration {
     millis(throttle_time(response).unwrap_or(0)).min(MAX_THROTTLE)
 }
 
+/// The proxy passes versions of these APIs that the codec lacks. Each starts with the throttle.
+#[cfg(feature = "proxy")]
+fn share_throttle(frame: &[u8], api_key: i16) -> Option<Duration> {
+    let keys = [
+        messages::ShareFetchRequest::KEY,
+        messages::ShareAcknowledgeRequest::KEY,
+    ];
+    // After the correlation id comes a header with no tags.
+    let body = frame
+        .get(4..)?
+        .strip_prefix(&[0])
+        .filter(|_| keys.contains(&api_key))?;
+    Some(millis(i32::from_be_bytes(*body.first_chunk()?)).min(MAX_THROTTLE))
+}
+
 /// The newest version that keeps the request's meaning.
 ///
 /// Later versions have topic ids in place of names, and the encoder drops the names silently.
@@ -260,4 +278,24 @@ pub(crate) fn version_ceiling(request: &dyn Any) -> i16 {
 
 fn millis(value: i32) -> Duration {
     Duration::from_millis(value.try_into().unwrap_or(0))
+}
+
+#[cfg(all(test, feature = "proxy"))]
+mod tests {
+    use messages::{ShareAcknowledgeRequest, ShareFetchRequest, ShareFetchResponse};
+
+    use super::*;
+
+    #[test]
+    fn a_share_reply_has_its_throttle_in_any_version() {
+        let response = ShareFetchResponse::default().with_throttle_time_ms(700);
+        let frame = crate::wire::encode_response::<ShareFetchRequest>(&response, 1, 7);
+        let frame = frame.unwrap().freeze().split_off(4);
+        for key in [ShareFetchRequest::KEY, ShareAcknowledgeRequest::KEY] {
+            for version in [1, 2] {
+                let throttle = throttle_in(frame.clone(), key, version, &Default::default());
+                assert_eq!(throttle.unwrap(), Duration::from_millis(700));
+            }
+        }
+    }
 }
