@@ -189,6 +189,10 @@ impl Reader {
             Item::End(offset) => return Step::Return(Some(Ok(Event::End { partition, offset }))),
             Item::Failure(error) => return Step::Return(Some(Err(*error))),
             Item::Reset(error, to) => {
+                // An abort can't bring back records that the log has lost.
+                let is_kept =
+                    |from: &Position| matches!(to, Start::Offset(end) if from.offset < end);
+                cursor.uncommitted = cursor.uncommitted.filter(is_kept);
                 // Records before a truncation that are not done have to come again too.
                 cursor.seek(match (to, cursor.done.first_unfinished()) {
                     (Start::Offset(end), Some(first)) => Start::Offset(end.min(first)),
@@ -217,8 +221,7 @@ impl Reader {
         };
         let records = unread.records.split_to(most);
         let offset = unread.records.iter().next().map_or(end, |next| next.offset);
-        cursor.delivered_to(Position { offset, epoch });
-        cursor.is_uncommitted = true;
+        cursor.received_to(Position { offset, epoch });
         if !config.enable_auto_offset_store {
             let offsets = records.iter().map(|it| it.offset..it.offset + 1);
             offsets.for_each(|it| cursor.done.receive(it, most_runs));

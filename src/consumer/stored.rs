@@ -77,7 +77,11 @@ fn start(shared: &Shared, mut entry: Entry<'_>, answer: Option<(i16, Option<Plac
         return entry.retry(code, now, config);
     };
     let cursor = &mut *entry.cursor;
-    cursor.found_stored = Some(stored.map(|it| it.position.offset));
+    let offset = stored.map(|it| it.position.offset);
+    if let Some((_, from)) = cursor.in_doubt.take().filter(|it| Some(it.0) != offset) {
+        return cursor.return_to(from, None);
+    }
+    cursor.found_stored = Some(offset);
     let start = cursor.start_if_none_stored(shared.config.auto_offset_reset);
     // The beginning needs no remembering, unless it is to tell that the topic is another.
     let earlier = cursor.earlier.filter(|earlier| match start {

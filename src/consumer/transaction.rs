@@ -9,8 +9,8 @@ use kafka_protocol::messages::txn_offset_commit_request::{
 
 use super::partition::{Position, by_topic};
 use super::stamp::Stamps;
-use super::state::{Need, State};
-use super::{ConsumeError, Handle, TopicPartition};
+use super::state::{Need, is_missing};
+use super::{ConsumeError, Handle, Start, TopicPartition};
 use crate::config::ConfigError;
 
 /// The offsets that have moved, and who the group takes their consumer for.
@@ -48,12 +48,14 @@ impl Handle {
                 let Some(cursor) = state.cursors.get_mut(partition) else {
                     continue;
                 };
+                let known = cursor.committed.map(Some).or(cursor.found_stored);
                 let offset = stored.get(partition).map(|it| it.offset);
-                let has_moved =
-                    (cursor.found_stored).is_some_and(|it| cursor.committed.or(it) != offset);
-                // An answer that is on its way may be as old.
-                if has_moved || cursor.due() == Some(Need::StoredOffset) {
-                    is_overtaken |= state.return_to_stored(partition);
+                if offset.is_some() && known.is_some_and(|it| it != offset) {
+                    is_overtaken |= cursor.uncommitted.take().is_some();
+                    let _ = state.seek(partition, Start::Stored);
+                } else if cursor.due() == Some(Need::StoredOffset) {
+                    // An answer that is on its way may be as old.
+                    cursor.rewind();
                 }
             }
             is_overtaken
@@ -67,7 +69,12 @@ impl Handle {
             let metadata = shared.client.cached_metadata();
             state.drop_replaced(&metadata, config.auto_offset_reset);
             let mut positions = state.received(config);
-            positions.retain(|(it, position)| state.cursors[it].committed != Some(position.offset));
+            positions.retain(|(partition, position)| {
+                let cursor = &state.cursors[partition];
+                // A deleted topic would fail every transaction.
+                cursor.committed != Some(position.offset)
+                    && (cursor.uncommitted.is_some() || !is_missing(&metadata, partition))
+            });
             let is_member = state.subscription.is_some();
             // The coordinator checks no request that names no generation.
             let has_dropped_out = is_member && state.member.generation < 0 && !positions.is_empty();
@@ -106,41 +113,33 @@ impl Handle {
         for (partition, position) in &offsets.positions {
             if let Some(cursor) = state.cursors.get_mut(partition) {
                 cursor.committed = Some(position.offset);
+                cursor.found_stored = Some(cursor.committed);
+                let is_all = cursor
+                    .position()
+                    .is_none_or(|it| it.offset == position.offset);
+                cursor.uncommitted = (!is_all).then_some(*position);
             }
-        }
-        for cursor in state.cursors.values_mut() {
-            cursor.is_uncommitted &= cursor.committed != cursor.position().map(|it| it.offset);
         }
     }
 
     /// Has the records that no transaction has committed come again. Says whether there were any.
     ///
-    /// The group's offsets tell where those begin, even after a commit whose outcome is unknown:
-    /// its coordinator holds them back until that is settled.
-    pub(crate) fn rewind(&self) -> bool {
+    /// For offsets that are `in_doubt`, the group is asked. It answers once that is settled.
+    pub(crate) fn rewind(&self, in_doubt: Option<&GroupOffsets>) -> bool {
+        let sent = in_doubt.map_or(&[][..], |it| &it.positions);
         self.shared.update(|state| {
-            let uncommitted = state.cursors.iter().filter(|(_, it)| it.is_uncommitted);
-            let uncommitted = Vec::from_iter(uncommitted.map(|(it, _)| it.clone()));
-            uncommitted
-                .iter()
-                .for_each(|it| _ = state.return_to_stored(it));
-            mem::take(&mut state.has_lost_records) || !uncommitted.is_empty()
+            let mut has_any = mem::take(&mut state.has_lost_records);
+            for (partition, cursor) in &mut state.cursors {
+                let Some(from) = cursor.uncommitted.take() else {
+                    continue;
+                };
+                let place = sent.binary_search_by_key(&partition, |(it, _)| it).ok();
+                cursor.return_to(from, place.map(|it| sent[it].1.offset));
+                state.inbox.aside.take(partition);
+                state.in_hand.take_if(|held| held.partition == *partition);
+                has_any = true;
+            }
+            has_any
         })
-    }
-}
-
-impl State {
-    /// Says whether the partition had records that no transaction has committed.
-    fn return_to_stored(&mut self, partition: &TopicPartition) -> bool {
-        let Some(cursor) = self.cursors.get_mut(partition) else {
-            return false;
-        };
-        // A topic that was created again starts over anyway, and has to be announced.
-        if !cursor.is_replaced() {
-            cursor.return_to_stored();
-            self.inbox.aside.take(partition);
-            self.in_hand.take_if(|held| held.partition == *partition);
-        }
-        mem::take(&mut cursor.is_uncommitted)
     }
 }

@@ -77,7 +77,7 @@ async fn a_denial_says_to_give_up_and_names_what_is_denied() {
 async fn a_failed_record_fails_those_behind_it_and_its_partition_gets_a_new_epoch() {
     let codes = [
         OutOfOrderSequenceNumber,
-        InvalidRecord,
+        InvalidProducerEpoch,
         InvalidTxnState,
         UnknownServerError,
     ];

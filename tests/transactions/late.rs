@@ -1,12 +1,12 @@
 //! Requests that were given up, and arrive after all.
 
-use redial::producer::{ProduceErrorKind, Remedy};
-use redial::protocol::ResponseError::ConcurrentTransactions;
+use redial::producer::{ProduceErrorKind, Record, Remedy, TransactionalProducer};
+use redial::protocol::ResponseError::{ConcurrentTransactions, CoordinatorNotAvailable};
 use redial::protocol::messages::*;
 use redial::testkit::{Action, Release};
 use tokio::time::sleep;
 
-use crate::rig::{OUT, RELEASES, Rig, ms};
+use crate::rig::{IN, OUT, RELEASES, Rig, ms};
 use crate::stories::assert_says;
 
 const HELD: u64 = 10_000;
@@ -184,4 +184,100 @@ async fn a_write_right_after_an_end_waits_for_its_markers_but_not_for_long() {
         busy.remove();
         transaction.commit().await.unwrap();
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_that_a_request_for_an_epoch_has_hidden_is_not_called_aborted() {
+    let rig = Rig::new(Release::V3_9);
+    let producer = &mut rig.producer(&[]);
+    rig.commit(producer, "first").await;
+    rig.cluster
+        .intercept_next::<EndTxnRequest>(Action::DropReply);
+    (rig.cluster).intercept_next::<InitProducerIdRequest>(Action::Delay(ms(HELD)));
+    let just_before = sleep(ms(HELD - 300));
+    rig.commit(producer, "second").await;
+    let transaction = rig.open(producer, "third").await;
+    just_before.await;
+    (rig.cluster).intercept_next::<EndTxnRequest>(Action::DelayReply(ms(HELD)));
+    let error = transaction.commit().await.unwrap_err();
+    assert_eq!(
+        (error.remedy(), error.maybe_committed()),
+        (Remedy::GiveUp, true)
+    );
+    (rig.assert_committed(&mut rig.producer(&[]), &["first", "second", "third"])).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_producer_that_was_cut_off_while_it_needed_an_epoch_spares_its_successor() {
+    let rig = Rig::new(Release::V3_9);
+    let old = &mut rig.producer(&[]);
+    rig.commit(old, "first").await;
+    rig.cluster
+        .intercept_next::<EndTxnRequest>(Action::DropReply);
+    let cut_off =
+        rig.cluster
+            .intercept::<InitProducerIdRequest>(|call| match call.request.producer_epoch {
+                0.. => Action::Error(CoordinatorNotAvailable),
+                _ => Action::Pass,
+            });
+    rig.commit(old, "second").await;
+    sleep(ms(25_000)).await;
+    let new = &mut rig.producer(&[]);
+    let transaction = rig.open(new, "third").await;
+    sleep(ms(10_000)).await;
+    cut_off.remove();
+    assert_eq!(
+        old.begin().await.unwrap_err().kind(),
+        ProduceErrorKind::Fenced
+    );
+    transaction.commit().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deleted_topic_does_not_hide_a_successor() {
+    let rig = Rig::new(Release::V3_9);
+    let (old, record) = (&mut rig.producer(&[]), Record::to(IN).partition(0));
+    let doomed = rig.open(old, "old").await;
+    doomed.send(record).await.unwrap().await.unwrap();
+    let new = &mut rig.producer(&[]);
+    let transaction = rig.open(new, "new").await;
+    rig.cluster.delete_topic(IN);
+    rig.write(&doomed, "late").await;
+    assert_eq!(
+        doomed.commit().await.unwrap_err().kind(),
+        ProduceErrorKind::Fenced
+    );
+    transaction.commit().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_producer_drops_the_late_offsets_of_one_that_died() {
+    let rig = Rig::new(Release::V2_8);
+    rig.feed(&["a"]).await;
+    let (mut old, member) = (
+        rig.producer(&[("max.block.ms", "3000")]),
+        &mut rig.member(&[]),
+    );
+    old.begin().await.unwrap().abort().await.unwrap();
+    (rig.cluster).intercept_next::<TxnOffsetCommitRequest>(Action::Delay(ms(HELD)));
+    let refusing = (rig.cluster)
+        .intercept::<InitProducerIdRequest>(|_| Action::Error(CoordinatorNotAvailable));
+    rig.copy(&mut old, member, "a")
+        .await
+        .commit()
+        .await
+        .unwrap();
+    old.close().await;
+    refusing.remove();
+    sleep(ms(HELD)).await;
+    tokio::time::timeout(ms(HELD), rig.stored_offset())
+        .await
+        .unwrap_err();
+
+    let config = rig.cluster.config().with("group.id", OUT).unwrap();
+    let client = rig
+        .network
+        .client(config.with("transactional.id", OUT).unwrap());
+    let _new = TransactionalProducer::new(&client.build().unwrap()).unwrap();
+    assert_eq!(rig.stored_offset().await, Some(1));
 }

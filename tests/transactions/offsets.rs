@@ -118,8 +118,13 @@ async fn the_coordinator_is_told_who_the_member_is_and_only_what_has_moved() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn with_nothing_stored_the_consumer_goes_back_to_where_it_began() {
-    for policy in ["earliest", "latest", "none"] {
+async fn the_consumer_goes_back_to_its_own_records_whatever_the_group_has() {
+    for (policy, stored) in [
+        ("earliest", None),
+        ("none", None),
+        ("latest", Some(0)),
+        ("latest", Some(3)),
+    ] {
         for (start, first) in [
             (Start::Offset(1), "b"),
             (Start::End, "c"),
@@ -127,6 +132,7 @@ async fn with_nothing_stored_the_consumer_goes_back_to_where_it_began() {
         ] {
             let rig = Rig::new(Release::V4_4);
             rig.feed(&["a", "b"]).await;
+            stored.inspect(|it| rig.cluster.commit(OUT, IN, 0, *it));
             let (consumer, partition) = (
                 &mut rig.consumer(&[("auto.offset.reset", policy)]),
                 TopicPartition::new(IN, 0),
@@ -240,4 +246,73 @@ async fn outside_a_group_what_the_older_producer_commits_last_is_not_copied_agai
         rig.copy(producer, new, "b").await.commit().await.unwrap();
         rig.assert_committed(producer, &["a", "b"]).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_abort_does_not_repeat_a_reset() {
+    let rig = Rig::new(Release::V4_4);
+    rig.feed(&["a", "b"]).await;
+    rig.cluster.commit(OUT, IN, 0, 1);
+    rig.cluster.delete_records(IN, 0, 2);
+    let (producer, member) = (
+        &mut rig.producer(&[]),
+        &mut rig.member(&[("auto.offset.reset", "latest")]),
+    );
+    timeout(ms(5000), member.recv()).await.unwrap_err();
+    rig.feed(&["c"]).await;
+    drop(rig.copy(producer, member, "c").await);
+    rig.copy(producer, member, "c")
+        .await
+        .commit()
+        .await
+        .unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_commit_in_doubt_that_fails_the_records_come_again() {
+    let rig = Rig::new(Release::V4_4);
+    rig.feed(&["a", "b", "c"]).await;
+    rig.cluster.commit(OUT, IN, 0, 3);
+    let (producer, consumer) = (
+        &mut rig.producer(&[("max.block.ms", "5000")]),
+        &mut rig.consumer(&[]),
+    );
+    consumer.assign_topic(IN, Start::Beginning).unwrap();
+    let refusing = (rig.cluster).intercept::<EndTxnRequest>(|_| Action::Error(NotCoordinator));
+    let error = rig
+        .copy(producer, consumer, "a")
+        .await
+        .commit()
+        .await
+        .unwrap_err();
+    assert!(error.maybe_committed());
+    sleep(ms(61_000)).await;
+    refusing.remove();
+    assert_eq!(
+        producer.retry_commit().await.unwrap_err().remedy(),
+        Remedy::Abort
+    );
+    rig.copy(producer, consumer, "a")
+        .await
+        .commit()
+        .await
+        .unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_topic_that_is_deleted_holds_no_commit_up() {
+    let rig = Rig::new(Release::V4_4);
+    rig.cluster.create_topic("other", 1);
+    rig.feed(&["a"]).await;
+    let (producer, consumer) = (&mut rig.producer(&[]), &mut rig.consumer(&[]));
+    let partitions = [IN, "other"].map(|topic| TopicPartition::new(topic, 0));
+    consumer.assign(partitions, Start::Stored).unwrap();
+    sleep(ms(2000)).await;
+    rig.cluster.delete_topic("other");
+    sleep(ms(2000)).await;
+    rig.copy(producer, consumer, "a")
+        .await
+        .commit()
+        .await
+        .unwrap();
 }

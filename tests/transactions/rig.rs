@@ -18,6 +18,7 @@ pub fn ms(milliseconds: u64) -> Duration {
 }
 
 pub struct Rig {
+    pub network: Network,
     pub cluster: Cluster,
     pub stage: Stage,
 }
@@ -41,7 +42,11 @@ impl Rig {
             input: IN.into(),
             output: OUT.into(),
         };
-        Self { cluster, stage }
+        Self {
+            network,
+            cluster,
+            stage,
+        }
     }
 }
 

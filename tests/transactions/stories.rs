@@ -233,7 +233,7 @@ pub async fn a_refused_record_fails_its_whole_transaction_and_no_later_one(stage
         let error = transaction.commit().await.unwrap_err();
         assert_eq!(
             (error.remedy(), error.kind()),
-            (Remedy::Abort, ProduceErrorKind::TooLarge)
+            (Remedy::GiveUp, ProduceErrorKind::TooLarge)
         );
         stage.commit(producer, "kept").await;
     }

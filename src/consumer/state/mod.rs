@@ -136,8 +136,7 @@ impl State {
         let cursor = self.cursors.get_mut(&held.partition);
         if let Some(cursor) = cursor.filter(|cursor| cursor.serial() == held.serial) {
             let offset = offset + 1;
-            cursor.delivered_to(Position { offset, epoch });
-            cursor.is_uncommitted = true;
+            cursor.received_to(Position { offset, epoch });
         }
     }
 
@@ -180,7 +179,7 @@ impl State {
         for partition in partitions {
             self.inbox.aside.take(partition);
             let cursor = self.cursors.remove(partition);
-            self.has_lost_records |= cursor.as_ref().is_some_and(|it| it.is_uncommitted);
+            self.has_lost_records |= cursor.as_ref().is_some_and(|it| it.uncommitted.is_some());
             let beginning = cursor.and_then(|cursor| cursor.beginning());
             if let (Some(subscription), Some(beginning)) = (&mut self.subscription, beginning)
                 && subscription.topics.contains(&partition.topic)

@@ -200,10 +200,11 @@ impl Sender {
             self.dedicated.forget_topic(topic);
         }
         // Numbering from 0 again under the same id would make new batches look like repeats.
-        if self.transactions.is_none() {
-            self.partitions.retain(|id, _| !idle.contains(&id.topic));
-            self.id_source.forget();
-        }
+        self.id_source.forget();
+        let is_in_epoch =
+            |id: &_| (self.transactions.as_ref()).is_some_and(|it| it.may_continue(id));
+        self.partitions
+            .retain(|id, _| !idle.contains(&id.topic) || is_in_epoch(id));
         self.ready_queue.touch_all();
         self.shared.wake_sender.notify_one();
     }

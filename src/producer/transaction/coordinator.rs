@@ -1,10 +1,11 @@
 //! Requests to the coordinators of a transaction and of its group, wherever they are now.
 
 use std::collections::BTreeSet;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::state::{End, Protocol, Transactions, Unmarked};
 use crate::cluster::{ApiRequest, Channel};
@@ -28,6 +29,8 @@ const PROMPT_TRIES: u32 = 3;
 const FIRST_BUSY_PAUSE: Duration = Duration::from_millis(1);
 /// How long a broker holds a write that finds it busy (`add.partitions.to.txn.retry.backoff.ms`).
 const BROKERS_BUSY_PAUSE: Duration = Duration::from_millis(20);
+/// A producer that can't reach its coordinator for longer may have been replaced meanwhile.
+const SOONEST_REPLACED: Duration = Duration::from_secs(10);
 const KIP_890_LEVEL: i16 = 2;
 
 /// Each call is repeated, with no deadline, until it succeeds or fails for good.
@@ -77,6 +80,28 @@ impl Coordinator {
             state.protocol = Protocol::Kip890;
         }
         granted(what, reply.producer_id.0, reply.producer_epoch)
+    }
+
+    /// As [`Self::init`], but it gives `None` once the coordinator has been silent for long.
+    pub async fn renew(&self, current: ProducerId) -> Result<Option<ProducerId>, Refusal> {
+        let mut init = pin!(self.init(Some(current)));
+        loop {
+            if let Ok(result) = timeout(SOONEST_REPLACED, &mut init).await {
+                return result.map(Some);
+            }
+            let mut state = self.transactions.lock();
+            let latest = state.trouble.take();
+            if !matches!(
+                latest,
+                Some(Cause::Broker {
+                    code: ConcurrentTransactions,
+                    ..
+                })
+            ) {
+                (state.trouble, state.has_unanswered_init) = (latest, true);
+                return Ok(None);
+            }
+        }
     }
 
     /// Adds all of the partitions, or none. Gives those that stand in the way.
@@ -143,7 +168,9 @@ impl Coordinator {
                 .map_or(0, |it| it.code())
         };
         let group = request.group_id.as_str();
-        let what = format!("committing offsets for group {}", Printable(group));
+        let topics = Vec::from_iter(request.topics.iter().map(|it| it.name.as_str())).join(", ");
+        let (topics, name) = (Printable(topics), Printable(group));
+        let what = format!("committing the offsets of {topics:.300} for group {name}");
         self.call(Some(group), &what, &request, code)
             .await
             .map(drop)
@@ -172,6 +199,15 @@ impl Coordinator {
             until,
         });
         granted(what, reply.producer_id.0, reply.producer_epoch)
+    }
+
+    /// Even with no transaction open, this tells whether the producer is fenced.
+    pub async fn abort(&self, producer_id: ProducerId) -> Result<ProducerId, Refusal> {
+        let result = self.end(producer_id, End::Abort).await;
+        match (result, self.transactions.lock().protocol) {
+            (Err(refusal), Protocol::Classic) if refusal.is(InvalidTxnState) => Ok(producer_id),
+            (result, _) => result,
+        }
     }
 
     /// Spares the next write the broker's pause: a repeat of the last end is confirmed once its

@@ -15,8 +15,8 @@ pub enum Remedy {
     Retry,
     /// The transaction will never be committed. Drop it, and do its work again in a new one.
     Abort,
-    /// Stop using this producer: it is fenced, or someone has to change the settings or the
-    /// access rules.
+    /// Trying again is no use. The producer is fenced, or someone has to change a record, the
+    /// settings or the access rules.
     GiveUp,
 }
 
@@ -38,8 +38,15 @@ impl TransactionError {
 
     /// For a failure that rules a commit out.
     pub(super) fn of(error: ProduceError) -> Self {
+        use {ProduceErrorKind::*, ResponseError::*};
+        let would_recur = error.is_fatal()
+            || matches!(error.kind(), TooLarge | Invalid)
+            || matches!(
+                error.code(),
+                Some(InvalidRecord | InvalidTimestamp | PolicyViolation)
+            );
         Self {
-            remedy: if error.is_fatal() {
+            remedy: if would_recur {
                 Remedy::GiveUp
             } else {
                 Remedy::Abort

@@ -88,14 +88,14 @@ impl TransactionalProducer {
         Ok(Transaction {
             producer: self,
             producer_id,
-            input: Input(None),
+            input: Input::default(),
         })
     }
 
     /// Begins a transaction that turns a consumer's records into others exactly once.
     ///
     /// Its commit also stores the consumer's offsets, past every record received so far. If it ends
-    /// in any other way, the consumer goes back to its group's offsets, so drop the records that you
+    /// in any other way, the consumer goes back to the first of those records, so drop the records that you
     /// still hold: they come again. So they do if this call is cancelled, or says to abort.
     ///
     /// The consumer needs a `group.id` and `enable.auto.commit=false`. Under
@@ -107,9 +107,12 @@ impl TransactionalProducer {
         let unfit =
             |it| TransactionError::new(Cause::Client(crate::Error::from(it)), Remedy::GiveUp);
         consumer.check_transactions().map_err(unfit)?;
-        let input = Input(Some(consumer.clone()));
+        let mut input = Input {
+            consumer: Some(consumer.clone()),
+            in_doubt: None,
+        };
         let producer_id = self.open_with(consumer).await.map_err(|mut error| {
-            if consumer.rewind() && error.remedy == Remedy::Retry {
+            if input.rewind() && error.remedy == Remedy::Retry {
                 error.remedy = Remedy::Abort;
             }
             error
@@ -245,11 +248,22 @@ pub struct Transaction<'a> {
 }
 
 /// The consumer of a transaction, which is rewound unless it has been taken out.
-struct Input(Option<consumer::Handle>);
+#[derive(Default)]
+struct Input {
+    consumer: Option<consumer::Handle>,
+    /// Its offsets, while their commit has no outcome.
+    in_doubt: Option<GroupOffsets>,
+}
+
+impl Input {
+    fn rewind(&mut self) -> bool {
+        (self.consumer.take()).is_some_and(|it| it.rewind(self.in_doubt.as_ref()))
+    }
+}
 
 impl Drop for Input {
     fn drop(&mut self) {
-        self.0.as_ref().map(consumer::Handle::rewind);
+        self.rewind();
     }
 }
 
@@ -284,7 +298,7 @@ impl Transaction<'_> {
     /// is aborted. If this is cancelled, either may happen, and
     /// [`retry_commit`](TransactionalProducer::retry_commit) tells which.
     pub async fn commit(mut self) -> Result<(), TransactionError> {
-        let offsets = match self.prepare().await {
+        self.input.in_doubt = match self.prepare().await {
             Ok(offsets) => offsets,
             Err(error) => {
                 // A fence is the deeper cause, and only the coordinator can tell of one.
@@ -293,11 +307,14 @@ impl Transaction<'_> {
             }
         };
         self.producer.transactions().end(End::Commit);
-        self.producer.retry_commit().await?;
-        if let Some((consumer, offsets)) = self.input.0.take().zip(offsets) {
+        let outcome = self.producer.retry_commit().await;
+        let is_known = !outcome.as_ref().is_err_and(|it| it.maybe_committed);
+        if let Some(offsets) = self.input.in_doubt.take_if(|_| is_known)
+            && let Some(consumer) = self.input.consumer.take_if(|_| outcome.is_ok())
+        {
             consumer.note_committed(&offsets);
         }
-        Ok(())
+        outcome
     }
 
     /// Aborts as dropping does, and waits up to `max.block.ms` until that is done.
@@ -319,7 +336,7 @@ impl Transaction<'_> {
     /// Has brokers hold all that the transaction is to commit.
     async fn prepare(&self) -> Result<Option<GroupOffsets>, TransactionError> {
         self.flush().await?;
-        let Some(consumer) = &self.input.0 else {
+        let Some(consumer) = &self.input.consumer else {
             return Ok(None);
         };
         let sent = self.producer.in_time(self.send_offsets(consumer)).await;

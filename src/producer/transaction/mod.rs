@@ -2,9 +2,10 @@
 //! those two share with the sender.
 //!
 //! A request that was given up can still arrive, as when a hung proxy thaws. It must not touch a
-//! later transaction. Under KIP-890 each has an epoch of its own, which sees to that. Under the
-//! classic protocol `task` does.
+//! later transaction. Under KIP-890 each has an epoch of its own, which sees to that. For older
+//! brokers, `classic` does.
 
+mod classic;
 mod coordinator;
 mod error;
 mod handle;

@@ -175,6 +175,12 @@ impl Transactions {
         None
     }
 
+    /// Whether the partition's next batch may be under the same epoch as its last.
+    pub fn may_continue(&self, partition: &PartitionId) -> bool {
+        let state = self.lock();
+        state.protocol == Protocol::Classic || state.scope.partitions.contains(partition)
+    }
+
     /// Rules out a commit of the open transaction, or else of the next, and has its batches failed.
     pub fn fail(&self, cause: Cause) {
         (self.producer.budget).note_failure(&ProduceError::new(cause, false));

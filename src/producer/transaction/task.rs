@@ -5,6 +5,7 @@ use std::mem;
 
 use tokio::time::{sleep, timeout};
 
+use super::classic;
 use super::coordinator::{Coordinator, Refusal};
 use super::state::{End, Phase, Protocol, Scope, State};
 use super::{Remedy, TransactionError};
@@ -12,7 +13,6 @@ use crate::producer::budget::FlushId;
 use crate::producer::error::Cause;
 use crate::producer::sequencer::ProducerId;
 use crate::protocol::ResponseError::{InvalidTxnState, TransactionAbortable};
-use crate::protocol::messages::GroupId;
 use crate::retry::Backoff;
 
 pub(super) async fn run(coordinator: Coordinator) {
@@ -41,7 +41,7 @@ pub(super) async fn run(coordinator: Coordinator) {
 }
 
 async fn serve(coordinator: &Coordinator) -> Result<Infallible, Refusal> {
-    let mut producer_id = coordinator.init(None).await?;
+    let mut producer_id = classic::take_over(coordinator, coordinator.init(None).await?).await?;
     loop {
         coordinator.transactions.update(|state| {
             (state.phase, state.began) = (Phase::Ready(producer_id), None);
@@ -53,7 +53,8 @@ async fn serve(coordinator: &Coordinator) -> Result<Infallible, Refusal> {
             End::Commit => commit(coordinator, producer_id, &scope).await?,
             End::Abort => abort(coordinator, producer_id, &scope).await?,
         };
-        producer_id = shut_out_late_requests(coordinator, producer_id, scope.group).await?;
+        producer_id =
+            classic::shut_out_late_requests(coordinator, producer_id, scope.group).await?;
     }
 }
 
@@ -109,12 +110,15 @@ async fn commit(
     } else {
         coordinator.end(producer_id, End::Commit).await
     };
+    let protocol = transactions.lock().protocol;
     match result {
         Ok(next) => {
             transactions.update(|state| state.outcome = Some(Ok(())));
             Ok(next)
         }
-        // The coordinator has aborted it, as it does at the timeout. A commit would have been confirmed.
+        // Under the classic protocol, a late InitProducerId makes the coordinator forget a commit.
+        Err(refusal) if refusal.is_in_doubt && protocol == Protocol::Classic => Err(refusal),
+        // The coordinator has aborted it, as it does at the timeout.
         Err(refusal) if refusal.is(InvalidTxnState) || refusal.is(TransactionAbortable) => {
             let cause = Cause::Aborted(Some(Box::new(refusal.cause)));
             transactions.fail(cause.clone());
@@ -141,71 +145,14 @@ async fn abort(
         state.unanswered += usize::from(has_failed);
         (state.protocol, state.unanswered > 0)
     };
-    match (protocol, is_in_doubt, scope.is_empty()) {
-        (_, false, true) => Ok(producer_id),
-        (Protocol::Classic, true, false) => abort_by_fence(coordinator, producer_id, scope).await,
-        // Even with nothing to abort, this finds a successor before InitProducerId can harm it.
-        _ => match coordinator.end(producer_id, End::Abort).await {
-            Err(it) if it.is(InvalidTxnState) && protocol == Protocol::Classic => Ok(producer_id),
-            result => result,
-        },
+    if !is_in_doubt && scope.is_empty() {
+        return Ok(producer_id);
     }
-}
-
-/// A classic abort leaves its partitions at the old epoch. Before Kafka 3.6 they would take a late
-/// write, and the next commit would cover it. But if InitProducerId finds a transaction open, the
-/// coordinator aborts it under the next epoch, which shuts them to anything older.
-async fn abort_by_fence(
-    coordinator: &Coordinator,
-    producer_id: ProducerId,
-    scope: &Scope,
-) -> Result<ProducerId, Refusal> {
-    // It would abort a successor's transaction too, so this first checks that there is none.
-    let checked = match &scope.group {
-        Some(group) => coordinator.add_group(producer_id, group).await,
-        None => (coordinator
-            .add_partitions(producer_id, &scope.partitions)
-            .await)
-            .map(drop),
-    };
-    if let Err(fence) = checked
-        && fence.is_fence()
+    if is_in_doubt
+        && protocol == Protocol::Classic
+        && let Some(next) = classic::abort_by_fence(coordinator, producer_id, scope).await?
     {
-        return Err(fence);
+        return Ok(next);
     }
-    match coordinator.init(Some(producer_id)).await {
-        // No producer is given the epoch of such an abort, so this one may claim it.
-        Err(refusal) if refusal.is_fence() => {
-            let epoch = producer_id.epoch.saturating_add(1);
-            (coordinator.init(Some(ProducerId {
-                epoch,
-                ..producer_id
-            })))
-            .await
-        }
-        result => result,
-    }
-}
-
-/// Under the classic protocol, a late request would pass for one of the next transaction. An EndTxn
-/// would end half of that (KAFKA-17754). Under a new epoch the coordinator refuses it.
-async fn shut_out_late_requests(
-    coordinator: &Coordinator,
-    mut producer_id: ProducerId,
-    mut group: Option<GroupId>,
-) -> Result<ProducerId, Refusal> {
-    let is_exposed = || {
-        let mut state = coordinator.transactions.lock();
-        mem::take(&mut state.unanswered) > 0 && state.protocol == Protocol::Classic
-    };
-    while is_exposed() {
-        producer_id = coordinator.init(Some(producer_id)).await?;
-        // An older broker would hold late offsets for ever, and with them the group's next reader.
-        // An empty transaction drops those that have come, and tells it of the new epoch.
-        if let Some(group) = group.take() {
-            coordinator.add_group(producer_id, &group).await?;
-            producer_id = coordinator.end(producer_id, End::Abort).await?;
-        }
-    }
-    Ok(producer_id)
+    coordinator.abort(producer_id).await
 }

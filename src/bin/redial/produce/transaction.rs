@@ -1,5 +1,6 @@
 //! Writes the whole input as one transaction.
 
+use futures_util::FutureExt;
 use redial::Client;
 use redial::producer::TransactionalProducer;
 
@@ -26,7 +27,10 @@ pub async fn run(client: Client, args: Args, mut interrupts: Interrupts) -> Resu
                 outcome.map_err(|error| Failure::failed(format!("interrupted: {error}")))
             }
         };
-        producer.close().await;
+        // A commit that is still in doubt has had its time.
+        if producer.retry_commit().now_or_never().is_some() {
+            producer.close().await;
+        }
         result
     };
     tokio::select! {

@@ -112,10 +112,12 @@ pub(crate) struct Cursor {
     pub marked: Option<Position>,
     /// The offset that the group is known to have.
     pub committed: Option<i64>,
-    /// What the group had when it was last asked, if it has been.
+    /// What the group had when it was last asked, or a transaction last committed.
     pub found_stored: Option<Option<i64>>,
-    /// Whether records were received that no transaction has committed.
-    pub is_uncommitted: bool,
+    /// Where the records begin that were received, and that no transaction has committed.
+    pub uncommitted: Option<Position>,
+    /// The offset of a commit whose outcome the group has yet to show, and where to go if it failed.
+    pub in_doubt: Option<(i64, Position)>,
     /// The number of the stream that its records go to.
     pub stream: Option<u64>,
     /// Where that stream's latest delivery began, while it may still be worked on.
@@ -165,7 +167,8 @@ impl Cursor {
             marked: None,
             committed: None,
             found_stored: None,
-            is_uncommitted: false,
+            uncommitted: None,
+            in_doubt: None,
             stream: None,
             stream_holds_from: None,
             source: Source::Leader,
@@ -299,7 +302,7 @@ impl Cursor {
     pub fn seek(&mut self, to: Start) {
         (self.earlier, self.first_seen) = (None, None);
         (self.done, self.awaits_leader_until) = (Done::default(), None);
-        (self.committed, self.stream_holds_from) = (None, None);
+        (self.committed, self.stream_holds_from, self.in_doubt) = (None, None, None);
         self.serial.era.seeks = self.serial.era.seeks.wrapping_add(1);
         match to {
             Start::Offset(offset) => self.move_to(Position::at(offset)),
@@ -307,11 +310,19 @@ impl Cursor {
         }
     }
 
-    /// Goes back to the stored offset, or else to where reading began.
-    pub fn return_to_stored(&mut self) {
-        let beginning = self.beginning();
+    /// Goes back to `from`, unless the group turns out to have the offset that is `in_doubt`.
+    pub fn return_to(&mut self, from: Position, in_doubt: Option<i64>) {
         self.seek(Start::Stored);
-        (self.earlier, self.is_resuming) = (beginning, self.origin != Start::Stored);
+        self.in_doubt = in_doubt.map(|offset| (offset, from));
+        if in_doubt.is_none() {
+            self.move_to(from);
+        }
+    }
+
+    /// As [`Self::delivered_to`], past records that the application gets.
+    pub fn received_to(&mut self, position: Position) {
+        self.uncommitted = self.uncommitted.or(self.position());
+        self.delivered_to(position);
     }
 
     /// Goes to `start` for want of a stored offset. A partition that its topic has gained since
@@ -367,7 +378,7 @@ impl Cursor {
 
     /// Begins the search for a position afresh.
     pub fn look_again(&mut self) {
-        (self.lowest, self.end) = (None, None);
+        (self.lowest, self.end, self.in_doubt) = (None, None, None);
         self.restart(match self.progress {
             Progress::Searching { time, .. } => Progress::Seeking(Start::Timestamp(time)),
             Progress::Bounding { count, .. } => Progress::Seeking(Start::BeforeEnd(count)),
@@ -377,7 +388,7 @@ impl Cursor {
 
     /// Drops all that was known of a log that is gone, and halts before `to`.
     pub fn start_over(&mut self, to: Start, earlier: Option<Place>) {
-        (self.lowest, self.end, self.marked) = (None, None, None);
+        (self.lowest, self.end, self.marked, self.uncommitted) = (None, None, None, None);
         self.seek(to);
         (self.earlier, self.replaced, self.halted) = (earlier, true, true);
     }
