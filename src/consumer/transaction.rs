@@ -2,10 +2,10 @@
 
 use std::mem;
 
-use kafka_protocol::messages::TxnOffsetCommitRequest;
 use kafka_protocol::messages::txn_offset_commit_request::{
     TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
 };
+use kafka_protocol::messages::{GroupId, TxnOffsetCommitRequest};
 
 use super::partition::{Position, by_topic};
 use super::stamp::Stamps;
@@ -15,8 +15,8 @@ use crate::config::ConfigError;
 
 /// The offsets that have moved, and who the group takes their consumer for.
 pub(crate) struct GroupOffsets {
-    /// It lacks what the producer knows.
-    pub request: TxnOffsetCommitRequest,
+    /// They lack what the producer knows.
+    pub requests: Vec<TxnOffsetCommitRequest>,
     positions: Vec<(TopicPartition, Position)>,
 }
 
@@ -82,28 +82,34 @@ impl Handle {
                 return None;
             }
             let stamps = Stamps::new(&metadata);
-            let partitions = positions.iter().map(|(partition, position)| {
+            let entry = |(partition, position): &(TopicPartition, Position)| {
                 let stamp = state.cursors[partition].topic_id.map(|id| stamps.write(id));
                 let entry = TxnOffsetCommitRequestPartition::default()
                     .with_committed_metadata(Some(stamp.unwrap_or_default().into()))
                     .with_partition_index(partition.index)
                     .with_committed_offset(position.offset)
                     .with_committed_leader_epoch(position.epoch);
-                (&partition.topic, entry)
-            });
-            let topics = by_topic(partitions).map(|(name, partitions)| {
-                TxnOffsetCommitRequestTopic::default()
-                    .with_name(name.clone())
-                    .with_partitions(partitions)
-            });
+                (partition.topic.clone(), entry)
+            };
             let instance_id = config.group_instance_id.clone().filter(|_| is_member);
-            let mut request = TxnOffsetCommitRequest::default()
+            let sender = TxnOffsetCommitRequest::default()
+                .with_group_id(GroupId(config.group_id.clone()?.into()))
                 .with_member_id(state.member.id.clone())
                 .with_generation_id(state.member.generation)
-                .with_group_instance_id(instance_id.map(Into::into))
-                .with_topics(topics.collect());
-            request.group_id.0 = config.group_id.clone()?.into();
-            Some(GroupOffsets { request, positions })
+                .with_group_instance_id(instance_id.map(Into::into));
+            let requests = positions.chunks(1000).map(|some| {
+                let topics = by_topic(some.iter().map(entry)).map(|(name, partitions)| {
+                    TxnOffsetCommitRequestTopic::default()
+                        .with_name(name)
+                        .with_partitions(partitions)
+                });
+                sender.clone().with_topics(topics.collect())
+            });
+            let requests = requests.collect();
+            Some(GroupOffsets {
+                requests,
+                positions,
+            })
         })
     }
 

@@ -316,3 +316,16 @@ async fn an_idle_topic_that_is_deleted_holds_no_commit_up() {
         .await
         .unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn many_offsets_go_in_requests_that_the_coordinator_can_store() {
+    let rig = Rig::new(Release::V4_4);
+    rig.cluster.grow_topic(IN, 2000);
+    rig.feed(&["a"]).await;
+    let (producer, member) = (&mut rig.producer(&[]), &mut rig.member(&[]));
+    let transaction = rig.copy(producer, member, "a").await;
+    sleep(ms(1000)).await;
+    transaction.commit().await.unwrap();
+    assert_eq!(rig.cluster.requests(ApiKey::TxnOffsetCommit), 2);
+    assert_eq!(rig.cluster.committed(OUT, IN, 1999), Some(0));
+}

@@ -346,19 +346,21 @@ impl Transaction<'_> {
 
     async fn send_offsets(&self, consumer: &consumer::Handle) -> Result<GroupOffsets, Cause> {
         let offsets = (consumer.offsets_for_transaction()).ok_or(Cause::Rebalanced)?;
-        let (coordinator, request) = (&self.producer.coordinator, &offsets.request);
-        if request.topics.is_empty() {
+        let Some(group) = offsets.requests.first().map(|it| &it.group_id) else {
             return Ok(offsets);
-        }
+        };
+        let coordinator = &self.producer.coordinator;
         let transactions = &coordinator.transactions;
         transactions.lock().began.get_or_insert_with(Instant::now);
         if transactions.lock().protocol == Protocol::Classic {
-            let added = coordinator.add_group(self.producer_id, &request.group_id);
+            let added = coordinator.add_group(self.producer_id, group);
             added.await.map_err(|it| it.cause)?;
         }
-        transactions.lock().scope.group = Some(request.group_id.clone());
-        let held = coordinator.commit_offsets(self.producer_id, request);
-        held.await.map_err(|it| it.cause)?;
+        transactions.lock().scope.group = Some(group.clone());
+        for request in &offsets.requests {
+            let held = coordinator.commit_offsets(self.producer_id, request);
+            held.await.map_err(|it| it.cause)?;
+        }
         Ok(offsets)
     }
 }
