@@ -192,6 +192,16 @@ mod since_4 {
             "three\n"
         );
         assert_eq!(cluster.committed("g", "t", 0), Some(3));
+
+        // Java takes KIP-890's protocol, and kcat the classic one.
+        java("Writer").args([&server, "t", "none"]).run().await;
+        let producer = kcat(&server).args(["-P", "-t", "t", "-X", "transactional.id=kcat"]);
+        producer.stdin("four\n").run().await;
+        let committed = kcat(&server)
+            .args(["-C", "-eq", "-o", "3", "-t", "t"])
+            .run()
+            .await;
+        assert_eq!(committed, "committed 0\ncommitted 1\ncommitted 2\nfour\n");
     }
 
     #[tokio::test]

@@ -14,7 +14,7 @@ use redial::testkit::Address;
 use redial::testkit::Behavior::{BlackHoled, Live};
 use tokio::time::sleep;
 
-use crate::support::{Kafka, Process, Program, eventually, java};
+use crate::support::{Kafka, Process, Program, eventually, java, kcat};
 
 mod every_version {
     use super::*;
@@ -36,6 +36,30 @@ mod every_version {
     }
 
     stories::each!(on_kafka);
+
+    #[tokio::test]
+    #[ignore = "needs Kafka: tests/kafka/run"]
+    async fn the_command_commits_its_whole_input_or_none() {
+        let (kafka, topic) = (Kafka::shared().await, "transactions-command");
+        kafka.create_topic(topic, 1).await;
+        let refused = format!("aborted\n{}\n", "x".repeat(1_500_000));
+        for (input, is_committed) in [(&*refused, false), ("one\ntwo\n", true)] {
+            let command = Program::new(env!("CARGO_BIN_EXE_redial"))
+                .args(["produce", "-b", &kafka.direct(), "-t", topic])
+                .args([
+                    "-X",
+                    "transactional.id=command",
+                    "-X",
+                    "max.request.size=2000000",
+                ]);
+            assert_eq!(
+                command.stdin(input).spawn().wait().await.success(),
+                is_committed
+            );
+        }
+        let read = kcat(&kafka.direct()).args(["-C", "-c", "2", "-q", "-t", topic]);
+        assert_eq!(read.run().await, "one\ntwo\n");
+    }
 }
 
 const PARTITIONS: i32 = 4;

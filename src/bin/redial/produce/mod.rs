@@ -152,10 +152,11 @@ pub async fn run(mut args: Args, options: &Options) -> Result<(), Failure> {
     args.report |= options.json;
     let codec = (args.compression.as_deref()).map(|codec| ("-z", "compression.type", codec));
     let config = options.config_for(Some(Role::Producer), codec, |config| {
-        Ok(match config.producer.transactional_id {
-            Some(_) => config.producer.check_transactions()?,
-            None => config.producer.check_send()?,
-        })
+        let checked = match config.producer.transactional_id {
+            Some(_) => config.producer.check_transactions(),
+            None => config.producer.check_send(),
+        };
+        Ok(checked?)
     })?;
     let client = Client::new(config)?;
     let interrupts = Interrupts::new()?;
