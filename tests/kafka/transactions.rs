@@ -107,109 +107,104 @@ impl Pipeline {
 async fn transaction_coordinator(client: &Client) -> i32 {
     let find = FindCoordinatorRequest::default()
         .with_key_type(1)
-        .with_coordinator_keys(vec!["copier-0".into()]);
+        .with_key("copier-0".into());
     let found = client.send(redial::Target::Any, find).await.unwrap();
-    found.coordinators[0].node_id.0
+    found.node_id.0
 }
 
-mod since_3 {
-    use super::*;
-
-    #[tokio::test]
-    #[ignore = "needs Kafka: tests/kafka/run"]
-    async fn two_copiers_copy_once_through_kills_zombies_rebalances_and_hung_flows() {
-        let example =
-            Path::new(env!("CARGO_BIN_EXE_redial")).with_file_name("examples/exactly_once");
-        let mut kafka = Kafka::builder().brokers(3).start().await;
-        kafka.create_topic("in", PARTITIONS).await;
-        kafka.create_topic("out", PARTITIONS).await;
-        kafka.coordinator("copiers").await;
-        let front = kafka.front("NAMED", [Live, Live]);
-        let each_address = |change: fn(&Address)| {
-            (1..=3).flat_map(|id| front.addresses(id)).for_each(change);
-        };
-        let config = front.config();
-        let servers = Vec::from_iter(config.bootstrap_servers.iter().map(ToString::to_string));
-        let start = |number: usize| {
-            let settings = format!(
-                "KAFKA_BOOTSTRAP_SERVERS={} KAFKA_DNS_SERVERS={} KAFKA_GROUP_ID=copiers \
+#[tokio::test]
+#[ignore = "needs Kafka: tests/kafka/run"]
+async fn two_copiers_copy_once_through_kills_zombies_rebalances_and_hung_flows() {
+    let example = Path::new(env!("CARGO_BIN_EXE_redial")).with_file_name("examples/exactly_once");
+    let mut kafka = Kafka::builder().brokers(3).start().await;
+    kafka.create_topic("in", PARTITIONS).await;
+    kafka.create_topic("out", PARTITIONS).await;
+    kafka.coordinator("copiers").await;
+    let front = kafka.front("NAMED", [Live, Live]);
+    let each_address = |change: fn(&Address)| {
+        (1..=3).flat_map(|id| front.addresses(id)).for_each(change);
+    };
+    let config = front.config();
+    let servers = Vec::from_iter(config.bootstrap_servers.iter().map(ToString::to_string));
+    let start = |number: usize| {
+        let settings = format!(
+            "KAFKA_BOOTSTRAP_SERVERS={} KAFKA_DNS_SERVERS={} KAFKA_GROUP_ID=copiers \
                  KAFKA_TRANSACTIONAL_ID=copier-{number} KAFKA_MAX_POLL_RECORDS=10 \
                  KAFKA_SESSION_TIMEOUT_MS=3000 KAFKA_HEARTBEAT_INTERVAL_MS=300",
-                servers.join(","),
-                config.dns_servers[0]
-            );
-            let program = Program::new("env")
-                .args(settings.split(' '))
-                .args([&example]);
-            program.args(["in", "out"]).spawn()
-        };
-        let reader = java("org.apache.kafka.tools.consumer.ConsoleConsumer")
-            .args(["--bootstrap-server", &kafka.direct(), "--topic", "out"])
-            .args(["--from-beginning", "--isolation-level", "read_committed"]);
-        let client = Client::new(redial::Config::new(&kafka.direct()).unwrap()).unwrap();
-        let mut pipeline = Pipeline {
-            producer: Producer::new(&client),
-            reader: reader.spawn(),
-            fed: 0,
-        };
-        let mut copiers = [start(0), start(1)];
-
-        for number in [0, 1] {
-            pipeline.flow().await;
-            copiers[number].signal("KILL");
-            copiers[number] = start(number);
-        }
-
-        // One sleeps through its session, and wakes to find its partitions gone.
-        pipeline.drain().await;
-        pipeline.flow().await;
-        copiers[0].signal("STOP");
-        sleep(Duration::from_secs(6)).await;
-        copiers[0].signal("CONT");
-
-        // One is taken for dead and replaced, and then wakes.
-        pipeline.drain().await;
-        pipeline.flow().await;
-        copiers[1].signal("STOP");
-        let mut zombie = std::mem::replace(&mut copiers[1], start(1));
-        pipeline.drain().await;
-        zombie.signal("CONT");
-        let has_stopped = async || {
-            pipeline.flow().await;
-            zombie.exit_status()
-        };
-        assert!(
-            !eventually("the zombie to stop", has_stopped)
-                .await
-                .success()
+            servers.join(","),
+            config.dns_servers[0]
         );
-        assert!(zombie.stderr().contains("is fenced"), "{}", zombie.stderr());
+        let program = Program::new("env")
+            .args(settings.split(' '))
+            .args([&example]);
+        program.args(["in", "out"]).spawn()
+    };
+    let reader = java("org.apache.kafka.tools.consumer.ConsoleConsumer")
+        .args(["--bootstrap-server", &kafka.direct(), "--topic", "out"])
+        .args(["--from-beginning", "--isolation-level", "read_committed"]);
+    let client = Client::new(redial::Config::new(&kafka.direct()).unwrap()).unwrap();
+    let mut pipeline = Pipeline {
+        producer: Producer::new(&client),
+        reader: reader.spawn(),
+        fed: 0,
+    };
+    let mut copiers = [start(0), start(1)];
 
-        for _ in 0..2 {
-            pipeline.drain().await;
-            pipeline.flow().await;
-            each_address(Address::freeze_flows);
-            pipeline.flow().await;
-            each_address(Address::thaw);
-        }
-        (1..=3).for_each(|id| front.addresses(id)[0].set(BlackHoled));
+    for number in [0, 1] {
         pipeline.flow().await;
-        kafka.kill(transaction_coordinator(&client).await);
-        pipeline.flow().await;
-        pipeline.drain().await;
-
-        let (read, fed) = (pipeline.read(), pipeline.fed);
-        for partition in 0..PARTITIONS {
-            let is_its = |number: &i32| number % PARTITIONS == partition;
-            let copies = read.iter().copied().filter(is_its);
-            assert!(
-                copies.eq((0..fed).filter(is_its)),
-                "partition {partition}: {read:?}"
-            );
-        }
-        for copier in copiers.iter().chain([&zombie]) {
-            print!("{}", copier.stderr());
-        }
-        println!("{fed} records were copied once and in order");
+        copiers[number].signal("KILL");
+        copiers[number] = start(number);
     }
+
+    // One sleeps through its session, and wakes to find its partitions gone.
+    pipeline.drain().await;
+    pipeline.flow().await;
+    copiers[0].signal("STOP");
+    sleep(Duration::from_secs(6)).await;
+    copiers[0].signal("CONT");
+
+    // One is taken for dead and replaced, and then wakes.
+    pipeline.drain().await;
+    pipeline.flow().await;
+    copiers[1].signal("STOP");
+    let mut zombie = std::mem::replace(&mut copiers[1], start(1));
+    pipeline.drain().await;
+    zombie.signal("CONT");
+    let has_stopped = async || {
+        pipeline.flow().await;
+        zombie.exit_status()
+    };
+    assert!(
+        !eventually("the zombie to stop", has_stopped)
+            .await
+            .success()
+    );
+    assert!(zombie.stderr().contains("is fenced"), "{}", zombie.stderr());
+
+    for _ in 0..2 {
+        pipeline.drain().await;
+        pipeline.flow().await;
+        each_address(Address::freeze_flows);
+        pipeline.flow().await;
+        each_address(Address::thaw);
+    }
+    (1..=3).for_each(|id| front.addresses(id)[0].set(BlackHoled));
+    pipeline.flow().await;
+    kafka.kill(transaction_coordinator(&client).await);
+    pipeline.flow().await;
+    pipeline.drain().await;
+
+    let (read, fed) = (pipeline.read(), pipeline.fed);
+    for partition in 0..PARTITIONS {
+        let is_its = |number: &i32| number % PARTITIONS == partition;
+        let copies = read.iter().copied().filter(is_its);
+        assert!(
+            copies.eq((0..fed).filter(is_its)),
+            "partition {partition}: {read:?}"
+        );
+    }
+    for copier in copiers.iter().chain([&zombie]) {
+        print!("{}", copier.stderr());
+    }
+    println!("{fed} records were copied once and in order");
 }

@@ -12,7 +12,8 @@ use crate::stories::assert_says;
 
 #[tokio::test(start_paused = true)]
 async fn a_dead_or_hung_path_costs_under_two_seconds_and_no_abort() {
-    let faults: [(&str, fn(&Address)); 4] = [
+    type Strike = fn(&Address);
+    let faults: [(&str, Strike); 4] = [
         ("dies", |it| it.set(BlackHoled)),
         ("hangs", |it| it.set(Frozen)),
         ("loses its flows", Address::forget_flows),
