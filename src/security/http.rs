@@ -19,7 +19,7 @@ use crate::config::{Endpoint, OAuthConfig, SecurityConfig};
 use crate::net::{Routes, Socket};
 
 /// Real tokens are under 20 KiB.
-const MAX_BODY_BYTES: usize = 1 << 20;
+pub(super) const MAX_BODY_BYTES: usize = 1 << 20;
 /// Outside AWS, nothing answers at the addresses of its metadata services.
 const METADATA_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -65,7 +65,9 @@ impl Http {
             .authority()
             .map(|it| it.as_str().rsplit('@').next());
         let host = host.flatten().and_then(|it| HeaderValue::from_str(it).ok());
-        (head.headers).extend(host.map(|host| (HOST, host)));
+        if let Some(host) = host {
+            head.headers.entry(HOST).or_insert(host);
+        }
         head.uri = (head.uri.path_and_query().cloned()).map_or_else(Uri::default, Uri::from);
         let exchanged = exchange(socket, Request::from_parts(head, Full::new(body))).await;
         exchanged.map_err(|error| with_sources(&*error))

@@ -232,11 +232,69 @@ async fn javas_options_choose_a_profile_or_a_role() {
         .diagnose(&format!("{JAVA} awsProfileName=c;"), &variables)
         .await;
     assert_says(findings, &["the AWS profile c has no credentials"]);
-    // A profile's role goes to STS by name, which the test's name server doesn't know.
+    // STS is then reached by name, which the test's name server doesn't know.
+    let variables = [
+        &variables[..],
+        &[("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "true")],
+    ]
+    .concat();
     let findings = msk
         .diagnose(&format!("{JAVA} awsProfileName=role;"), &variables)
         .await;
     assert_says(findings, &["sts.us-west-2.amazonaws.com: no such name"]);
+}
+
+#[tokio::test]
+async fn a_profiles_role_is_assumed_with_the_key_of_its_own_source() {
+    let msk = Msk::new();
+    for (source, key) in [
+        ("source_profile=a", "PROFILEKEY"),
+        ("credential_source=Environment", "ENVKEY"),
+        ("credential_source=Ec2InstanceMetadata", "INSTANCEKEY"),
+    ] {
+        let profiles = format!(
+            "[profile a]\naws_access_key_id=PROFILEKEY\naws_secret_access_key=hush\n\
+             [profile role]\nrole_arn=arn:aws:iam::123456789012:role/app\nregion=us-west-2\n{source}"
+        );
+        let profiles = msk.rig.file("config", profiles);
+        let variables = [&KEY[..], &[("AWS_CONFIG_FILE", &profiles)]].concat();
+        let settings = format!("{JAVA} awsProfileName=role;");
+        let signer = msk.signer(&settings, &variables).await;
+        assert_eq!(signer, "ASIAROLEKEY000000000 eu-west-1", "{source}");
+        assert_says(
+            msk.aws.requests().pop().unwrap(),
+            &[
+                &format!("Credential={key}/"),
+                "host: sts.us-west-2.amazonaws.com\r\n",
+            ],
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_misspelt_profile_is_not_passed_over_for_the_instances_role() {
+    let msk = Msk::new();
+    let profiles = msk.rig.file("config", "[profile prod]\nregion=us-west-2\n");
+    let named = |name| [("AWS_CONFIG_FILE", &*profiles), ("AWS_PROFILE", name)];
+    let findings = msk.diagnose(JAVA, &named("prdo")).await;
+    assert_says(findings, &["the AWS profile prdo has no credentials"]);
+    assert!(msk.aws.requests().is_empty());
+    for name in ["prod", "default"] {
+        assert_eq!(
+            msk.signer(JAVA, &named(name)).await,
+            "INSTANCEKEY eu-west-1"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_credential_process_that_prints_too_much_is_cut_off() {
+    let msk = Msk::new();
+    let output = msk.rig.file("key.json", " ".repeat(2 << 20));
+    let profiles = format!("[default]\ncredential_process=/bin/cat {output}\n");
+    let profiles = msk.rig.file("config", profiles);
+    let findings = msk.diagnose(JAVA, &[("AWS_CONFIG_FILE", &profiles)]).await;
+    assert_says(findings, &["it prints over 1 MiB"]);
 }
 
 #[tokio::test]

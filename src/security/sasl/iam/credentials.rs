@@ -61,11 +61,7 @@ impl Chain {
 
     async fn key(&self) -> Result<Credential, SecurityError> {
         let found = match (&self.config.profile, &self.config.role_arn) {
-            (Some(name), _) => {
-                let found = self.of_profile().await?;
-                return found
-                    .ok_or_else(|| missing(format!("the AWS profile {name} has no credentials")));
-            }
+            (Some(_), _) => self.of_profile().await?,
             (None, Some(role)) => self.of_role(role).await?,
             (None, None) => self.ambient().await?,
         };
@@ -106,8 +102,17 @@ impl Chain {
 
     async fn of_profile(&self) -> Found {
         let profile = self.shared.load(&self.context).await;
-        let profile: Profile =
-            profile.map_err(|error| self.failed("the shared files", &error, &[]))?;
+        let profile = profile.map_err(|error| self.failed("the shared files", &error, &[]))?;
+        match self.key_in(&profile).await? {
+            None if self.is_insisted_on(&profile) => Err(missing(format!(
+                "the AWS profile {} has no credentials",
+                profile.name()
+            ))),
+            found => Ok(found),
+        }
+    }
+
+    async fn key_in(&self, profile: &Profile) -> Found {
         let (name, source) = (profile.name(), &format!("the profile {}", profile.name()));
         let keys = [
             "role_arn",
@@ -117,8 +122,9 @@ impl Chain {
         ];
         if keys.iter().any(|key| profile.get(key).is_some()) {
             let mut chain = DefaultCredentialProvider::builder().with_profile(name);
-            // Only a role may name the environment or the machine as its source.
-            if profile.get("credential_source").is_none() {
+            // Only a role may name the environment or the machine as its source. A key in the
+            // environment would go before the role, unless it is that source.
+            if profile.get("credential_source") != Some("Environment") {
                 chain = chain.no_env();
             }
             if profile.get("role_arn").is_none() {
@@ -136,6 +142,15 @@ impl Chain {
             }
             None => Ok(None),
         }
+    }
+
+    /// `AWS_PROFILE` may name one just for its region. If it has neither, the name is likely a slip.
+    fn is_insisted_on(&self, profile: &Profile) -> bool {
+        let is_named = self
+            .context
+            .env_var("AWS_PROFILE")
+            .is_some_and(|it| it != "default");
+        self.config.profile.is_some() || (is_named && profile.region().is_none())
     }
 
     async fn of_role(&self, role: &str) -> Found {
