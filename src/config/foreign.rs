@@ -82,6 +82,7 @@ const REFUSALS: &[Refusal] = &[
         ],
         harmless: &[
             "OAuthBearerLoginCallbackHandler",
+            "JaasClientOauthLoginCallbackHandler",
             "IAMClientCallbackHandler",
             IAM_TOKEN_HANDLER,
         ],
@@ -219,6 +220,8 @@ pub(super) fn takes(name: &str, value: &str) -> bool {
 /// Whether a release took any value for `name`, so that a bad one may not stop a file from loading.
 pub(super) fn took_any_value(name: &str) -> bool {
     [
+        "https.ca.location",
+        "https.ca.pem",
         "sasl.oauthbearer.method",
         "sasl.oauthbearer.header.urlencode",
     ]

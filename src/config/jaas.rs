@@ -5,6 +5,7 @@ use super::{Config, ConfigError, Secret, Warning, table};
 
 const FORM: &str = r#"expected `LoginModuleClass required username="..." password="...";`"#;
 const CONTROL_FLAGS: [&str; 4] = ["required", "requisite", "sufficient", "optional"];
+const TOKEN_SOURCE: &str = "sasl.oauthbearer.token.file";
 
 /// The kinds of login module that can be honoured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +28,28 @@ const OAUTH_OPTIONS: &[(&str, &str)] = &[
     ("ssl.truststore.location", "https.ca.location"),
     ("ssl.truststore.certificates", "https.ca.pem"),
     ("ssl.truststore.password", "https.ca.password"),
+];
+/// Strimzi's login handler has names of its own.
+const STRIMZI_OPTIONS: &[(&str, &str)] = &[
+    ("oauth.token.endpoint.uri", TOKEN_SOURCE),
+    ("oauth.access.token.location", TOKEN_SOURCE),
+    ("oauth.client.id", "sasl.oauthbearer.client.id"),
+    ("oauth.client.secret", "sasl.oauthbearer.client.secret"),
+    ("oauth.scope", "sasl.oauthbearer.scope"),
+    ("oauth.ssl.truststore.location", "https.ca.location"),
+    ("oauth.ssl.truststore.certificates", "https.ca.pem"),
+    ("oauth.ssl.truststore.password", "https.ca.password"),
+];
+/// With one of these, Strimzi asks for another token than the client's own.
+const OTHER_GRANTS: [&str; 8] = [
+    "oauth.access.token",
+    "oauth.audience",
+    "oauth.client.assertion",
+    "oauth.client.assertion.location",
+    "oauth.client.credentials.grant.type",
+    "oauth.password.grant.username",
+    "oauth.refresh.token",
+    "oauth.refresh.token.location",
 ];
 const AWS_OPTIONS: &[(&str, &str)] = &[
     ("awsProfileName", "sasl.aws.profile"),
@@ -64,7 +87,7 @@ impl LoginModule {
     fn setting(self, option: &str) -> Option<&'static table::Row> {
         let lists: &[_] = match self {
             Self::Plain | Self::Scram => &[],
-            Self::OAuthBearer => &[OAUTH_OPTIONS, AWS_OPTIONS],
+            Self::OAuthBearer => &[OAUTH_OPTIONS, STRIMZI_OPTIONS, AWS_OPTIONS],
             Self::Kerberos => &[KERBEROS_OPTIONS],
             Self::Iam => &[AWS_OPTIONS],
         };
@@ -95,6 +118,10 @@ pub(super) fn apply(line: &str, config: &mut Config) -> Result<LoginModule, Stri
             ));
         }
     }
+    // An earlier line's role or keytab would log in as someone else.
+    for name in std::mem::take(&mut config.provenance.set_by_jaas) {
+        let _ = table::find(name).map(|row| row.field.set(config, ""));
+    }
     let security = &mut config.security;
     (security.sasl_username, security.sasl_password) = (username, password);
     security.kerberos.ticket_cache = ticket_cache.filter(|_| module == LoginModule::Kerberos);
@@ -106,29 +133,52 @@ pub(super) fn apply(line: &str, config: &mut Config) -> Result<LoginModule, Stri
     if !uses_keytab.is_some_and(|it| it.eq_ignore_ascii_case("true")) {
         options.retain(|(name, _)| name != "keyTab");
     }
+    leave_one_token_source(&mut options, config);
     for (name, value) in &options {
         let Some(row) = module.setting(name) else {
             continue;
         };
         match row.field.set(config, value.expose()) {
-            Ok(()) => implied.push(row.name),
-            Err(_) => config.provenance.warn(|| {
-                let problem = format!(
-                    "its option {name} is ignored; expected {}",
-                    row.field.accepts()
-                );
-                Warning(ConfigError::new("sasl.jaas.config", problem))
-            }),
+            Ok(()) => {
+                implied.push(row.name);
+                config.provenance.set_by_jaas.push(row.name);
+            }
+            Err(_) => ignore(name, &format!("expected {}", row.field.accepts()), config),
         }
     }
     config.provenance.implied = implied;
     Ok(module)
 }
 
+/// Strimzi's endpoint serves only if nothing else gives the token, and only for client credentials.
+fn leave_one_token_source(options: &mut Vec<(String, Secret)>, config: &mut Config) {
+    const ENDPOINT: &str = "oauth.token.endpoint.uri";
+    const FILE: &str = "oauth.access.token.location";
+    let has = |wanted: &str| (options.iter()).any(|it| it.0 == wanted && !it.1.expose().is_empty());
+    let security = &config.security;
+    let unused: &[_] = if security.sasl_oauthbearer_token_file.is_some() {
+        &[ENDPOINT, FILE]
+    } else if has(FILE) {
+        &[ENDPOINT]
+    } else if let Some(other) = OTHER_GRANTS.into_iter().find(|it| has(it)) {
+        let reason = "use sasl.oauthbearer.token.file or a TokenProvider for such a token";
+        ignore(other, reason, config);
+        &[ENDPOINT, FILE]
+    } else {
+        &[FILE]
+    };
+    options.retain(|(name, _)| !unused.contains(&name.as_str()));
+}
+
+fn ignore(option: &str, advice: &str, config: &mut Config) {
+    let problem = format!("its option {option} is ignored; {advice}");
+    (config.provenance).warn(|| Warning(ConfigError::new("sasl.jaas.config", problem)));
+}
+
 fn extension((name, value): &(String, Secret)) -> Option<(String, String)> {
     let name = match name.as_str() {
         "tokenauth" => name,
-        _ => name.strip_prefix("extension_")?,
+        _ => (name.strip_prefix("extension_")).or(name.strip_prefix("oauth.sasl.extension."))?,
     };
     Some((name.into(), value.expose().into()))
 }

@@ -22,6 +22,8 @@ pub(crate) struct Provenance {
     pub(super) login_module: Option<LoginModule>,
     /// The other settings that the one being set has given values to.
     pub(super) implied: Vec<&'static str>,
+    /// The settings whose values come from the options of the latest JAAS line.
+    pub(super) set_by_jaas: Vec<&'static str>,
 }
 
 impl Provenance {
@@ -111,6 +113,7 @@ impl Config {
 
     /// Notes that `origin` has just set `row`.
     pub(super) fn record(&mut self, row: &'static Row, origin: &Origin) {
+        self.provenance.set_by_jaas.retain(|name| *name != row.name);
         let implied = std::mem::take(&mut self.provenance.implied);
         for row in implied.into_iter().filter_map(table::find).chain([row]) {
             let given = (origin.clone(), row.field.show(self));

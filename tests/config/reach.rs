@@ -132,6 +132,7 @@ fn plain_http_gets_a_warning_beyond_loopback() {
 #[test]
 fn a_value_that_used_to_have_no_effect_still_loads() {
     for name in [
+        "https.ca.pem",
         "sasl.oauthbearer.method",
         "sasl.oauthbearer.header.urlencode",
     ] {
@@ -152,7 +153,7 @@ fn kerberos_is_read_from_either_client_and_needs_no_mechanism() {
     let module = "sasl.jaas.config=com.sun.security.auth.module.Krb5LoginModule required";
     let [java, librdkafka] = [
         format!("{module} useKeyTab=true storeKey=true keyTab=\"file:/k\" principal=\"a@R\" serviceName=s;"),
-        "sasl.kerberos.keytab=/k\nsasl.kerberos.principal=a@R\nsasl.kerberos.service.name=s".into(),
+        "sasl.kerberos.keytab=FILE:/k\nsasl.kerberos.principal=a@R\nsasl.kerberos.service.name=s".into(),
     ]
     .map(|it| try_load(format!("security.protocol=SASL_SSL\n{it}")).unwrap());
     assert_eq!(java, librdkafka);
@@ -192,4 +193,54 @@ fn kerberos_is_read_from_either_client_and_needs_no_mechanism() {
 fn a_role_beside_a_profile_gets_a_warning() {
     let line = "sasl.jaas.config=IAMLoginModule required awsProfileName=a awsRoleArn=b;";
     assert_mentions(&warning_of(line), &["sasl.aws.role.arn", "is ignored"]);
+}
+
+#[test]
+fn strimzis_options_name_an_endpoint_but_only_for_client_credentials() {
+    let strimzi = |options: &str| {
+        format!(
+            "{OAUTH}sasl.login.callback.handler.class=io.strimzi.kafka.oauth.client.JaasClientOauthLoginCallbackHandler
+             sasl.jaas.config=OAuthBearerLoginModule required {options} oauth.client.id=a oauth.client.secret=b \
+             oauth.token.endpoint.uri=\"https://id.example/token\" oauth.scope=c \
+             oauth.ssl.truststore.location=/ca oauth.ssl.truststore.type=PEM oauth.sasl.extension.d=e;"
+        )
+    };
+    let java = format!(
+        "{OAUTH}{URL}=https://id.example/token
+         sasl.jaas.config=OAuthBearerLoginModule required clientId=a clientSecret=b scope=c \
+         ssl.truststore.location=/ca extension_d=e;"
+    );
+    assert_eq!(load(strimzi("")), load(java));
+    for content in [
+        strimzi("oauth.access.token.location=/t"),
+        format!("sasl.oauthbearer.token.file=/t\n{}", strimzi("")),
+    ] {
+        assert_eq!(value(&load(content), URL), "/t");
+    }
+    for option in ["oauth.refresh.token", "oauth.password.grant.username"] {
+        let content = strimzi(&format!("{option}=x"));
+        assert_mentions(&warning_of(&content), &[option, "TokenProvider"]);
+        assert_eq!(value(&try_load(content).unwrap(), URL), "");
+    }
+}
+
+#[test]
+fn a_jaas_line_replaces_all_that_an_earlier_one_set() {
+    for (module, options) in [
+        ("IAMLoginModule", "awsRoleArn=admin awsStsRegion=eu-west-1"),
+        ("Krb5LoginModule", "useKeyTab=true keyTab=/k principal=a"),
+        (
+            "OAuthBearerLoginModule",
+            "clientId=a clientSecret=b ssl.truststore.location=/ca",
+        ),
+    ] {
+        let line = |options| format!("sasl.jaas.config={module} required {options};\n");
+        let overridden =
+            load(line(options)).with("sasl.jaas.config", format!("{module} required;"));
+        assert_eq!(overridden.unwrap(), load(line("")));
+    }
+    let config =
+        load("sasl.jaas.config=IAMLoginModule required awsRoleArn=a;\nsasl.aws.role.arn=b");
+    let config = config.with("sasl.jaas.config", "IAMLoginModule required;");
+    assert_eq!(value(&config.unwrap(), "sasl.aws.role.arn"), "b");
 }

@@ -114,7 +114,7 @@ impl Kind for NameCheck {
     }
 }
 
-/// The path of a file.
+/// The path of a file, which Kerberos's own tools write after `FILE:`.
 pub struct Path;
 
 impl Kind for Path {
@@ -125,7 +125,8 @@ impl Kind for Path {
     }
 
     fn parse(&self, text: &str) -> Option<PathBuf> {
-        Some(without_file_scheme(unquote(text)).into())
+        let text = unquote(text);
+        Some(without_file_scheme(text.strip_prefix("FILE:").unwrap_or(text)).into())
     }
 
     fn show(&self, value: &PathBuf) -> String {
