@@ -54,6 +54,26 @@ async fn json_has_the_findings_and_every_address() {
     assert_eq!(address["outcome"], "not-kafka");
 }
 
+#[tokio::test]
+async fn the_tree_and_json_say_whose_addresses_they_list() {
+    let network = Network::loopback().unwrap();
+    let (cluster, port) = (network.cluster(1), network.port());
+    cluster.broker(1).advertise(Endpoint::new("inside", 1));
+    let (target, proxy) = (
+        format!("b1.kafka.test:{port}"),
+        format!("proxy.test:{port}"),
+    );
+    let map = format!("-X broker.address.map=inside={target}");
+    (command(&network, &map).await).says(&format!("└─ 1: inside:1, mapped to {target}  dns "));
+    let json = command(&network, &format!("{map} --json")).await.json();
+    assert_eq!(json["hosts"][1]["target"], target);
+
+    let option = format!("-X proxy.url=socks5h://{proxy}");
+    (command(&network, &option).await).says(&format!("kafka.test:{port}, through {proxy}  "));
+    let json = command(&network, &format!("{option} --json")).await.json();
+    assert_eq!(json["hosts"][0]["resolved"], proxy);
+}
+
 #[test]
 fn bad_usage_exits_2() {
     Folder::new().doctor("").is_refused("bootstrap.servers");

@@ -8,6 +8,7 @@ use redial::Printable;
 use redial::cluster::Examination;
 use redial::diagnostics::{Origin, Outcome, Stage};
 use redial::doctor::{AddressCheck, HostCheck, Report};
+use redial::net::Route;
 use serde_json::{Map, Value, json};
 
 use crate::output::{self, BOLD, DIM, GREEN, RED, YELLOW};
@@ -55,17 +56,28 @@ fn branches<T>(items: &[T]) -> impl Iterator<Item = (&T, &'static str, &'static 
         })
 }
 
+/// The addresses below it are those of the last name in it.
 fn host_line(host: &HostCheck) -> String {
+    let Route {
+        target, resolved, ..
+    } = &host.route;
+    let mut way = host.endpoint.to_string();
+    if *target != host.endpoint {
+        way += &format!(", mapped to {target}");
+    }
+    if resolved != target {
+        way += &format!(", through {resolved}");
+    }
     let id = broker_id(host)
         .map(|id| format!("{id}: "))
         .unwrap_or_default();
     let lookup = match (host.lookup_time.map(milliseconds), &host.lookup_error) {
         (None, _) => format!("  {YELLOW}unchecked{YELLOW:#}"),
         (Some(time), Some(error)) => format!("  {RED}{error}{RED:#}  {DIM}dns {time} ms{DIM:#}"),
-        _ if host.endpoint.host.parse::<IpAddr>().is_ok() => String::new(),
+        _ if resolved.host.parse::<IpAddr>().is_ok() => String::new(),
         (Some(time), None) => format!("  {DIM}dns {time} ms{DIM:#}"),
     };
-    format!("{id}{}{lookup}", host.endpoint)
+    format!("{id}{way}{lookup}")
 }
 
 fn address_line(report: &Report, address: &AddressCheck) -> String {
@@ -98,6 +110,8 @@ pub fn as_json(report: &Report) -> Vec<Value> {
             "host": host.endpoint.host,
             "port": host.endpoint.port,
             "broker": broker_id(host),
+            "target": host.route.target.to_string(),
+            "resolved": host.route.resolved.to_string(),
             "dns_ms": host.lookup_time.map(milliseconds),
             "dns_error": host.lookup_error.as_ref().map(ToString::to_string),
             "addresses": host.addresses.iter().map(address).collect::<Vec<_>>(),
