@@ -90,9 +90,11 @@ impl Instruments {
             } else {
                 SecurityProtocol::Ssl
             };
-            builder(without_credentials(config, protocol), self.adjust.as_ref())
-                .build()
-                .ok()
+            let mut opposite = without_credentials(config, protocol);
+            // It is given the broker's address, but looks up a `socks5` proxy itself.
+            opposite.dns_resolver = config.dns_resolver;
+            opposite.dns_servers.clone_from(&config.dns_servers);
+            builder(opposite, self.adjust.as_ref()).build().ok()
         };
         self.opposite.get_or_init(build).as_ref()
     }
@@ -122,4 +124,19 @@ fn without_credentials(config: &Config, protocol: SecurityProtocol) -> Config {
         ..SecurityConfig::default()
     };
     bare
+}
+
+#[cfg(all(test, feature = "ring"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_opposite_client_asks_the_users_name_servers() {
+        let mut config = Config::new("kafka.test").unwrap();
+        config.set("security.protocol", "SSL").unwrap();
+        config.set("dns.servers", "127.0.0.1:1").unwrap();
+        let instruments = Instruments::new(Doctor::new(config.clone()), None).unwrap();
+        let opposite = instruments.opposite().unwrap();
+        assert_eq!(opposite.config().dns_servers, config.dns_servers);
+    }
 }
