@@ -15,14 +15,10 @@ use super::error::check;
 use super::groups::coordinator;
 use super::partitions::{by_topic, out_of_range};
 use super::{Admin, AdminError, Results, names, text};
+use crate::consumer::split::split;
 use crate::consumer::stamp::{Stamps, is_stamp};
 use crate::consumer::{Committed, TopicPartition};
 use crate::{ErrorKind, NO_TOPICS, Target};
-
-/// A coordinator writes a commit as one batch, which may have 1 MiB by default.
-const MAX_COMMIT_BYTES: usize = 512 << 10;
-/// The most that an offset takes there besides its group's id: a topic's name, a stamp and numbers.
-const OFFSET_BYTES: usize = 400;
 
 /// The offsets in a reply, or in its part for one group: the same fields in two sets of types.
 macro_rules! read_offsets {
@@ -138,16 +134,13 @@ impl Admin {
                 Ok(results)
             }
         };
-        let items = Vec::from_iter(commits.keys().map(|it| (group, it.clone())));
         let mut requests = Vec::new();
-        for items in items.chunks((MAX_COMMIT_BYTES / (group.len() + OFFSET_BYTES)).max(1)) {
+        for part in split(group, commits, |(it, (_, stamp))| {
+            it.topic().len() + stamp.len()
+        }) {
+            let items = part.into_iter().map(|(it, _)| (group, it.clone()));
             let route = |(group, _): &(&str, _)| -> Route { coordinator(group) };
-            requests.push(self.dispatch(
-                Effect::Write,
-                items.iter().cloned().collect(),
-                route,
-                &ask,
-            ));
+            requests.push(self.dispatch(Effect::Write, items.collect(), route, &ask));
         }
         let committed = join_all(requests).await.into_iter().flatten();
         results.extend(committed.map(|((_, it), result)| (it, result)));

@@ -8,12 +8,13 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
-use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
+use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse, TopicName};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::coordinator::Coordinator;
 use super::group::is_cooperative;
 use super::partition::{Position, by_topic};
+use super::split::split;
 use super::stamp::Stamps;
 use super::state::{Cursor, Shared, State, is_missing};
 use super::{ConsumeError, TopicPartition};
@@ -36,6 +37,8 @@ const REFRESH: Duration = Duration::from_secs(10 * 60);
 
 /// Each offset, with the application's metadata if it has any.
 pub(super) type Chosen = BTreeMap<TopicPartition, (i64, Option<String>)>;
+
+type Positions = Vec<(TopicPartition, Position)>;
 
 /// What a commit covers. It is worked out afresh for each try.
 #[derive(Clone, Copy)]
@@ -140,12 +143,11 @@ async fn keep_trying(
     let mut is_in_doubt = false;
     loop {
         check_topics(shared, is_in_doubt).await;
-        let (request, positions) = shared.deliver(|state| request(coordinator, state, scope))?;
-        if positions.is_empty() {
+        let (requests, positions) = shared.deliver(|state| requests(coordinator, state, scope))?;
+        let Some(member_id) = requests.first().map(|it| it.member_id.clone()) else {
             return Ok(());
-        }
-        let member_id = request.member_id.clone();
-        let outcome = coordinator.send(request, group_error).await;
+        };
+        let outcome = send_all(coordinator, requests).await;
         let is_unanswered = matches!(&outcome, Err(ConsumeError::Client(it)) if it.maybe_sent());
         shared.lock().commits.is_unanswered = is_unanswered;
         let error = match outcome.map(|reply| partition_error(&reply)) {
@@ -184,6 +186,19 @@ async fn keep_trying(
     }
 }
 
+/// Gives the replies as one. A partition that is refused holds up no other.
+async fn send_all(
+    coordinator: &Coordinator<'_>,
+    requests: Vec<OffsetCommitRequest>,
+) -> Result<OffsetCommitResponse, ConsumeError> {
+    let mut whole = OffsetCommitResponse::default();
+    for request in requests {
+        let reply = coordinator.send(request, group_error).await?;
+        whole.topics.extend(reply.topics);
+    }
+    Ok(whole)
+}
+
 fn note_stored(state: &mut State, positions: &[(TopicPartition, Position)]) {
     state.stats.commits += 1;
     for (partition, position) in positions {
@@ -216,11 +231,11 @@ async fn check_topics(shared: &Shared, is_in_doubt: bool) {
     }
 }
 
-fn request(
+fn requests(
     coordinator: &Coordinator<'_>,
     state: &mut State,
     scope: Scope<'_>,
-) -> Result<(OffsetCommitRequest, Vec<(TopicPartition, Position)>), ConsumeError> {
+) -> Result<(Vec<OffsetCommitRequest>, Positions), ConsumeError> {
     let shared = coordinator.shared;
     // Read under the lock, so that it is no older than what the router has seen.
     let metadata = shared.client.cached_metadata();
@@ -251,19 +266,24 @@ fn request(
             .with_committed_leader_epoch(position.epoch);
         (&partition.topic, entry)
     });
-    let topics = by_topic(partitions).map(|(name, partitions)| {
-        OffsetCommitRequestTopic::default()
-            .with_name(name.clone())
-            .with_partitions(partitions)
+    let parts = split(&coordinator.group_id(), partitions, |(topic, entry)| {
+        topic.len() + entry.committed_metadata.as_ref().map_or(0, |it| it.len())
     });
-    let (topics, is_member) = (topics.collect(), state.subscription.is_some());
-    let request = OffsetCommitRequest::default()
-        .with_group_id(coordinator.group_id())
-        .with_member_id(state.member.id.clone())
-        .with_generation_id_or_member_epoch(state.member.generation)
-        .with_group_instance_id(coordinator.instance_id().filter(|_| is_member))
-        .with_topics(topics);
-    Ok((request, positions))
+    let is_member = state.subscription.is_some();
+    let request = |part: Vec<(&TopicName, _)>| {
+        let topics = by_topic(part).map(|(name, partitions)| {
+            OffsetCommitRequestTopic::default()
+                .with_name(name.clone())
+                .with_partitions(partitions)
+        });
+        OffsetCommitRequest::default()
+            .with_group_id(coordinator.group_id())
+            .with_member_id(state.member.id.clone())
+            .with_generation_id_or_member_epoch(state.member.generation)
+            .with_group_instance_id(coordinator.instance_id().filter(|_| is_member))
+            .with_topics(topics.collect())
+    };
+    Ok((parts.into_iter().map(request).collect(), positions))
 }
 
 impl Scope<'_> {
@@ -272,7 +292,7 @@ impl Scope<'_> {
         state: &State,
         metadata: &Metadata,
         config: &ConsumerConfig,
-    ) -> Result<Vec<(TopicPartition, Position)>, ConsumeError> {
+    ) -> Result<Positions, ConsumeError> {
         match self {
             Self::Finished | Self::Moved => {
                 let mut positions = state.finished(config);

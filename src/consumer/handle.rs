@@ -124,7 +124,8 @@ impl Handle {
     /// delivery, or under `enable.auto.offset.store=false` those marked as done.
     ///
     /// If it is cancelled or times out, the offsets may have been stored or not.
-    /// [`ConsumeError::Rebalanced`] means that they were not.
+    /// [`ConsumeError::Rebalanced`] means that they were not, unless they are the thousands that
+    /// take several requests.
     pub async fn commit(&self) -> Result<(), ConsumeError> {
         let marked = self.shared.lock().mark_for_commit(&self.shared.config);
         commit::commit(&self.shared, Scope::Marked(&marked)).await

@@ -30,6 +30,7 @@ mod reader;
 mod receiver;
 mod record;
 mod router;
+pub(crate) mod split;
 pub(crate) mod stamp;
 mod state;
 mod stats;

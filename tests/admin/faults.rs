@@ -204,7 +204,7 @@ async fn many_offsets_are_set_in_commits_that_kafka_can_store() {
         outcomes(admin.set_group_offsets("g", offsets).await),
         [Ok(()); 10_000]
     );
-    assert_eq!(spy.calls().len(), 8);
+    assert_eq!(spy.calls().len(), 2);
 }
 
 #[test]

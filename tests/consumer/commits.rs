@@ -204,3 +204,28 @@ async fn without_the_automatic_store_commits_cover_only_what_was_stored() {
     let refusal = world.member(&[]).store_offset(&t(0), 0).unwrap_err();
     assert!(refusal.to_string().contains("enable.auto.offset.store"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_large_commit_takes_requests_that_kafka_can_store() {
+    let world = World::new(10_000);
+    let spy = world.cluster.spy::<OffsetCommitRequest>();
+    let mut consumer = world.reader(&[GROUP, MANUAL], Start::Beginning);
+    next!(&mut consumer, Assigned).await;
+    sleep(seconds(1)).await;
+    consumer.commit().await.unwrap();
+    assert_eq!(spy.calls().len(), 2);
+    assert!((0..10_000).all(|index| world.committed(index) == Some(0)));
+
+    // Metadata counts, and a partition that is refused in one request holds up no other.
+    let refusal = Action::Error(ResponseError::TopicAuthorizationFailed);
+    world.cluster.intercept_next::<OffsetCommitRequest>(refusal);
+    let offsets = (0..600).map(|index| (t(index), 1, "x".repeat(4000)));
+    let error = consumer
+        .handle()
+        .commit_with_metadata(offsets)
+        .await
+        .unwrap_err();
+    assert_eq!(error.partition(), Some(&t(0)));
+    assert_eq!(spy.calls().len(), 2 + 3);
+    assert_eq!([0, 599].map(|it| world.committed(it)), [Some(0), Some(1)]);
+}

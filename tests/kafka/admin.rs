@@ -63,6 +63,7 @@ pub fn our_rows(json: &str) -> Vec<String> {
 mod every_version {
     use redial::admin::AdminErrorKind::{NotFound, Rejected};
     use redial::admin::{ConfigChange, ConfigResource, ConfigSource};
+    use redial::consumer::TopicPartition;
 
     use super::*;
     use crate::support::eventually;
@@ -75,6 +76,21 @@ mod every_version {
         for protocol in protocols() {
             scenario::groups(&client, protocol).await;
         }
+    }
+
+    #[tokio::test]
+    #[ignore = "needs Kafka: tests/kafka/run"]
+    async fn more_offsets_are_committed_than_one_batch_holds() {
+        let (kafka, name) = (Kafka::shared().await, "admin-large-commit");
+        kafka.create_topic_with(name, 270, &[]).await;
+        let config = Config::new(&kafka.direct()).unwrap().with("group.id", name);
+        let client = Client::connect(config.unwrap()).await.unwrap();
+        let (admin, consumer) = (Admin::new(&client), Consumer::new(&client));
+        let all = (0..270).map(|it| (TopicPartition::new(name, it), 1, "x".repeat(4000)));
+        consumer.handle().commit_with_metadata(all).await.unwrap();
+        assert_eq!(only(admin.group_offsets([name]).await).len(), 270);
+        only(admin.delete_groups([name]).await);
+        only(admin.delete_topics([name]).await);
     }
 
     #[tokio::test]
