@@ -88,12 +88,23 @@ async fn each_bad_line_is_reported_by_number_and_the_rest_is_delivered() {
 #[tokio::test]
 async fn flags_shape_what_is_produced() {
     let shell = Shell::new(1, 1);
-    let args = r"produce -t t -D ;; -K \x01 -Z -k fixed -H a=1=2 -H a -z lz4 -c 3";
+    let args = "produce -t t -D ;; -K \x01 -Z -k fixed -H a=1=2 -H a -z lz4 -c 3";
     let input = "k\x01a\nb;;;;\x01;;bare;;unsent";
     shell.feed(args, input).await.text();
     let printed = shell.run(r"consume -t t -e -f %k|%S|%s|%h;").await.text();
     let expected = "k|3|a\nb|a=1=2,a=NULL;fixed|-1||a=1=2,a=NULL;fixed|4|bare|a=1=2,a=NULL;";
     assert_eq!(printed, expected);
+}
+
+#[tokio::test]
+async fn a_key_separator_keeps_every_backslash_but_a_tabs() {
+    let (shell, line) = (Shell::new(1, 1), "k\\x01\t\\nv\n");
+    let produced = shell.feed(r"produce -t t -K \x01\t\n", line).await;
+    produced.ends(0, "unlike kcat");
+    assert_eq!(shell.cluster.values("t", 0), ["v"]);
+    let consumed = shell.run(r"consume -t t -e -K \x01\t\n").await;
+    assert_eq!(consumed.ends(0, "unlike kcat").stdout, line);
+    assert_eq!(shell.run(r"consume -t t -e -K \t\|").await.stderr, "");
 }
 
 #[tokio::test]
@@ -126,6 +137,7 @@ async fn flags_choose_the_records_and_how_they_are_printed() {
     shell.cluster.append("tail", 0, ["z"]);
     for (args, expected) in [
         ("-t t -e -o -2 -Z -K = -D ,", "NULL=NULL,NULL=e,"),
+        ("-t t -e -o -1 -D ---", "e---"),
         ("-t t -e -o -99 -f %o", "1234"),
         ("-t t -o s@2 -o e@4 -f %T", "23"),
         ("-t t -o e@1970-01-01T00:00:00.002Z", "b\n"),

@@ -45,7 +45,7 @@ async fn consuming_prints_what_kcat_prints() {
         &["-o", &to],
         &["-o", &from, "-o", &to],
         &["-K", r"\t", "-Z"],
-        &["-K", r"\x01", "-D", r";\r\n"],
+        &["-K", "\x01", "-D", r";\r\n"],
         &["-D", ""],
         &["-f", r"%t %p %o %T %k %K %s %S %R %h %%\n"],
         &[

@@ -2,23 +2,44 @@
 
 use bytes::Bytes;
 
-/// The value of `-K` or `-D`. Only `\n`, `\r`, `\t` and `\xNN` are special.
+use crate::output;
+
+const EMPTY: &str = "a separator can't be empty";
+
+/// The value of `-D`. Only `\n`, `\r`, `\t` and `\xNN` are special.
 pub fn delimiter(text: &str) -> Result<Bytes, &'static str> {
-    Ok(unescape(text, named).into())
+    Ok(unescape(text.as_bytes(), named).into())
 }
 
 /// A [`delimiter`] that input is split at.
 pub fn separator(text: &str) -> Result<Bytes, &'static str> {
     match text {
-        "" => Err("a separator can't be empty"),
+        "" => Err(EMPTY),
         _ => delimiter(text),
+    }
+}
+
+/// The value of `-K`. Only `\t` is special, since scripts rely on any other backslash being itself.
+pub fn key_separator(text: &str) -> Result<Bytes, &'static str> {
+    match text {
+        "" => Err(EMPTY),
+        _ => Ok(text.replace(r"\t", "\t").into()),
+    }
+}
+
+/// Warns of a [`key_separator`] that kcat would read otherwise.
+pub fn check_key_separator(separator: &Bytes) {
+    if unescape(separator, named) != *separator {
+        output::warn(
+            r"-K takes \n, \r and \xNN as they are written, unlike kcat; for the byte, have the shell make it, as in -K $'\x01'",
+        );
     }
 }
 
 /// The text between the fields of `-f`. It also has `\65` and `\0101`, and any other character
 /// after a backslash stands for itself.
 pub fn literal(text: &str) -> Vec<u8> {
-    unescape(text, |rest| match rest {
+    unescape(text.as_bytes(), |rest| match rest {
         [b'0', ..] => number(rest, 8),
         [b'1'..=b'9', ..] => number(rest, 10),
         [other, after @ ..] => named(rest).or(Some((*other, after))),
@@ -30,8 +51,8 @@ pub fn literal(text: &str) -> Vec<u8> {
 type Escape<'a> = Option<(u8, &'a [u8])>;
 
 /// `escape` gets what follows each backslash. One that it doesn't know stays as it is.
-fn unescape(text: &str, escape: fn(&[u8]) -> Escape<'_>) -> Vec<u8> {
-    let (mut bytes, mut rest) = (Vec::new(), text.as_bytes());
+fn unescape(mut rest: &[u8], escape: fn(&[u8]) -> Escape<'_>) -> Vec<u8> {
+    let mut bytes = Vec::new();
     while let [first, after @ ..] = rest {
         let escaped = (*first == b'\\').then(|| escape(after)).flatten();
         let (byte, after) = escaped.unwrap_or((*first, after));

@@ -60,11 +60,11 @@ pub struct Args {
     count: Option<u64>,
 
     /// Print each key, and this, before the value; \t stands for a tab
-    #[arg(short = 'K', long, value_name = "SEP", value_parser = escapes::separator)]
+    #[arg(short = 'K', long, value_name = "SEP", value_parser = escapes::key_separator)]
     key_separator: Option<Bytes>,
 
     /// Print this after each record
-    #[arg(short = 'D', long, value_name = "SEP", default_value = r"\n", value_parser = escapes::delimiter)]
+    #[arg(short = 'D', long, value_name = "SEP", default_value = r"\n", value_parser = escapes::delimiter, allow_hyphen_values = true)]
     delimiter: Bytes,
 
     /// Print each record so, whatever -K and -D say: %t topic, %p partition, %o offset, %T timestamp,
@@ -86,6 +86,9 @@ pub async fn run(mut args: Args, options: &Options) -> Result<(), Failure> {
     let lines = Lines::new(args.format(options.json)?);
     let pattern = topics::pattern(&args.topics)?;
     args.offsets.iter().for_each(offset::Argument::warn);
+    args.key_separator
+        .iter()
+        .for_each(escapes::check_key_separator);
     let client = Client::connect(config).await?;
     if let (Some(pattern), None) = (&pattern, &args.group) {
         args.topics = topics::matching(&client, &args.topics, pattern).await?;

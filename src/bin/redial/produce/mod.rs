@@ -24,9 +24,8 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use self::input::{Filled, Input};
 use self::shape::Shape;
 use self::tally::Tally;
-use crate::escapes::separator;
 use crate::interrupts::Interrupts;
-use crate::{Failure, Options, json, output, stdio};
+use crate::{Failure, Options, escapes, json, output, stdio};
 
 /// The most lines that wait for a result. Each takes memory that `buffer.memory` doesn't count.
 const MAX_WAITING: usize = 100_000;
@@ -69,7 +68,7 @@ pub struct Args {
     keep_partitions: bool,
 
     /// Take what comes before the first SEP as the key; \t stands for a tab
-    #[arg(short = 'K', long, value_name = "SEP", value_parser = separator)]
+    #[arg(short = 'K', long, value_name = "SEP", value_parser = escapes::key_separator)]
     key_separator: Option<Bytes>,
 
     /// The key of each record that has none of its own
@@ -81,7 +80,7 @@ pub struct Args {
     headers: Vec<OsString>,
 
     /// End a line at SEP and not at a newline, and pass over empty ones
-    #[arg(short = 'D', long, value_name = "SEP", value_parser = separator, allow_hyphen_values = true)]
+    #[arg(short = 'D', long, value_name = "SEP", value_parser = escapes::separator, allow_hyphen_values = true)]
     delimiter: Option<Bytes>,
 
     /// Send an empty key or value as null
@@ -149,6 +148,9 @@ impl Args {
 
 pub async fn run(mut args: Args, options: &Options) -> Result<(), Failure> {
     args.check()?;
+    args.key_separator
+        .iter()
+        .for_each(escapes::check_key_separator);
     args.report |= options.json;
     let codec = (args.compression.as_deref()).map(|codec| ("-z", "compression.type", codec));
     let config = options.config_for(Some(Role::Producer), codec, |config| {
