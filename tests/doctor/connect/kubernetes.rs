@@ -145,6 +145,38 @@ fn what_strimzis_operator_overrules_is_no_finding() {
 }
 
 #[test]
+fn a_worker_of_a_kind_that_is_not_read_is_named_beside_one_that_is() {
+    let other = |kind| workload(kind, "name: b", 1, "blue", "");
+    let strimzis = |kind| strimzi("name: b", "bootstrapServers: k").replace("KafkaConnect", kind);
+    let first = workload("Deployment", "name: a", 1, "blue", "");
+    for second in [
+        other("Deploymnet"),
+        other("DaemonSet"),
+        other("Deployment").replace("kind", "Kind"),
+        strimzis("KafkaConect"),
+    ] {
+        check(&[&first, &second])
+            .finds(&["warning connect-no-worker"])
+            .says("rendered:13: the object of kind");
+    }
+    check(&[&other("DaemonSet")]).finds(&["warning connect-no-worker"]);
+    let job = other("Job")
+        .replace("CONNECT_", "OTHER_")
+        .replace("STORAGE", "");
+    check(&[&first, &job, &strimzis("KafkaBridge")]).finds(&[]);
+}
+
+#[test]
+fn replicas_that_are_no_number_get_a_note() {
+    for template in ["{{ .Values.replicas }}", "${REPLICAS}"] {
+        let manifest = workload("Deployment", "name: c", 7, "blue", "").replace('7', template);
+        check(&[&manifest])
+            .finds(&[])
+            .says("rendered:5: worker Deployment/c: checked as one replica");
+    }
+}
+
+#[test]
 fn the_list_that_kubectl_prints_is_read() {
     let list = r#"{"apiVersion": "v1", "kind": "List", "items": [
         {"kind": "KafkaConnect", "spec": {"configStorageTopic": "x", "statusStorageTopic": "x"}}]}"#;

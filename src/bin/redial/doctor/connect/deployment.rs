@@ -27,11 +27,13 @@ pub struct Deployment {
     pub notes: Vec<String>,
 }
 
-/// A file, or the environment.
-pub struct Source {
-    pub name: String,
-    /// Whether it is for Kubernetes.
-    pub is_manifest: bool,
+/// What was not checked, by name.
+pub enum Source {
+    /// A file that is not for Kubernetes, or the environment.
+    Plain(String),
+    Manifest(String),
+    /// One object of a manifest, whose kind is not read.
+    Object(String),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -101,8 +103,7 @@ impl Deployment {
             let name = project.path.display().to_string();
             let workers = project.into_workers(prefix, input)?;
             if workers.is_empty() {
-                let is_manifest = false;
-                self.without_worker.push(Source { name, is_manifest });
+                self.without_worker.push(Source::Plain(name));
             }
             for service in workers {
                 let worker = Worker::new(service.name, service.place, service.settings);
@@ -125,10 +126,9 @@ impl Deployment {
             workers.into_iter().try_for_each(|it| self.push(it))?;
         }
         let unused = paths.iter().filter(|path| !manifests.used.contains(**path));
-        self.without_worker.extend(unused.map(|path| Source {
-            name: path.display().to_string(),
-            is_manifest: true,
-        }));
+        let unused = unused.map(|path| Source::Manifest(path.display().to_string()));
+        let unread = manifests.unread.into_iter().map(Source::Object);
+        self.without_worker.extend(unused.chain(unread));
         Ok(())
     }
 
@@ -161,10 +161,7 @@ impl Deployment {
         if settings.describe_a_worker() {
             return self.push(Worker::new(name, place, settings));
         }
-        self.without_worker.push(Source {
-            name,
-            is_manifest: false,
-        });
+        self.without_worker.push(Source::Plain(name));
         Ok(())
     }
 

@@ -51,6 +51,8 @@ pub struct Manifests<'a> {
     config_maps: BTreeMap<(&'a str, &'a str), &'a Resource>,
     /// The files that have a worker or one of its ConfigMaps.
     pub used: BTreeSet<Rc<Path>>,
+    /// The objects that have a worker's settings, and a kind that is not read.
+    pub unread: Vec<String>,
     input: &'a Input,
 }
 
@@ -58,14 +60,12 @@ pub struct Manifests<'a> {
 pub fn parse(path: &Path, text: &str, input: &Input) -> Result<Vec<Resource>, BadInput> {
     let path = Rc::<Path>::from(path);
     let mut resources = Vec::new();
-    for document in yaml::parse(text).unwrap_or_default() {
-        if document
-            .get("apiVersion")
-            .and(document.get("kind"))
-            .is_none()
-        {
-            continue;
-        }
+    let documents = yaml::parse(text).unwrap_or_default();
+    let is_object = |it: &Node| it.get("apiVersion").and(it.get("kind")).is_some();
+    if !documents.iter().any(is_object) {
+        return Ok(resources);
+    }
+    for document in documents {
         input.spend(
             document.weight,
             &Place::Line(Rc::clone(&path), document.line),
@@ -88,6 +88,7 @@ impl<'a> Manifests<'a> {
                 .map(|it| ((it.namespace(), it.name()), it))
                 .collect(),
             used: BTreeSet::new(),
+            unread: Vec::new(),
             input,
         }
     }
@@ -100,25 +101,44 @@ impl<'a> Manifests<'a> {
         let mut workers = Vec::new();
         match resource.kind() {
             "KafkaConnect" => {
-                workers.push(resource.worker(&resource.root, resource.strimzi_settings(), None))
+                let settings = resource.strimzi_settings();
+                workers.push(resource.worker(&resource.root, settings, None, self.input))
             }
             "Deployment" | "StatefulSet" => {
-                let containers = at(&resource.root, "spec.template.spec.containers");
-                for container in containers.map_or(&[][..], Node::items) {
+                for container in resource.containers() {
                     let (variables, is_partial) = self.variables(resource, container)?;
                     let mut settings = Settings::from_variables(&variables, prefix);
                     settings.is_partial |= is_partial;
                     if settings.describe_a_worker() {
                         let name = text_at(container, "name").unwrap_or_default();
-                        workers.push(resource.worker(container, settings, Some(name)));
+                        workers.push(resource.worker(container, settings, Some(name), self.input));
                     }
                 }
+            }
+            _ if self.looks_like_a_worker(resource, prefix) => {
+                let (place, kind) = (resource.place(&resource.root), resource.kind());
+                self.unread
+                    .push(format!("{place}: the object of kind `{kind}`"));
+                self.used.insert(Rc::clone(&resource.path));
             }
             _ => {}
         }
         self.used
             .extend(workers.first().map(|_| Rc::clone(&resource.path)));
         Ok(workers)
+    }
+
+    /// Goes by the content, since a kind may be misspelt, or some operator's own.
+    fn looks_like_a_worker(&mut self, resource: &'a Resource, prefix: Option<&str>) -> bool {
+        let api = text_at(&resource.root, "apiVersion").unwrap_or_default();
+        if api.starts_with("kafka.strimzi.io/") {
+            return resource.kind() != "KafkaBridge"
+                && at(&resource.root, "spec.bootstrapServers").is_some();
+        }
+        resource.containers().iter().any(|container| {
+            let variables = self.variables(resource, container);
+            variables.is_ok_and(|(it, _)| Settings::from_variables(&it, prefix).describe_a_worker())
+        })
     }
 
     /// A container's variables, and whether it has more that can't be seen.
@@ -207,6 +227,12 @@ impl Resource {
         text_at(&self.root, "metadata.namespace").unwrap_or("default")
     }
 
+    fn containers(&self) -> &[Node] {
+        let of_pods = at(&self.root, "spec.template.spec.containers");
+        let containers = of_pods.or(at(&self.root, "spec.containers"));
+        containers.map_or(&[], Node::items)
+    }
+
     fn place(&self, node: &Node) -> Place {
         Place::Line(Rc::clone(&self.path), node.line)
     }
@@ -220,16 +246,32 @@ impl Resource {
     }
 
     /// Without a `container`, the operator makes the pods.
-    fn worker(&self, node: &Node, settings: Settings, container: Option<&str>) -> Worker {
-        let replicas = match at(&self.root, "spec.replicas") {
-            None if container.is_none() => Some(STRIMZI_REPLICAS),
-            written => written.and_then(|it| it.text()?.parse().ok()),
-        };
+    fn worker(
+        &self,
+        node: &Node,
+        settings: Settings,
+        container: Option<&str>,
+        input: &Input,
+    ) -> Worker {
         let name = format!("{}/{}", self.kind(), self.name());
+        let replicas = match at(&self.root, "spec.replicas") {
+            None if container.is_none() => STRIMZI_REPLICAS,
+            None => 1,
+            Some(written) => written
+                .text()
+                .and_then(|it| it.parse().ok())
+                .unwrap_or_else(|| {
+                    let place = self.place(written);
+                    input.note(format!(
+                        "{place}: worker {name}: checked as one replica, as `replicas` is no number"
+                    ));
+                    1
+                }),
+        };
         let pods = Pods {
             namespace: self.namespace().to_owned(),
             id: format!("{name}/{}", container.unwrap_or_default()),
-            replicas: replicas.unwrap_or(1),
+            replicas,
             is_whole_cluster: container.is_none(),
         };
         Worker::new(name, self.place(node), settings).in_pods(pods)

@@ -61,19 +61,23 @@ pub fn unknowns(worker: &Worker) -> Option<String> {
 }
 
 fn no_worker(source: &Source) -> Finding {
-    let name = &source.name;
-    let (message, fix) = if source.is_manifest {
-        (
+    let (message, fix) = match source {
+        Source::Manifest(name) => (
             format!(
                 "{name} is a Kubernetes manifest with no KafkaConnect, and no Deployment or StatefulSet that has a worker's variables, so nothing there was checked"
             ),
             "Give the ConfigMaps that it names too, run `redial doctor connect --env-prefix CONNECT_` inside a worker's container, or give that worker's properties file.",
-        )
-    } else {
-        (
+        ),
+        Source::Object(name) => (
+            format!(
+                "{name} has a worker's settings, but is no Deployment, StatefulSet or KafkaConnect, so it was not checked"
+            ),
+            "Correct its `kind` if that is misspelt. Otherwise run `redial doctor connect --env-prefix CONNECT_` inside its container.",
+        ),
+        Source::Plain(name) => (
             format!("no Kafka Connect worker was found in {name}, so nothing there was checked"),
             "Give a worker's properties file, or a .env or Compose file with its CONNECT_* variables. For another prefix, add --env-prefix.",
-        )
+        ),
     };
     Finding {
         code: "connect-no-worker",
