@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use redial::protocol::messages::ApiKey;
-use redial::testkit::Behavior::{Live, Refusing};
+use redial::testkit::Behavior::{BlackHoled, Live, Refusing};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::TcpStream;
@@ -156,4 +156,43 @@ async fn a_dead_address_is_told_in_words_with_its_fix() {
         .ends(2, "--watch");
     let unusable = "doctor --watch -X security.protocol=SSL -X ssl.truststore.location=absent.pem";
     shell.run(unusable).await.ends(2, "absent.pem");
+}
+
+#[tokio::test]
+async fn a_check_and_a_watch_get_past_first_addresses_that_are_black_holed() {
+    let shell = Shell::behind(BlackHoled, 2, 1);
+    let expected = shell.addresses.iter().flat_map(|[dead, live]| {
+        [(dead, "timeout"), (live, "connected")]
+            .map(|(it, outcome)| json!([it.socket_addr(), outcome]))
+    });
+    let expected = Vec::from_iter(expected);
+    let pair = |it: &Value| json!([it["address"], it["outcome"]]);
+
+    // Only a time limit ends the wait for a black hole, and a busy machine may need a longer one.
+    for seconds in [2, 10, 50] {
+        let checked = shell
+            .run(&format!("doctor --json --timeout {seconds}"))
+            .await;
+        let report = checked.json();
+        let hosts = report["hosts"].as_array().unwrap().iter();
+        let brokers = hosts.filter(|it| !it["broker"].is_null());
+        let seen = brokers.flat_map(|it| it["addresses"].as_array().unwrap());
+        if checked.status == 0 && Vec::from_iter(seen.map(pair)) == expected {
+            assert_eq!(report["findings"][0]["code"], "address-silent");
+            break;
+        }
+        assert!(seconds < 50, "{checked:#?}");
+    }
+
+    let mut child = shell.start("doctor --watch --json --interval 0.1");
+    let mut stdout = BufReader::new(child.stdout.take().unwrap()).lines();
+    let mut awaited = expected;
+    while !awaited.is_empty() {
+        let seen = pair(&serde_json::from_str(&next(&mut stdout).await).unwrap());
+        awaited.retain(|it| *it != seen);
+    }
+    let mended = &shell.addresses[0][0];
+    mended.set(Live);
+    let connected = json!([mended.socket_addr(), "connected"]);
+    while pair(&serde_json::from_str(&next(&mut stdout).await).unwrap()) != connected {}
 }
