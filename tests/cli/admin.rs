@@ -1,9 +1,10 @@
 //! `redial topics` and `redial groups`.
 
 use redial::consumer::{Consumer, Start};
+use redial::protocol::ResponseError;
 use redial::protocol::messages::{
     ApiKey, CreateTopicsRequest, CreateTopicsResponse, DescribeGroupsRequest,
-    DescribeGroupsResponse, MetadataRequest, MetadataResponse, TopicName,
+    DescribeGroupsResponse, ListOffsetsRequest, MetadataRequest, MetadataResponse, TopicName,
 };
 use redial::testkit::{Action, Behavior};
 use serde_json::json;
@@ -23,6 +24,7 @@ fn shell() -> Shell {
 async fn member(shell: &Shell) -> Consumer {
     let config = shell.cluster.config().with("group.id", "g").unwrap();
     let config = config.with("enable.auto.commit", "false").unwrap();
+    let config = config.with("auto.offset.reset", "earliest").unwrap();
     let mut consumer = Consumer::new(&shell.network.client(config).build().unwrap());
     consumer.subscribe(["t"], Start::Stored).unwrap();
     soon(consumer.recv()).await.unwrap();
@@ -102,6 +104,27 @@ t      1          3          3    0    -
             json!([row(0, Some(2), 5), row(1, Some(3), 3), row(2, None, 0)])
         );
     }
+}
+
+#[tokio::test]
+async fn a_group_that_has_committed_nothing_does_not_pass_for_caught_up() {
+    let shell = Shell::new(1, 1);
+    shell.cluster.append("t", 0, ["x"; 5]);
+    let _member = member(&shell).await;
+    let details = shell.run("groups describe g").await.text();
+    assert!(details.contains("protocol, lag -\n"), "{details}");
+    let answer = shell.run("groups list --json").await.json();
+    assert_eq!(answer["groups"][0].get("lag"), Some(&json!(null)));
+}
+
+#[tokio::test]
+async fn a_leader_that_lacks_a_listed_partition_leaves_a_gap_in_the_lag() {
+    let shell = shell();
+    let behind = |_: &_| Action::Error(ResponseError::UnknownTopicOrPartition);
+    shell.cluster.intercept::<ListOffsetsRequest>(behind);
+    let outcome = shell.run("groups describe g --timeout 8").await;
+    outcome.ends(1, "no end offset for t-0");
+    assert!(outcome.stdout.contains("lag ?\n"), "{outcome:#?}");
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use redial::Printable;
-use redial::admin::{Admin, AdminErrorKind, Group, GroupSummary, Member, Results};
+use redial::admin::{Admin, AdminError, AdminErrorKind, Group, GroupSummary, Member, Results};
 use redial::consumer::{Committed, TopicPartition};
 use serde::Serialize;
 
@@ -59,7 +59,7 @@ struct Answer {
     errors: Vec<String>,
 }
 
-/// What is `None` could not be learnt.
+/// What is `None` could not be learnt, but for the lag of a group that has no commit.
 #[derive(Serialize)]
 struct GroupView {
     id: String,
@@ -201,8 +201,10 @@ async fn add_lag(admin: &Admin, groups: &mut [GroupView], gaps: &mut Gaps) {
     let key = |row: &OffsetView| TopicPartition::new(&row.topic, row.partition);
     let rows = groups.iter().flat_map(|it| it.offsets.iter().flatten());
     let mut ends = admin.end_offsets(rows.map(key)).await;
-    // A topic that was deleted has no end to miss.
-    ends.retain(|_, it| !matches!(it, Err(error) if error.kind() == AdminErrorKind::NotFound));
+    // A topic that was deleted has no end to miss. A leader that lacks a listed one is only behind.
+    let is_deleted =
+        |it: &AdminError| it.kind() == AdminErrorKind::NotFound && it.broker().is_none();
+    ends.retain(|_, it| !it.as_ref().is_err_and(is_deleted));
     let ends = ends
         .into_iter()
         .map(|(it, end)| (it.clone(), gaps.check("no end offset for", it, end)));
@@ -216,12 +218,15 @@ async fn add_lag(admin: &Admin, groups: &mut [GroupView], gaps: &mut Gaps) {
                 .zip(row.committed)
                 .map(|(end, it)| end.saturating_sub(it));
         }
-        let whole = group
-            .offsets
-            .as_ref()
-            .filter(|rows| !rows.iter().any(|it| it.has_gap));
         // One partition that is ahead of its end must not hide the others' lag.
-        group.lag = whole.map(|rows| sum(rows.iter().filter_map(|it| Some(it.lag?.max(0)))));
+        let lags = group
+            .offsets
+            .iter()
+            .flatten()
+            .filter_map(|it| Some(it.lag?.max(0)));
+        let lags = Vec::from_iter(lags);
+        // A group that has committed nothing may be far behind.
+        group.lag = (!group.has_gap() && !lags.is_empty()).then(|| sum(lags.into_iter()));
     }
 }
 
@@ -234,7 +239,7 @@ fn print_list(groups: &[GroupView]) -> io::Result<()> {
             &it.protocol,
             &or(it.members.as_ref().map(Vec::len), MISSING),
             &or(it.offsets.as_ref().map(Vec::len), MISSING),
-            &or(it.lag, MISSING),
+            &it.shown_lag(),
         ]);
     }
     table.print()
@@ -249,7 +254,7 @@ fn print_details(groups: &[GroupView]) -> io::Result<()> {
             Printable(&group.id),
             Printable(or(group.state.as_ref(), MISSING)),
             group.protocol,
-            or(group.lag, MISSING),
+            group.shown_lag(),
         )?;
         if let Some(members @ [_, ..]) = group.members.as_deref() {
             let mut table = Table::new(["MEMBER", "INSTANCE", "CLIENT", "HOST", "PARTITIONS"]);
@@ -303,5 +308,13 @@ impl GroupView {
             members: Some(members),
             offsets: None,
         }
+    }
+
+    fn has_gap(&self) -> bool {
+        (self.offsets.as_ref()).is_none_or(|rows| rows.iter().any(|it| it.has_gap))
+    }
+
+    fn shown_lag(&self) -> String {
+        or(self.lag, if self.has_gap() { MISSING } else { "-" })
     }
 }
