@@ -14,9 +14,26 @@
 //! # }
 //! ```
 //!
-//! Start with a [`Config`] and a [`Client`], inside a tokio runtime. The [`producer`], the
-//! [`consumer`], the [`admin`] calls and the [`doctor`] are built on the client's public API, and
-//! [`Client::send`] takes any request of [`protocol`].
+//! Start with a [`Config`] and a [`Client`], inside a tokio runtime.
+//!
+//! | To | See |
+//! |---|---|
+//! | Load a `client.properties` or the environment | [`config::Loader`] |
+//! | Write records | [`producer`], and [`producer::TransactionalProducer`] for all or nothing |
+//! | Read them, alone or in a group | [`consumer`] |
+//! | Do either with no async runtime | [`blocking`] |
+//! | Manage topics, configs, groups and ACLs | [`admin`] |
+//! | Check every address of every broker | [`doctor`] |
+//! | Send any other request of [`protocol`] | [`Client::send`] |
+//! | Bring your own credentials, resolver or transport | [`security`], [`dns`], [`net`] |
+#![cfg_attr(
+    feature = "proxy",
+    doc = "| Serve clients in other languages | [`proxy`] |"
+)]
+#![cfg_attr(
+    feature = "testkit",
+    doc = "| Test against dead addresses and a fake cluster | [`testkit`] |"
+)]
 //!
 //! An [`Error`] lists each address that was tried, and says whether a request
 //! [may have been sent](Error::maybe_sent). [`Client::events`] tells of failovers as they happen.

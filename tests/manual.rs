@@ -280,3 +280,19 @@ fn every_page_with_rust_in_it_is_compiled() {
         assert!(is_listed || !has_rust, "src/lib.rs omits {page:?}");
     }
 }
+
+#[test]
+fn the_messages_that_troubleshooting_quotes_are_in_the_source() {
+    let code = String::from_iter(
+        sources(Path::new("src"))
+            .into_iter()
+            .flat_map(fs::read_to_string),
+    );
+    let rows = include_str!("../docs/troubleshooting.md").lines();
+    let first_cells = rows.filter_map(|line| line.strip_prefix('|')?.split('|').next());
+    let quoted = Vec::from_iter(first_cells.flat_map(|it| it.split('`').skip(1).step_by(2)));
+    assert!(quoted.len() > 20);
+    for words in quoted {
+        assert!(code.contains(words), "{words}");
+    }
+}
