@@ -98,7 +98,7 @@ pub fn lz4_with(frame: lz4_flex::frame::FrameInfo, plain: &[u8]) -> Vec<u8> {
 }
 
 pub fn zstd(plain: &[u8]) -> Vec<u8> {
-    ruzstd::encoding::compress_to_vec(plain, ruzstd::encoding::CompressionLevel::Fastest)
+    ::zstd::encode_all(plain, 1).unwrap()
 }
 
 /// A bare block, as librdkafka writes.

@@ -16,3 +16,4 @@ mod messages;
 mod records;
 mod replay;
 mod table;
+mod zstd;
