@@ -8,6 +8,7 @@ use tokio::io::AsyncRead;
 use tokio_util::io::poll_read_buf;
 
 use super::memory::{Claim, Memory};
+use super::spares::Spares;
 use crate::BoxFuture;
 use crate::diagnostics::Cause;
 
@@ -29,6 +30,9 @@ pub(crate) struct Frames {
     claiming: Option<BoxFuture<'static, Claim>>,
     /// The size of the last frame. The next is often alike, and is spared the copying.
     last_size: usize,
+    /// The whole size of the allocation behind `buffer`.
+    allocated: usize,
+    spares: Spares,
 }
 
 struct Claimed {
@@ -78,8 +82,15 @@ impl Frames {
         self.last_size = size;
         let frame = self.buffer.split_to(size).freeze();
         if size > FIRST_CLAIM || self.claim.is_some() {
-            // Lets go of the large allocation, so that it is freed with the frame.
-            self.buffer = BytesMut::from(&self.buffer[..]);
+            // What follows moves out, so that the large allocation is free once the frame is dropped.
+            let rest = BytesMut::from(&self.buffer[..]);
+            let used = std::mem::replace(&mut self.buffer, rest);
+            // The proxy's memory has to be given back with its claim.
+            if self.memory.is_none() {
+                self.spares.keep(used, self.allocated);
+            }
+        } else {
+            self.spares.clear();
         }
         Ok(Some(match self.claim.take() {
             Some(_claim) => Bytes::from_owner(Claimed { frame, _claim }),
@@ -121,7 +132,11 @@ impl Frames {
             self.claim = Some(ready!(claiming.as_mut().poll(cx)));
             self.claiming = None;
         }
-        let mut larger = BytesMut::with_capacity(capacity);
+        let mut larger = match self.memory {
+            None if whole > FIRST_CLAIM => self.spares.take(whole, capacity),
+            _ => BytesMut::with_capacity(capacity),
+        };
+        self.allocated = larger.capacity();
         larger.extend_from_slice(&self.buffer);
         self.buffer = larger;
         Poll::Ready(())
@@ -151,6 +166,26 @@ mod tests {
         read_all(&mut frames, &bytes).await;
         assert_eq!(frames.take(usize::MAX).unwrap(), None);
         assert!(frames.buffer.capacity() <= GROWTH * bytes.len());
+    }
+
+    #[tokio::test]
+    async fn a_large_buffer_serves_again_once_its_frame_is_dropped() {
+        let mut frames = Frames::default();
+        let mut next = async |size: u32, filler| {
+            let bytes = [&size.to_be_bytes()[..], &vec![filler; size as usize]].concat();
+            read_all(&mut frames, &bytes).await;
+            let frame = frames.take(usize::MAX).unwrap().unwrap();
+            assert_eq!(frame, bytes[PREFIX..]);
+            frame
+        };
+        let (first, held) = (next(200_000, 1).await, next(200_000, 2).await);
+        let place = first.as_ptr();
+        drop(first);
+        // This would take the place, had the buffer been freed.
+        let _decoy = Vec::<u8>::with_capacity(225_004);
+        assert_eq!(next(210_000, 3).await.as_ptr(), place);
+        assert_ne!(next(100_000, 4).await.as_ptr(), held.as_ptr());
+        assert!(held.iter().all(|it| *it == 2));
     }
 
     #[tokio::test]

@@ -17,6 +17,7 @@ mod path;
 mod pipeline;
 #[cfg(feature = "proxy")]
 mod raw;
+mod spares;
 mod versions;
 
 use crate::wire::api::Profile;

@@ -20,8 +20,8 @@ pub struct Record<'a> {
     pub(super) key: Option<&'a [u8]>,
     pub(super) value: Option<&'a [u8]>,
     pub(super) headers: &'a [Header<'a>],
-    /// A record whose headers go ahead of those.
-    pub(super) original: Option<records::Record<'a>>,
+    /// Those of a consumed record, which go ahead of the others.
+    pub(super) copied_headers: records::Headers<'a>,
 }
 
 impl<'a> Record<'a> {
@@ -35,7 +35,7 @@ impl<'a> Record<'a> {
             key: None,
             value: None,
             headers: &[],
-            original: None,
+            copied_headers: records::Headers::default(),
         }
     }
 
@@ -80,7 +80,7 @@ impl<'a> Record<'a> {
             timestamp: Some(original.timestamp).filter(|it| *it >= 0),
             key: original.key,
             value: original.value,
-            original: Some(original),
+            copied_headers: original.headers(),
             ..self
         }
     }
@@ -121,15 +121,13 @@ impl<'a> Record<'a> {
         }
     }
 
+    #[inline]
     pub(super) fn wire_headers(&self) -> impl Iterator<Item = records::Header<'a>> + Clone {
         let own = self
             .headers
             .iter()
             .map(|header| (header.name, header.value));
-        self.original
-            .into_iter()
-            .flat_map(|it| it.headers())
-            .chain(own)
+        self.copied_headers.chain(own)
     }
 
     /// No more than it adds to a batch, and cheap to tell.

@@ -204,7 +204,7 @@ pub enum Marker {
 }
 
 /// An iterator over a record's headers.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Headers<'a> {
     rest: &'a [u8],
     count: usize,
