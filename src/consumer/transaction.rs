@@ -8,6 +8,7 @@ use kafka_protocol::messages::txn_offset_commit_request::{
 use kafka_protocol::messages::{GroupId, TxnOffsetCommitRequest};
 
 use super::partition::{Position, by_topic};
+use super::split::split;
 use super::stamp::Stamps;
 use super::state::{Need, is_missing};
 use super::{ConsumeError, Handle, Start, TopicPartition};
@@ -82,25 +83,29 @@ impl Handle {
                 return None;
             }
             let stamps = Stamps::new(&metadata);
-            let entry = |(partition, position): &(TopicPartition, Position)| {
+            let entries = positions.iter().map(|(partition, position)| {
                 let stamp = state.cursors[partition].topic_id.map(|id| stamps.write(id));
                 let entry = TxnOffsetCommitRequestPartition::default()
                     .with_committed_metadata(Some(stamp.unwrap_or_default().into()))
                     .with_partition_index(partition.index)
                     .with_committed_offset(position.offset)
                     .with_committed_leader_epoch(position.epoch);
-                (partition.topic.clone(), entry)
-            };
+                (&partition.topic, entry)
+            });
+            let group = config.group_id.clone()?;
+            let parts = split(&group, entries, |(topic, entry)| {
+                topic.len() + entry.committed_metadata.as_ref().map_or(0, |it| it.len())
+            });
             let instance_id = config.group_instance_id.clone().filter(|_| is_member);
             let sender = TxnOffsetCommitRequest::default()
-                .with_group_id(GroupId(config.group_id.clone()?.into()))
+                .with_group_id(GroupId(group.into()))
                 .with_member_id(state.member.id.clone())
                 .with_generation_id(state.member.generation)
                 .with_group_instance_id(instance_id.map(Into::into));
-            let requests = positions.chunks(1000).map(|some| {
-                let topics = by_topic(some.iter().map(entry)).map(|(name, partitions)| {
+            let requests = parts.into_iter().map(|part| {
+                let topics = by_topic(part).map(|(name, partitions)| {
                     TxnOffsetCommitRequestTopic::default()
-                        .with_name(name)
+                        .with_name(name.clone())
                         .with_partitions(partitions)
                 });
                 sender.clone().with_topics(topics.collect())

@@ -44,12 +44,7 @@ async fn a_denial_says_to_give_up_and_names_what_is_denied() {
         let (producer, member) = (&mut rig.producer(&[]), &mut rig.member(&[]));
         let denied = Action::Error(GroupAuthorizationFailed);
         rig.cluster.intercept_next::<TxnOffsetCommitRequest>(denied);
-        let error = rig
-            .copy(producer, member, "a")
-            .await
-            .commit()
-            .await
-            .unwrap_err();
+        let error = rig.commit_copy(producer, member, "a").await.unwrap_err();
         assert_eq!(
             (error.remedy(), error.kind()),
             (Remedy::GiveUp, ProduceErrorKind::Denied)
@@ -57,12 +52,7 @@ async fn a_denial_says_to_give_up_and_names_what_is_denied() {
         assert_says(&error, "group out");
 
         rig.cluster.fail_topic(OUT, Some(TopicAuthorizationFailed));
-        let error = rig
-            .copy(producer, member, "a")
-            .await
-            .commit()
-            .await
-            .unwrap_err();
+        let error = rig.commit_copy(producer, member, "a").await.unwrap_err();
         assert_eq!(
             (error.remedy(), error.kind()),
             (Remedy::GiveUp, ProduceErrorKind::Denied)

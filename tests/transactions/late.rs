@@ -71,21 +71,13 @@ async fn offsets_neither_hold_the_group_up_nor_get_committed() {
         let rig = Rig::new(release);
         rig.feed(&["a", "b"]).await;
         let (producer, member) = (&mut rig.producer(&[]), &mut rig.member(&[]));
-        rig.copy(producer, member, "a")
-            .await
-            .commit()
-            .await
-            .unwrap();
+        rig.commit_copy(producer, member, "a").await.unwrap();
         (rig.cluster).intercept_next::<TxnOffsetCommitRequest>(Action::Delay(ms(HELD)));
         let commit = rig.copy(producer, member, "b").await.commit();
         tokio::time::timeout(ms(500), commit).await.unwrap_err();
         sleep(ms(2 * HELD)).await;
         assert_eq!(rig.stored_offset().await, Some(1));
-        rig.copy(producer, member, "b")
-            .await
-            .commit()
-            .await
-            .unwrap();
+        rig.commit_copy(producer, member, "b").await.unwrap();
         rig.assert_committed(producer, &["a", "b"]).await;
     }
 }
@@ -97,11 +89,7 @@ async fn offsets_that_were_committed_do_not_come_back_to_hold_the_group_up() {
         rig.feed(&["a"]).await;
         (rig.cluster).intercept_next::<TxnOffsetCommitRequest>(Action::Delay(ms(HELD)));
         let (producer, member) = (&mut rig.producer(&[]), &mut rig.member(&[]));
-        rig.copy(producer, member, "a")
-            .await
-            .commit()
-            .await
-            .unwrap();
+        rig.commit_copy(producer, member, "a").await.unwrap();
         sleep(ms(2 * HELD)).await;
         assert_eq!(rig.stored_offset().await, Some(1));
     }
@@ -148,11 +136,7 @@ async fn with_nothing_given_up_a_transaction_takes_the_fewest_requests() {
         let (producer, member) = (&mut rig.producer(&[]), &mut rig.member(&[]));
         rig.client.metadata([OUT]).await.unwrap();
         for _ in 0..10 {
-            rig.copy(producer, member, "a")
-                .await
-                .commit()
-                .await
-                .unwrap();
+            rig.commit_copy(producer, member, "a").await.unwrap();
             sleep(ms(20)).await;
         }
         let apis = [
@@ -262,11 +246,7 @@ async fn a_new_producer_drops_the_late_offsets_of_one_that_died() {
     (rig.cluster).intercept_next::<TxnOffsetCommitRequest>(Action::Delay(ms(HELD)));
     let refusing = (rig.cluster)
         .intercept::<InitProducerIdRequest>(|_| Action::Error(CoordinatorNotAvailable));
-    rig.copy(&mut old, member, "a")
-        .await
-        .commit()
-        .await
-        .unwrap();
+    rig.commit_copy(&mut old, member, "a").await.unwrap();
     old.close().await;
     refusing.remove();
     sleep(ms(HELD)).await;

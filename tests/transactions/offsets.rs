@@ -62,20 +62,12 @@ async fn a_rebalance_between_transactions_aborts_none() {
         let rig = Rig::new(Release::V4_4);
         rig.feed(&["a"]).await;
         let (producer, member) = (&mut rig.producer(&[]), &mut rig.member(&[group]));
-        rig.copy(producer, member, "a")
-            .await
-            .commit()
-            .await
-            .unwrap();
+        rig.commit_copy(producer, member, "a").await.unwrap();
         let rival = rig.member(&[group]);
         timeout(ms(20_000), member.recv()).await.unwrap_err();
         rival.close().await.unwrap();
         rig.feed(&["b"]).await;
-        rig.copy(producer, member, "b")
-            .await
-            .commit()
-            .await
-            .unwrap();
+        rig.commit_copy(producer, member, "b").await.unwrap();
     }
 }
 
@@ -86,18 +78,9 @@ async fn the_coordinator_is_told_who_the_member_is_and_only_what_has_moved() {
     let spy = rig.cluster.spy::<TxnOffsetCommitRequest>();
     let member = &mut rig.member(&[("group.instance.id", "one")]);
     let producer = &mut rig.producer(&[]);
-    rig.copy(producer, member, "a")
-        .await
-        .commit()
-        .await
-        .unwrap();
+    rig.commit_copy(producer, member, "a").await.unwrap();
     (rig.cluster).intercept_next::<TxnOffsetCommitRequest>(Action::Error(IllegalGeneration));
-    let error = rig
-        .copy(producer, member, "b")
-        .await
-        .commit()
-        .await
-        .unwrap_err();
+    let error = rig.commit_copy(producer, member, "b").await.unwrap_err();
     assert_eq!(error.kind(), ProduceErrorKind::Rebalanced);
 
     let request = &spy.calls()[1].request;
@@ -165,11 +148,7 @@ async fn records_that_were_received_before_a_failed_begin_come_again() {
             );
         }
         refusing.remove();
-        rig.copy(producer, member, "a")
-            .await
-            .commit()
-            .await
-            .unwrap();
+        rig.commit_copy(producer, member, "a").await.unwrap();
     }
 }
 
@@ -230,9 +209,7 @@ async fn outside_a_group_what_the_older_producer_commits_last_is_not_copied_agai
         if has_received {
             assert_eq!(next_value(new).await, "a");
         }
-        rig.copy(&mut rig.producer(&[]), old, "a")
-            .await
-            .commit()
+        rig.commit_copy(&mut rig.producer(&[]), old, "a")
             .await
             .unwrap();
 
@@ -243,7 +220,7 @@ async fn outside_a_group_what_the_older_producer_commits_last_is_not_copied_agai
             .err()
             .map(|it| it.remedy());
         assert_eq!(remedy, has_received.then_some(Remedy::Abort));
-        rig.copy(producer, new, "b").await.commit().await.unwrap();
+        rig.commit_copy(producer, new, "b").await.unwrap();
         rig.assert_committed(producer, &["a", "b"]).await;
     }
 }
@@ -261,11 +238,7 @@ async fn an_abort_does_not_repeat_a_reset() {
     timeout(ms(5000), member.recv()).await.unwrap_err();
     rig.feed(&["c"]).await;
     drop(rig.copy(producer, member, "c").await);
-    rig.copy(producer, member, "c")
-        .await
-        .commit()
-        .await
-        .unwrap();
+    rig.commit_copy(producer, member, "c").await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
@@ -279,12 +252,7 @@ async fn after_a_commit_in_doubt_that_fails_the_records_come_again() {
     );
     consumer.assign_topic(IN, Start::Beginning).unwrap();
     let refusing = (rig.cluster).intercept::<EndTxnRequest>(|_| Action::Error(NotCoordinator));
-    let error = rig
-        .copy(producer, consumer, "a")
-        .await
-        .commit()
-        .await
-        .unwrap_err();
+    let error = rig.commit_copy(producer, consumer, "a").await.unwrap_err();
     assert!(error.maybe_committed());
     sleep(ms(61_000)).await;
     refusing.remove();
@@ -292,11 +260,7 @@ async fn after_a_commit_in_doubt_that_fails_the_records_come_again() {
         producer.retry_commit().await.unwrap_err().remedy(),
         Remedy::Abort
     );
-    rig.copy(producer, consumer, "a")
-        .await
-        .commit()
-        .await
-        .unwrap();
+    rig.commit_copy(producer, consumer, "a").await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
@@ -310,22 +274,18 @@ async fn an_idle_topic_that_is_deleted_holds_no_commit_up() {
     sleep(ms(2000)).await;
     rig.cluster.delete_topic("other");
     sleep(ms(2000)).await;
-    rig.copy(producer, consumer, "a")
-        .await
-        .commit()
-        .await
-        .unwrap();
+    rig.commit_copy(producer, consumer, "a").await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
 async fn many_offsets_go_in_requests_that_the_coordinator_can_store() {
     let rig = Rig::new(Release::V4_4);
-    rig.cluster.grow_topic(IN, 2000);
+    rig.cluster.grow_topic(IN, 10_000);
     rig.feed(&["a"]).await;
     let (producer, member) = (&mut rig.producer(&[]), &mut rig.member(&[]));
     let transaction = rig.copy(producer, member, "a").await;
     sleep(ms(1000)).await;
     transaction.commit().await.unwrap();
     assert_eq!(rig.cluster.requests(ApiKey::TxnOffsetCommit), 2);
-    assert_eq!(rig.cluster.committed(OUT, IN, 1999), Some(0));
+    assert_eq!(rig.cluster.committed(OUT, IN, 9999), Some(0));
 }

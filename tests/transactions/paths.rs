@@ -31,11 +31,7 @@ async fn a_dead_or_hung_path_costs_under_two_seconds_and_no_abort() {
             let rig = Rig::new(release);
             rig.cluster.append(&rig.input, 0, ["a"; 5]);
             let (producer, member) = (&mut rig.producer(&[]), &mut rig.member(&[]));
-            rig.copy(producer, member, "a")
-                .await
-                .commit()
-                .await
-                .unwrap();
+            rig.commit_copy(producer, member, "a").await.unwrap();
             let began = Instant::now();
             let fault = async {
                 sleep(ms(delay)).await;
@@ -43,11 +39,7 @@ async fn a_dead_or_hung_path_costs_under_two_seconds_and_no_abort() {
             };
             let work = async {
                 for _ in 0..4 {
-                    rig.copy(producer, member, "a")
-                        .await
-                        .commit()
-                        .await
-                        .unwrap();
+                    rig.commit_copy(producer, member, "a").await.unwrap();
                 }
             };
             tokio::join!(biased; fault, work);
@@ -109,11 +101,7 @@ async fn passing_refusals_and_lost_replies_are_not_the_callers_matter() {
         refuse!(TxnOffsetCommitRequest, EndTxnRequest);
         (rig.cluster).intercept_next::<ProduceRequest>(Action::Error(ConcurrentTransactions));
         let (producer, member) = (&mut rig.producer(&[]), &mut rig.member(&[]));
-        rig.copy(producer, member, "a")
-            .await
-            .commit()
-            .await
-            .unwrap();
+        rig.commit_copy(producer, member, "a").await.unwrap();
         assert_eq!(rig.stored_offset().await, Some(1));
         rig.assert_committed(producer, &["a"]).await;
     }
@@ -127,12 +115,7 @@ async fn a_commit_that_gets_no_answer_says_so_and_goes_on() {
         let producer = &mut rig.producer(&[("max.block.ms", "5000")]);
         let member = &mut rig.member(&[]);
         let refusing = (rig.cluster).intercept::<EndTxnRequest>(|_| Action::Error(NotCoordinator));
-        let error = rig
-            .copy(producer, member, "a")
-            .await
-            .commit()
-            .await
-            .unwrap_err();
+        let error = rig.commit_copy(producer, member, "a").await.unwrap_err();
         assert_eq!(
             (error.remedy(), error.maybe_committed()),
             (Remedy::Retry, true)
@@ -148,11 +131,7 @@ async fn a_commit_that_gets_no_answer_says_so_and_goes_on() {
 
         refusing.remove();
         producer.retry_commit().await.unwrap();
-        rig.copy(producer, member, "b")
-            .await
-            .commit()
-            .await
-            .unwrap();
+        rig.commit_copy(producer, member, "b").await.unwrap();
         rig.assert_committed(producer, &["a", "b"]).await;
     }
 }
@@ -187,20 +166,12 @@ async fn a_commit_that_is_cancelled_at_any_moment_is_whole_or_absent_and_tells_w
             let rig = Rig::new(release);
             rig.feed(&["a", "b", "c"]).await;
             let (producer, member) = (&mut rig.producer(&[]), &mut rig.member(&[]));
-            rig.copy(producer, member, "a")
-                .await
-                .commit()
-                .await
-                .unwrap();
+            rig.commit_copy(producer, member, "a").await.unwrap();
             let _ = timeout(ms(patience), rig.copy(producer, member, "b").await.commit()).await;
             let is_committed = producer.retry_commit().await.is_ok();
             outcomes.insert(is_committed);
             for value in &["b", "c"][usize::from(is_committed)..] {
-                rig.copy(producer, member, value)
-                    .await
-                    .commit()
-                    .await
-                    .unwrap();
+                rig.commit_copy(producer, member, value).await.unwrap();
             }
             rig.assert_committed(producer, &["a", "b", "c"]).await;
         }

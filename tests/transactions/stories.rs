@@ -5,7 +5,8 @@ use std::time::Duration;
 use redial::Client;
 use redial::consumer::{Consumer, Event, Start, TopicPartition};
 use redial::producer::{
-    ProduceErrorKind, Producer, Record, Remedy, Transaction, TransactionalProducer,
+    ProduceErrorKind, Producer, Record, Remedy, Transaction, TransactionError,
+    TransactionalProducer,
 };
 use redial::testkit::Address;
 use tokio::time::{sleep, timeout};
@@ -114,6 +115,15 @@ impl Stage {
         assert_eq!(next_value(consumer).await, expected);
         self.write(&transaction, expected).await;
         transaction
+    }
+
+    pub async fn commit_copy(
+        &self,
+        producer: &mut TransactionalProducer,
+        consumer: &mut Consumer,
+        expected: &str,
+    ) -> Result<(), TransactionError> {
+        self.copy(producer, consumer, expected).await.commit().await
     }
 
     /// Commits one more, so that there is an end to read up to.
@@ -246,16 +256,14 @@ pub async fn offsets_are_committed_with_the_records_or_the_consumer_goes_back(st
     drop(stage.copy(producer, &mut member, "a").await);
     assert_eq!(stage.stored_offset().await, None);
     for value in ["a", "b"] {
-        (stage
-            .copy(producer, &mut member, value)
+        stage
+            .commit_copy(producer, &mut member, value)
             .await
-            .commit()
-            .await)
             .unwrap();
     }
     (stage.copy(producer, &mut member, "c").await.abort().await).unwrap();
     assert_eq!(stage.stored_offset().await, Some(2));
-    (stage.copy(producer, &mut member, "c").await.commit().await).unwrap();
+    stage.commit_copy(producer, &mut member, "c").await.unwrap();
     member.close().await.unwrap();
 
     // A record that leads to no other is committed all the same.
@@ -280,7 +288,7 @@ pub async fn a_member_that_has_dropped_out_commits_nothing(stage: &Stage) {
     let doomed = stage.copy(slow_producer, &mut slow, "a").await;
 
     let (producer, mut member) = (&mut stage.producer(&[]), stage.member(&[]));
-    (stage.copy(producer, &mut member, "a").await.commit().await).unwrap();
+    stage.commit_copy(producer, &mut member, "a").await.unwrap();
     let error = doomed.commit().await.unwrap_err();
     assert_eq!(
         (error.remedy(), error.kind()),
