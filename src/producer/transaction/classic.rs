@@ -6,7 +6,8 @@
 
 use std::mem;
 
-use super::coordinator::{Coordinator, Refusal};
+use super::call::Refusal;
+use super::coordinator::Coordinator;
 use super::state::{Protocol, Scope};
 use crate::producer::sequencer::ProducerId;
 use crate::protocol::messages::GroupId;

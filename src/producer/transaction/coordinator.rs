@@ -1,15 +1,14 @@
-//! Requests to the coordinators of a transaction and of its group, wherever they are now.
+//! The requests of a transaction.
 
 use std::collections::BTreeSet;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
+use super::call::{Refusal, is_busy};
 use super::state::{End, Protocol, Transactions, Unmarked};
-use crate::cluster::{ApiRequest, Channel};
-use crate::diagnostics::Origin;
 use crate::producer::buffer::PartitionId;
 use crate::producer::error::Cause;
 use crate::producer::sequencer::ProducerId;
@@ -19,14 +18,8 @@ use crate::protocol::messages::{
     AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, AddPartitionsToTxnResponse, EndTxnRequest,
     GroupId, InitProducerIdRequest, TopicName, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
 };
-use crate::protocol::protocol::Request;
-use crate::retry::{Backoff, Retry};
-use crate::{Client, Error, Printable, Target};
+use crate::{Client, Printable};
 
-/// The coordinator is busy until it has marked the last transaction's end, which takes it a few
-/// round trips. So this many tries follow each other at once, and then the pauses start short.
-const PROMPT_TRIES: u32 = 3;
-const FIRST_BUSY_PAUSE: Duration = Duration::from_millis(1);
 /// How long a broker holds a write that finds it busy (`add.partitions.to.txn.retry.backoff.ms`).
 const BROKERS_BUSY_PAUSE: Duration = Duration::from_millis(20);
 /// A producer that can't reach its coordinator for longer may have been replaced meanwhile.
@@ -40,33 +33,11 @@ pub(super) struct Coordinator {
     pub transactions: Arc<Transactions>,
 }
 
-/// A call that failed for good.
-pub(super) struct Refusal {
-    pub cause: Cause,
-    /// Whether one of its requests may have been carried out all the same.
-    pub is_in_doubt: bool,
-}
-
-impl Refusal {
-    pub fn is_fence(&self) -> bool {
-        matches!(self.cause, Cause::Fenced(..))
-    }
-
-    pub fn is(&self, wanted: ResponseError) -> bool {
-        matches!(self.cause, Cause::Broker { code, .. } if code == wanted)
-    }
-}
-
 impl Coordinator {
     /// Gets the epoch after `current`. Without one, it fences any older producer and aborts its
     /// transaction.
     pub async fn init(&self, current: Option<ProducerId>) -> Result<ProducerId, Refusal> {
-        let timeout = self
-            .transactions
-            .producer
-            .config
-            .producer
-            .transaction_timeout;
+        let timeout = self.transactions.config().transaction_timeout;
         let request = InitProducerIdRequest::default()
             .with_transactional_id(Some(self.transactions.id.clone()))
             .with_transaction_timeout_ms(timeout.as_millis().try_into().unwrap_or(i32::MAX))
@@ -91,13 +62,7 @@ impl Coordinator {
             }
             let mut state = self.transactions.lock();
             let latest = state.trouble.take();
-            if !matches!(
-                latest,
-                Some(Cause::Broker {
-                    code: ConcurrentTransactions,
-                    ..
-                })
-            ) {
+            if !latest.as_ref().is_some_and(is_busy) {
                 (state.trouble, state.has_unanswered_init) = (latest, true);
                 return Ok(None);
             }
@@ -224,159 +189,6 @@ impl Coordinator {
             self.transactions.lock().unmarked = None;
         }
     }
-
-    /// It goes to the coordinator of `group` if there is one, and else to that of the transaction.
-    async fn call<R: ApiRequest>(
-        &self,
-        group: Option<&str>,
-        what: &str,
-        request: &R,
-        code: impl Fn(&R::Response) -> i16,
-    ) -> Result<(R::Response, Channel<R>), Refusal> {
-        let (client, id) = (&self.client, self.transactions.id.as_str());
-        let config = client.config();
-        let mut backoff = Backoff::retry(config, client.random());
-        let mut while_busy = Backoff::new(FIRST_BUSY_PAUSE, config.retry_backoff, client.random());
-        let target = group.map_or(
-            Target::TransactionCoordinator(id.into()),
-            Target::coordinator,
-        );
-        let (mut is_in_doubt, mut busy_tries) = (false, 0u32);
-        loop {
-            let cause = match self.send(target.clone(), request).await {
-                Err(error) => Cause::Client(error),
-                Ok((reply, channel)) => {
-                    let Some(code) = ResponseError::try_from_code(code(&reply)) else {
-                        self.transactions.lock().trouble = None;
-                        return Ok((reply, channel));
-                    };
-                    if let (NotCoordinator, Origin::Broker(broker)) = (code, channel.peer().origin)
-                    {
-                        client.report_misrouted(broker);
-                    }
-                    Cause::broker(what, code)
-                }
-            };
-            // A coordinator that loses its role while it writes to its log says only that.
-            is_in_doubt |= match &cause {
-                Cause::Client(error) => error.maybe_sent(),
-                Cause::Broker { code, .. } => !comes_before_any_change(*code),
-                _ => true,
-            };
-            let pause = match &cause {
-                Cause::Client(error) if error.failed_over() => Duration::ZERO,
-                Cause::Broker {
-                    code: ConcurrentTransactions,
-                    ..
-                } => {
-                    busy_tries = busy_tries.saturating_add(1);
-                    let earlier = busy_tries.checked_sub(PROMPT_TRIES);
-                    earlier.map_or(Duration::ZERO, |it| while_busy.pause_after(it))
-                }
-                _ if cause.is_retriable() => {
-                    match group {
-                        Some(group) => client.forget_coordinator(group),
-                        None => client.forget_transaction_coordinator(id),
-                    }
-                    let is_paced =
-                        matches!(&cause, Cause::Client(it) if Retry::of(it, true) == Retry::Now);
-                    if is_paced {
-                        Duration::ZERO
-                    } else {
-                        backoff.pause()
-                    }
-                }
-                _ => {
-                    let cause = self.explain(cause, group.is_some());
-                    return Err(Refusal { cause, is_in_doubt });
-                }
-            };
-            tracing::debug!("{what} again: {cause}");
-            self.transactions.lock().trouble = Some(cause);
-            if !pause.is_zero() {
-                sleep(pause).await;
-            }
-        }
-    }
-
-    async fn send<R: ApiRequest>(
-        &self,
-        target: Target,
-        request: &R,
-    ) -> Result<(R::Response, Channel<R>), Error> {
-        let channel = self.client.channel::<R>(target).await?;
-        let newest = self.transactions.lock().protocol.newest::<R>();
-        let version = newest.min(*channel.versions().end());
-        let reply = channel.submit_repeatable(request, version).await?;
-        // It is counted first, since a commit can be cancelled while it waits.
-        self.transactions.lock().unanswered += 1;
-        let reply = reply.await;
-        let mut state = self.transactions.lock();
-        if reply.as_ref().is_err_and(Error::maybe_sent) {
-            state.has_unanswered_init |= R::KEY == InitProducerIdRequest::KEY;
-        } else {
-            state.unanswered -= 1;
-        }
-        Ok((reply?, channel))
-    }
-
-    /// Puts a code in the user's terms.
-    fn explain(&self, cause: Cause, is_from_group: bool) -> Cause {
-        let Cause::Broker { code, .. } = cause else {
-            return cause;
-        };
-        match code {
-            IllegalGeneration | UnknownMemberId | FencedInstanceId | RebalanceInProgress
-            | StaleMemberEpoch | FencedMemberEpoch | GroupIdNotFound => Cause::Rebalanced,
-            // It may mean only that this transaction has timed out. The abort will tell.
-            _ if is_from_group => cause,
-            ProducerFenced | InvalidProducerEpoch | InvalidProducerIdMapping => {
-                Cause::Fenced(code, self.reasons_for_fence(code))
-            }
-            _ => cause,
-        }
-    }
-
-    /// The coordinator doesn't say which it was.
-    fn reasons_for_fence(&self, code: ResponseError) -> String {
-        let (state, id) = (
-            self.transactions.lock(),
-            Printable(self.transactions.id.as_str()),
-        );
-        let timeout = self
-            .transactions
-            .producer
-            .config
-            .producer
-            .transaction_timeout;
-        let mut reasons = format!("another has started with transactional.id {id}");
-        if code == InvalidProducerIdMapping {
-            reasons += ", or the coordinator has forgotten that id";
-        }
-        if state.began.is_some_and(|it| it.elapsed() >= timeout) {
-            let millis = timeout.as_millis();
-            reasons +=
-                &format!(", or the transaction outlasted {millis} ms (transaction.timeout.ms)");
-        }
-        if state.has_unanswered_init {
-            reasons += ", or its own request for an epoch was held up and has now arrived";
-        }
-        reasons
-    }
-}
-
-fn comes_before_any_change(code: ResponseError) -> bool {
-    matches!(
-        code,
-        ConcurrentTransactions
-            | CoordinatorLoadInProgress
-            | InvalidProducerEpoch
-            | InvalidProducerIdMapping
-            | InvalidTxnState
-            | ProducerFenced
-            | TransactionAbortable
-            | TransactionalIdAuthorizationFailed
-    )
 }
 
 fn refused_partitions(

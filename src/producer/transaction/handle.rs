@@ -207,7 +207,7 @@ impl TransactionalProducer {
     }
 
     async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T, Cause> {
-        let limit = self.transactions().producer.config.producer.max_block;
+        let limit = self.transactions().config().max_block;
         timeout(limit, work).await.map_err(|_| {
             let unreachable = || self.coordinator.client.last_error().map(Cause::Client);
             let trouble = self.transactions().lock().trouble.clone();

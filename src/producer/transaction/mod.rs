@@ -5,6 +5,7 @@
 //! later transaction. Under KIP-890 each has an epoch of its own, which sees to that. For older
 //! brokers, `classic` does.
 
+mod call;
 mod classic;
 mod coordinator;
 mod error;

@@ -8,6 +8,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::{Remedy, TransactionError};
+use crate::config::ProducerConfig;
 use crate::producer::ProduceError;
 use crate::producer::buffer::PartitionId;
 use crate::producer::error::Cause;
@@ -133,6 +134,10 @@ impl Transactions {
             state: Mutex::new(state),
             changed: Notify::new(),
         })
+    }
+
+    pub(super) fn config(&self) -> &ProducerConfig {
+        &self.producer.config.producer
     }
 
     /// For reading, and for changes that nobody waits on.

@@ -5,8 +5,9 @@ use std::mem;
 
 use tokio::time::{sleep, timeout};
 
+use super::call::Refusal;
 use super::classic;
-use super::coordinator::{Coordinator, Refusal};
+use super::coordinator::Coordinator;
 use super::state::{End, Phase, Protocol, Scope, State};
 use super::{Remedy, TransactionError};
 use crate::producer::budget::FlushId;
@@ -20,7 +21,7 @@ pub(super) async fn run(coordinator: Coordinator) {
     let closed = async {
         transactions.until(|it| it.is_closed.then_some(())).await;
         let has_ended = |it: &mut State| (!matches!(it.phase, Phase::Ending(_))).then_some(());
-        let limit = transactions.producer.config.producer.max_block;
+        let limit = transactions.config().max_block;
         // The broker ends the transaction by itself in the end.
         let _ = timeout(limit, transactions.until(has_ended)).await;
     };
