@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::budget::{FlushId, Lease};
-use super::delivery::{BatchResult, Delivery, Forwarding, Promise};
+use super::delivery::{BatchResult, Delivery, Forwarding, Promise, Receipt};
 use super::error::{Cause, ProduceError};
 use super::record::{Header, Record};
 use super::requested::Requested;
@@ -84,8 +84,8 @@ pub(super) struct OpenBatch {
 }
 
 impl OpenBatch {
-    /// `lease` must cover `capacity` and the [`OVERHEAD`].
-    pub fn new(first_record: FirstRecord, lease: Lease, capacity: usize) -> Self {
+    /// `lease` must cover the buffer's capacity and the [`OVERHEAD`].
+    pub fn new(first_record: FirstRecord, lease: Lease, buffer: Vec<u8>) -> Self {
         Self {
             ticket: Ticket {
                 first_record,
@@ -96,7 +96,7 @@ impl OpenBatch {
             requested: Requested::default(),
             closes_at: first_record.at,
             latest: first_record.millisecond(first_record.at),
-            builder: BatchBuilder::with_capacity(capacity),
+            builder: BatchBuilder::in_buffer(buffer),
         }
     }
 
@@ -202,6 +202,11 @@ impl SealedBatch {
         self.batch.bytes().len()
     }
 
+    pub fn settle_as_written(mut self, receipt: Receipt) {
+        self.ticket.lease.recycle(self.batch.into_bytes());
+        self.ticket.settle(BatchResult::Written(receipt));
+    }
+
     pub fn stamped(&mut self, stamp: Option<Stamp>) -> Bytes {
         self.batch.edit(|header| write_stamp(header, stamp));
         self.batch.bytes().clone()
@@ -242,7 +247,11 @@ impl SealedBatch {
     ) -> Vec<Self> {
         let (first_record, failures) = (self.ticket.first_record, self.failures);
         let mut pieces: [_; N] = std::array::from_fn(|_| {
-            OpenBatch::new(first_record, self.ticket.lease.sibling(OVERHEAD), 0)
+            OpenBatch::new(
+                first_record,
+                self.ticket.lease.sibling(OVERHEAD),
+                Vec::new(),
+            )
         });
         self.scatter(|index, record| {
             let delivery = pieces[sort(index)?].push(&record, first_record.at, usize::MAX);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
@@ -12,6 +13,9 @@ use super::ProduceError;
 
 /// Numbers the records that were queued between one flush and the next.
 pub(super) type FlushId = u64;
+
+/// The allocator reuses smaller buffers by itself.
+const SMALLEST_SPARE: usize = 64 * 1024;
 
 pub(super) struct MemoryBudget {
     limit: usize,
@@ -23,8 +27,25 @@ pub(super) struct MemoryBudget {
 struct Accounts {
     bytes: usize,
     batches: BTreeMap<FlushId, usize>,
+    /// The buffers of written batches, for the next ones. The allocator would hand them back to the
+    /// kernel, and each page would be faulted in anew. They take only room that no batch has.
+    spares: Vec<Vec<u8>>,
+    spare_bytes: usize,
     /// It is here before its batch is gone, so a transaction that has flushed can't miss it.
     first_failure: Option<ProduceError>,
+}
+
+impl Accounts {
+    fn pop_spare(&mut self) -> Option<Vec<u8>> {
+        let spare = self.spares.pop()?;
+        self.spare_bytes -= spare.capacity();
+        Some(spare)
+    }
+
+    fn trim_spares(&mut self, limit: usize) {
+        let is_excess = |it: &Self| it.batches.is_empty() || it.bytes + it.spare_bytes > limit;
+        while is_excess(self) && self.pop_spare().is_some() {}
+    }
 }
 
 impl MemoryBudget {
@@ -67,15 +88,24 @@ impl MemoryBudget {
         self.accounts.lock().first_failure.take()
     }
 
+    /// An empty buffer of just this capacity.
+    pub fn buffer(&self, capacity: usize) -> Vec<u8> {
+        let spare = self.accounts.lock().pop_spare();
+        (spare.filter(|it| it.capacity() == capacity))
+            .unwrap_or_else(|| Vec::with_capacity(capacity))
+    }
+
     /// Enters a batch. Staying within [`Self::available`] is up to the caller.
     pub fn lease(self: &Arc<Self>, flush_id: FlushId, bytes: usize) -> Lease {
         let mut accounts = self.accounts.lock();
         accounts.bytes += bytes;
         *accounts.batches.entry(flush_id).or_default() += 1;
+        accounts.trim_spares(self.limit);
         Lease {
             budget: Arc::clone(self),
             flush_id,
             bytes,
+            spare: None,
         }
     }
 
@@ -108,12 +138,21 @@ pub(super) struct Lease {
     budget: Arc<MemoryBudget>,
     flush_id: FlushId,
     bytes: usize,
+    spare: Option<Vec<u8>>,
 }
 
 impl Lease {
+    /// Passes the batch's buffer on when the lease ends, unless a request still has it.
+    pub fn recycle(&mut self, batch: Bytes) {
+        if batch.len() >= SMALLEST_SPARE {
+            self.spare = batch.try_into_mut().ok().map(Vec::from);
+        }
+    }
+
     pub fn resize(&mut self, bytes: usize) {
         let mut accounts = self.budget.accounts.lock();
         accounts.bytes = accounts.bytes - self.bytes + bytes;
+        accounts.trim_spares(self.budget.limit);
         drop(accounts);
         if bytes < self.bytes {
             self.budget.released.notify_waiters();
@@ -141,7 +180,42 @@ impl Drop for Lease {
                 batches.remove();
             }
         }
+        if let Some(spare) = self.spare.take() {
+            accounts.spare_bytes += spare.capacity();
+            accounts.spares.push(spare);
+        }
+        accounts.trim_spares(self.budget.limit);
         drop(accounts);
         self.budget.released.notify_waiters();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SIZE: usize = 100_000;
+
+    fn write(budget: &Arc<MemoryBudget>) -> *const u8 {
+        let (mut buffer, mut lease) = (budget.buffer(SIZE), budget.lease(0, SIZE));
+        buffer.resize(SIZE - 1, 0);
+        let place = buffer.as_ptr();
+        lease.recycle(buffer.into());
+        place
+    }
+
+    #[test]
+    fn a_written_buffer_serves_again_but_takes_no_batchs_room_and_outlasts_none() {
+        let budget = MemoryBudget::new(3 * SIZE);
+        let spare_bytes = || budget.accounts.lock().spare_bytes;
+        let mut queued = budget.lease(0, SIZE);
+        let place = write(&budget);
+        assert_eq!((spare_bytes(), write(&budget)), (SIZE, place));
+        queued.resize(2 * SIZE + 1);
+        assert_eq!(spare_bytes(), 0);
+        queued.resize(SIZE);
+        write(&budget);
+        drop(queued);
+        assert_eq!(spare_bytes(), 0);
     }
 }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::batch::{OpenBatch, SealedBatch};
 use super::batch_action::{BatchAction, Reason};
 use super::buffer::PartitionId;
-use super::delivery::{BatchResult, Receipt};
+use super::delivery::Receipt;
 use super::error::{Cause, ProduceError};
 use super::sequencer::{Abandoned, Counted, Next, ProducerId, RequestId, Sequencer};
 use crate::config::Compression;
@@ -187,10 +187,8 @@ impl Partition {
 
     pub fn acknowledge(&mut self, request: RequestId, offset: Option<i64>, now: Instant) {
         if let Some(batch) = self.sequencer.acknowledge(request, now) {
-            batch.ticket.settle(BatchResult::Written(Receipt {
-                partition: self.id.index,
-                offset,
-            }));
+            let partition = self.id.index;
+            batch.settle_as_written(Receipt { partition, offset });
             (self.streak, self.trouble) = (0, None);
         }
     }

@@ -147,10 +147,11 @@ impl Queue {
             Claim::Moving(first_record) => first_record,
             Claim::Behind | Claim::Free => FirstRecord::new(terms.at, terms.flush_id),
         };
+        let buffer = terms.budget.buffer(capacity);
         let lease = terms
             .budget
             .lease(first_record.flush_id, capacity + OVERHEAD);
-        let mut batch = OpenBatch::new(first_record, lease, capacity);
+        let mut batch = OpenBatch::new(first_record, lease, buffer);
         batch.closes_at += terms.max_span;
         let delivery = batch.push(record, terms.at, capacity).ok_or(NoRoom)?;
         batch.is_full = batch.size() >= terms.max_size;

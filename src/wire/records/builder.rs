@@ -24,7 +24,12 @@ impl BatchBuilder {
 
     /// Starts an empty batch that can grow to `size` bytes without reallocating.
     pub fn with_capacity(size: usize) -> Self {
-        let mut buffer = Vec::with_capacity(size.max(BatchHeader::SIZE));
+        Self::in_buffer(Vec::with_capacity(size.max(BatchHeader::SIZE)))
+    }
+
+    /// Starts an empty batch in memory that has served before.
+    pub(crate) fn in_buffer(mut buffer: Vec<u8>) -> Self {
+        buffer.clear();
         buffer.resize(BatchHeader::SIZE, 0);
         Self {
             header: BatchHeader::EMPTY,
