@@ -409,7 +409,7 @@ mod in_a_transaction {
     async fn a_commit_without_an_answer_says_that_it_may_have_happened() {
         let shell = Shell::new();
         (shell.cluster).intercept::<EndTxnRequest>(|_| Action::ErrorAfter(NotCoordinator));
-        let args = [ID, ["-X", "max.block.ms=3000"]].concat();
+        let args = [ID, ["-X", "max.block.ms=10000"]].concat();
         let output = shell.run(&args, b"a\n").await;
         assert_eq!(output.status.code(), Some(1));
         assert_says(
