@@ -10,6 +10,7 @@ fn the_demo_shows_one_mode_fail_and_the_other_succeed() {
         .output()
         .unwrap();
     assert!(output.status.success(), "{output:?}");
+    assert!(output.stderr.is_empty(), "{output:?}");
     let text = String::from_utf8(output.stdout).unwrap();
     let rows = [
         ("refuses", "refused", "refused"),

@@ -9,9 +9,10 @@ use tracing_subscriber::prelude::*;
 
 use crate::Options;
 
-pub fn start(options: &Options) {
+/// The demo causes its faults on purpose, so it logs them only on request.
+pub fn start(options: &Options, is_demo: bool) {
     let level = match options.verbose {
-        0 if options.quiet => LevelFilter::ERROR,
+        0 if options.quiet || is_demo => LevelFilter::ERROR,
         0 => LevelFilter::WARN,
         1 => LevelFilter::INFO,
         2 => LevelFilter::DEBUG,

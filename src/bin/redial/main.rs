@@ -91,7 +91,7 @@ fn main() -> ExitCode {
     if options.quiet {
         output::be_quiet();
     }
-    logging::start(&options);
+    logging::start(&options, matches!(cli.command, Command::Demo(_)));
     block_on(cli.command.run(&options)).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
 
