@@ -7,9 +7,11 @@ import ssl
 import subprocess
 import sys
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from clients import CACHE, CERTIFICATE, JAVA, LOCAL, SCRATCH
+from confluent_kafka import ConsumerGroupTopicPartitions  # type: ignore[import-not-found, unused-ignore]
 from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[import-not-found, attr-defined, unused-ignore]
 
 BOOTSTRAP, ADVERTISED = "kafka.test", "b1.kafka.test"
@@ -74,10 +76,23 @@ def rebalances(group: str) -> int:
     return len(re.findall(pattern, LOG.read_text()))
 
 
+def configuration(relayed: Iterable[tuple[int, int]]) -> str:
+    """Adds a listener for each pair of ports. It advertises the first, and listens on the second."""
+    text = PROPERTIES
+    for front, back in relayed:
+        for key, value in {
+            "listeners": f"//127.0.0.1:{back}",
+            "advertised.listeners": f"//127.0.0.1:{front}",
+            "listener.security.protocol.map": "PLAINTEXT",
+        }.items():
+            text = text.replace(f"\n{key}=", f"\n{key}=RELAY{front}:{value},")
+    return text
+
+
 class Broker:
     """It ends with this process, which is the first of its namespace."""
 
-    def __init__(self) -> None:
+    def __init__(self, relayed: Iterable[tuple[int, int]] = ()) -> None:
         if os.getpid() != 1 or "LAB_CACHE" not in os.environ:
             sys.exit("error: this changes mounts and routes, so start it through `run`")
         print("starting Kafka", file=sys.stderr)
@@ -86,7 +101,7 @@ class Broker:
         (SCRATCH / "hosts").write_text(f"127.0.0.1 localhost {os.uname().nodename}\n")
         shell("mount --bind hosts /etc/hosts" + CERTIFY, SCRATCH)
         properties = SCRATCH / "server.properties"
-        properties.write_text(PROPERTIES)
+        properties.write_text(configuration(relayed))
         storage = [
             "kafka.tools.StorageTool",
             "format",
@@ -145,6 +160,12 @@ class Broker:
             else None
         )
 
+    def committed(self, group: str) -> int:
+        """The sum of the group's offsets."""
+        asked = [ConsumerGroupTopicPartitions(group)]
+        answer = self.admin.list_consumer_group_offsets(asked)[group].result(60)
+        return sum(partition.offset for partition in answer.topic_partitions)
+
     def stored_bytes(self, topic: str) -> int:
         return sum(
             segment.stat().st_size for segment in SCRATCH.glob(f"data/{topic}-*/*.log")
@@ -159,6 +180,10 @@ class Broker:
         single = "-X enable.idempotence=true -X linger.ms=0 -X batch.num.messages=1"
         shell(f"seq 10000 | kcat -b {LOCAL} -P -t warm {single}")
         self.values("warm")
+
+    def warm_groups(self) -> None:
+        """After `warm`, has the broker create its topic of offsets, which the first group would wait for."""
+        shell(f"timeout 60 kcat -b {LOCAL} -G warm -o beginning -c 1 -q warm")
 
     def warm_tls(self) -> None:
         """The same for a handshake, which is part of every failover under TLS."""

@@ -124,7 +124,10 @@ def versions() -> dict[str, str]:
         ),
         "franz": pinned("drivers/go/go.mod", r"franz-go v(\S+)"),
         "sarama": pinned("drivers/go/go.mod", r"sarama v(\S+)"),
-        "krafka": pinned("drivers/rust/Cargo.toml", r'krafka = "=(.*?)"'),
-        "confluent": pinned("drivers/rust/Cargo.toml", r'confluent-kafka = "=(.*?)"'),
+        "krafka": pinned("drivers/rust/Cargo.toml", r'krafka = { version = "=(.*?)"'),
+        "confluent": pinned(
+            "drivers/rust/Cargo.toml", r'confluent-kafka = { version = "=(.*?)"'
+        ),
+        "rdkafka": pinned("drivers/rust/Cargo.toml", r'rdkafka = { version = "=(.*?)"'),
         "rskafka": pinned("drivers/rust/Cargo.toml", r'rskafka = { version = "=(.*?)"'),
     }

@@ -187,6 +187,54 @@ def transactions_table() -> str:
     )
 
 
+def service_table(workloads: dict[str, str], waits: bool) -> str:
+    clients = {"redial": "redial", "rdkafka": "rust-rdkafka", "franz": "franz-go"}
+    columns = {
+        "per_second": ("Records a second", ",.0f"),
+        "cpu_us": ("CPU µs a record", ".2f"),
+        "memory_mb": ("Peak MB", ".0f"),
+    }
+    if waits:
+        columns |= {f"{p}_us": (f"{p} wait, µs", ",.0f") for p in ("p50", "p99")}
+    lines = (
+        [workloads[row["workload"]], clients[row["client"]]]
+        + [
+            format(statistics.median(row[key]), style)
+            for key, (_, style) in columns.items()
+        ]
+        for row in load("service")["rows"]
+        if row["workload"] in workloads
+    )
+    return table(["Workload", "Client", *(head for head, _ in columns.values())], lines)
+
+
+def cost_table() -> str:
+    roles = {"produce": "producer", "consume": "consumer"}
+    lines = (
+        [
+            f"{row['load'].title()} {roles[row['role']]}",
+            NAMES[row["client"]],
+            f"{row['opened']} / {row['held']}",
+            str(sum(row["requests_to_start"].values())),
+            ", ".join(f"{n:,} {api}" for api, n in row["requests"].items()) or "None",
+            *(f"{row['bytes'][way] / 1000:,.1f}" for way in ("sent", "received")),
+        ]
+        for row in load("cost")["rows"]
+    )
+    return table(
+        [
+            "Case",
+            "Client",
+            "Connections opened / held",
+            "Requests to start",
+            "Requests a minute",
+            "KB sent a minute",
+            "KB received a minute",
+        ],
+        lines,
+    )
+
+
 def liveness_table() -> str:
     rows = load("liveness")["rows"]
     lines = (
@@ -262,6 +310,11 @@ def main() -> None:
         "stored": stored_table,
         "latency": latency_table,
         "transactions": transactions_table,
+        "service_produce": lambda: service_table(
+            {"linger-0": "No linger", "linger-5": "5 ms linger"}, waits=True
+        ),
+        "service_consume": lambda: service_table({"workers": "8 workers"}, waits=False),
+        "cost": cost_table,
         "liveness": liveness_table,
         "kit": kit_table,
         "scale": scale_table,

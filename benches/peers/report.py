@@ -40,11 +40,14 @@ def writable(text: str) -> Path:
     return Path(text)
 
 
-def parser(name: str, description: str | None, runs: int) -> argparse.ArgumentParser:
+def parser(
+    name: str, description: str | None, runs: int | None
+) -> argparse.ArgumentParser:
     result = argparse.ArgumentParser(f"run {name}", description=description)
-    result.add_argument(
-        "--runs", type=positive, default=runs, help="default: %(default)s"
-    )
+    if runs:
+        result.add_argument(
+            "--runs", type=positive, default=runs, help="default: %(default)s"
+        )
     result.add_argument(
         "--json", type=writable, metavar="FILE", help="write every sample to this file"
     )

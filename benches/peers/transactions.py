@@ -7,15 +7,14 @@ import random
 import subprocess
 import sys
 import time
-from pathlib import Path
 from statistics import median
 
 import report
 from broker import Broker, shell
-from clients import LOCAL, PEERS, REDIAL, require
+from clients import DRIVERS, LOCAL, PEERS, require
 
-DRIVERS = {
-    "redial": [str(Path(REDIAL).parent / "examples/transact")],
+COMMANDS = {
+    "redial": [str(DRIVERS / "redial-transact")],
     "librdkafka": PEERS["librdkafka"],
     "franz": PEERS["franz"],
 }
@@ -42,7 +41,7 @@ def run(
     drivers = []
     for client in clients:
         broker.create(f"{client}-{records}")
-        words = [*DRIVERS[client], "transact", LOCAL, f"{client}-{records}"]
+        words = [*COMMANDS[client], "transact", LOCAL, f"{client}-{records}"]
         pipe = subprocess.PIPE
         drivers.append((client, subprocess.Popen(words, stdin=pipe, stdout=pipe)))
     rates: dict[str, list[float]] = {client: [] for client in clients}
@@ -63,11 +62,9 @@ def run(
 
 def main() -> None:
     parser = report.parser("transactions", __doc__, runs=15)
-    report.add_selection(parser, "--clients", list(DRIVERS))
+    report.add_selection(parser, "--clients", list(COMMANDS))
     options = parser.parse_args()
-    require(options.clients)
-    if not Path(DRIVERS["redial"][0]).exists():
-        sys.exit("error: run cargo build --release --example transact")
+    require([*options.clients, "redial-transact"])
     broker = Broker()
     rows, misses = [], []
     for records in SIZES:

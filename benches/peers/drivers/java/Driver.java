@@ -28,6 +28,14 @@ public class Driver {
         }
     }
 
+    /** Leaves every setting at its default, and waits for no record. */
+    static void stream(Properties properties, String topic) {
+        try (var producer = new KafkaProducer<>(properties, new StringSerializer(), new StringSerializer())) {
+            var in = new BufferedReader(new InputStreamReader(System.in));
+            in.lines().forEach(line -> producer.send(new ProducerRecord<>(topic, line)));
+        }
+    }
+
     static void consume(Properties properties, String topic) {
         var consumer = new KafkaConsumer<>(properties, new StringDeserializer(), new StringDeserializer());
         if (properties.containsKey("group.id")) {
@@ -53,6 +61,8 @@ public class Driver {
         }
         if (args[0].equals("produce")) {
             produce(properties, args[2]);
+        } else if (args[0].equals("stream")) {
+            stream(properties, args[2]);
         } else {
             consume(properties, args[2]);
         }

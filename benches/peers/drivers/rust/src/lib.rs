@@ -1,5 +1,7 @@
 //! What the Rust drivers share.
 
+pub mod service;
+
 use std::fmt::Display;
 
 pub type Result = std::result::Result<(), Box<dyn std::error::Error>>;
