@@ -7,7 +7,7 @@ use lz4_flex::frame::{BlockMode, BlockSize, FrameInfo};
 use redial::config::{Compression, Limits};
 use redial::protocol::records::RecordBatchDecoder;
 use redial::wire::records::{
-    Batch, BatchBuilder, BatchError, Batches, Header, Marker, Record, Records,
+    Batch, BatchBuilder, BatchError, BatchHeader, Batches, Header, Marker, Record, Records,
 };
 
 use crate::bytes_by_hand::*;
@@ -252,6 +252,18 @@ fn lz4_is_read_with_any_frame_options_and_refused_when_cut_off() {
 }
 
 #[test]
+fn another_reader_takes_our_lz4_frames_with_blocks_that_shrink_and_that_dont() {
+    let mut random = Rng::with_seed(2);
+    let noise: Vec<_> = (0..140_000).map(|_| random.u8(..)).collect();
+    let batch = of_value(&[&noise[..], &[0; 100_000]].concat(), Compression::Lz4);
+    assert_eq!(batch.header().compression(), Ok(Compression::Lz4));
+    let mut frame = lz4_flex::frame::FrameDecoder::new(&batch.bytes()[BatchHeader::SIZE..]);
+    let mut plain = Vec::new();
+    std::io::copy(&mut frame, &mut plain).unwrap();
+    assert!(plain == read(&batch).bytes()[..]);
+}
+
+#[test]
 fn a_small_lz4_batch_takes_little_memory_however_large_its_blocks_may_be() {
     let frame = FrameInfo::new().block_size(BlockSize::Max4MB);
     let batch = RawBatch::new(LZ4, lz4_with(frame, &record(&[0, 0, -1, -1, 0])));
@@ -280,8 +292,12 @@ fn a_very_large_batch_is_read_whole() {
     let plain = read(&builder.finish(Compression::None).unwrap());
     let parts = || plain.bytes().chunks(MIB);
     let blocks: Vec<_> = parts().map(snappy).collect();
+    let linked = FrameInfo::new().block_mode(BlockMode::Linked);
+    let largest = linked.clone().block_size(BlockSize::Max4MB);
     for (codec, body) in [
         (LZ4, parts().flat_map(lz4).collect()),
+        (LZ4, lz4_with(linked, plain.bytes())),
+        (LZ4, lz4_with(largest, plain.bytes())),
         (SNAPPY, xerial(&blocks)),
     ] {
         let mut batch = RawBatch::new(codec, body);

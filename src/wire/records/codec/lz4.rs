@@ -1,12 +1,15 @@
-//! Reads the lz4 frame format, and leaves the blocks in it to `lz4_flex`.
+//! The lz4 frame format. The blocks in it are left to `lz4_flex`.
 //!
 //! That crate's own reader clears a buffer as large as the header allows a block to be. franz-go
-//! allows 4 MiB, however small the batch. Checksums are skipped, since the batch has a CRC.
+//! allows 4 MiB, however small the batch. Its writer copies every block before compressing it.
+//! Checksums are skipped, since the batch has a CRC.
 
 use std::io;
 
-use bytes::Buf;
-use lz4_flex::block::{decompress_into, decompress_into_with_dict};
+use bytes::{Buf, BufMut};
+use lz4_flex::block::{self, DecompressError};
+
+use super::Output;
 
 const MAGIC: u32 = 0x184d_2204;
 
@@ -18,103 +21,84 @@ const CONTENT_SIZE: u8 = 1 << 3;
 const CONTENT_CHECKSUM: u8 = 1 << 2;
 const DICTIONARY: u8 = 1;
 
+/// What Java writes: the flags, the code for blocks of [`BLOCK_SIZE`], and the checksum of both.
+const DESCRIPTOR: [u8; 3] = [VERSION_1 | INDEPENDENT_BLOCKS, 0x40, 0x82];
+const BLOCK_SIZE: usize = 64 << 10;
+/// The format's limit.
+const LARGEST_BLOCK: usize = 4 << 20;
+/// A block doesn't say how large it becomes. Its room is this many times its size, and then grows so.
+const GROWTH: usize = 4;
+
 /// Set in the length of a block that is not compressed.
 const STORED: u32 = 1 << 31;
+const END_MARK: u32 = 0;
 const CHECKSUM_SIZE: usize = 4;
-const MATCH_OFFSET_SIZE: usize = 2;
-const MIN_MATCH: usize = 4;
 
-/// A frame that has been measured, but not decompressed.
-pub struct Frame<'a> {
-    flags: u8,
-    blocks: &'a [u8],
-    size: usize,
-}
-
-enum Block<'a> {
-    Stored(&'a [u8]),
-    Compressed(&'a [u8]),
-}
-
-impl<'a> Frame<'a> {
-    /// Advances `input` past one frame.
-    pub fn read(input: &mut &'a [u8]) -> io::Result<Self> {
-        let flags = read_header(input)?;
-        let (blocks, mut size) = (*input, 0_usize);
-        while let Some(block) = Block::read(input, flags)? {
-            size = size.saturating_add(block.size()?);
-        }
-        if flags & CONTENT_CHECKSUM != 0 {
-            take(input, CHECKSUM_SIZE)?;
-        }
-        Ok(Self {
-            flags,
-            blocks,
-            size,
-        })
-    }
-
-    /// The size once decompressed.
-    pub fn size(&self) -> usize {
-        self.size
-    }
-
-    /// Fills `output`, which must have the frame's [`size`](Self::size).
-    pub fn decompress(mut self, output: &mut [u8]) -> io::Result<()> {
-        let is_independent = self.flags & INDEPENDENT_BLOCKS != 0;
-        let mut filled = 0;
-        while let Some(block) = Block::read(&mut self.blocks, self.flags)? {
-            let (earlier, room) = output.split_at_mut(filled);
-            let written = match block {
-                Block::Stored(bytes) => {
-                    room[..bytes.len()].copy_from_slice(bytes);
-                    Ok(bytes.len())
-                }
-                Block::Compressed(bytes) if is_independent => decompress_into(bytes, room),
-                Block::Compressed(bytes) => decompress_into_with_dict(bytes, room, earlier),
-            };
-            filled += written.map_err(io::Error::other)?;
-        }
-        Ok(())
-    }
-}
-
-impl<'a> Block<'a> {
-    /// Gives `None` at the mark that ends a frame.
-    fn read(input: &mut &'a [u8], flags: u8) -> io::Result<Option<Self>> {
-        let length = input.try_get_u32_le()?;
-        if length == 0 {
-            return Ok(None);
-        }
-        let bytes = take(input, (length & !STORED) as usize)?;
-        if flags & BLOCK_CHECKSUMS != 0 {
-            take(input, CHECKSUM_SIZE)?;
-        }
-        Ok(Some(match length & STORED {
-            0 => Self::Compressed(bytes),
-            _ => Self::Stored(bytes),
-        }))
-    }
-
-    /// A compressed block is runs of literals with a match between each two.
-    fn size(&self) -> io::Result<usize> {
-        let mut rest = match *self {
-            Self::Stored(bytes) => return Ok(bytes.len()),
-            Self::Compressed(bytes) => bytes,
+pub fn compress(input: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
+    let mut scratch = vec![0; block::get_maximum_output_size(input.len().min(BLOCK_SIZE))];
+    output.put_u32_le(MAGIC);
+    output.extend(DESCRIPTOR);
+    for plain in input.chunks(BLOCK_SIZE) {
+        let size = block::compress_into(plain, &mut scratch).map_err(io::Error::other)?;
+        let (flag, bytes) = if size < plain.len() {
+            (0, &scratch[..size])
+        } else {
+            (STORED, plain)
         };
-        let mut size = 0_usize;
+        output.put_u32_le(flag | bytes.len() as u32);
+        output.extend_from_slice(bytes);
+    }
+    output.put_u32_le(END_MARK);
+    Ok(())
+}
+
+impl Output {
+    /// Advances `input` past one frame.
+    pub(super) fn lz4_frame(&mut self, input: &mut &[u8]) -> io::Result<()> {
+        let flags = read_header(input)?;
+        let checksum = |flag: u8| if flags & flag == 0 { 0 } else { CHECKSUM_SIZE };
+        let mut last_size = 0;
         loop {
-            let token = rest.try_get_u8()?;
-            let literals = read_length(token >> 4, &mut rest)?;
-            take(&mut rest, literals)?;
-            size = size.saturating_add(literals);
-            if rest.is_empty() {
-                return Ok(size);
+            let length = input.try_get_u32_le()?;
+            if length == END_MARK {
+                return take(input, checksum(CONTENT_CHECKSUM)).map(drop);
             }
-            take(&mut rest, MATCH_OFFSET_SIZE)?;
-            let matched = read_length(token & 0xf, &mut rest)?;
-            size = size.saturating_add(matched).saturating_add(MIN_MATCH);
+            let block = take(input, (length & !STORED) as usize)?;
+            take(input, checksum(BLOCK_CHECKSUMS))?;
+            if length & STORED == 0 {
+                let guess = block.len().saturating_mul(GROWTH).max(last_size);
+                last_size = self.lz4_block(block, flags & INDEPENDENT_BLOCKS == 0, guess)?;
+            } else if let Some(room) = self.room_for(block.len())? {
+                room.copy_from_slice(block);
+            }
         }
+    }
+
+    /// Gives the block's size. One that is only counted may refer to the wrong earlier bytes, which
+    /// changes no size.
+    fn lz4_block(&mut self, block: &[u8], is_linked: bool, mut guess: usize) -> io::Result<usize> {
+        let (start, allowed) = (self.bytes.len(), self.limit - self.total);
+        let size = loop {
+            let room = guess.min(allowed).min(LARGEST_BLOCK);
+            self.bytes.resize(start + room, 0);
+            let (earlier, place) = self.bytes.split_at_mut(start);
+            let written = if is_linked {
+                block::decompress_into_with_dict(block, place, earlier)
+            } else {
+                block::decompress_into(block, place)
+            };
+            match written {
+                Err(DecompressError::OutputTooSmall { .. }) if room == allowed => break room + 1,
+                Err(DecompressError::OutputTooSmall { .. }) if room < LARGEST_BLOCK => {
+                    guess = room * GROWTH
+                }
+                written => break written.map_err(io::Error::other)?,
+            }
+        };
+        self.count(size)?;
+        let kept = if self.total > self.keep { 0 } else { size };
+        self.bytes.truncate(start + kept);
+        Ok(size)
     }
 }
 
@@ -135,18 +119,6 @@ fn read_header(input: &mut &[u8]) -> io::Result<u8> {
     Ok(flags)
 }
 
-/// A length goes on into another byte for as long as it has all its bits set.
-#[inline(always)]
-fn read_length(nibble: u8, input: &mut &[u8]) -> io::Result<usize> {
-    let (mut length, mut goes_on) = (usize::from(nibble), nibble == 0xf);
-    while goes_on {
-        let byte = input.try_get_u8()?;
-        (length, goes_on) = (length.saturating_add(byte.into()), byte == u8::MAX);
-    }
-    Ok(length)
-}
-
-#[inline(always)]
 fn take<'a>(input: &mut &'a [u8], length: usize) -> io::Result<&'a [u8]> {
     (input.split_off(..length)).ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
 }

@@ -6,7 +6,6 @@ use std::io::{self, Read, Write};
 
 use flate2::bufread::MultiGzDecoder;
 use flate2::write::GzEncoder;
-use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
 use zrip::DecompressError;
 use zrip::push::{PushDecoder, Status};
 
@@ -37,14 +36,14 @@ pub fn compress(codec: Compression, input: &[u8], output: &mut Vec<u8>) -> Resul
         Compression::None => output.write_all(input),
         Compression::Gzip => compress_gzip(input, output),
         Compression::Snappy => compress_snappy(input, output),
-        Compression::Lz4 => compress_lz4(input, output),
+        Compression::Lz4 => lz4::compress(input, output),
         Compression::Zstd => compress_zstd(input, output),
     };
     outcome.map_err(|error| failure(codec, &error))
 }
 
 pub fn decompress(codec: Compression, input: &[u8], limit: usize) -> Result<Vec<u8>, BatchError> {
-    let run = |capacity: usize, keep: usize| {
+    let run = |capacity: usize, keep: usize, limit: usize| {
         let mut output = Output {
             bytes: Vec::with_capacity(capacity.min(keep)),
             keep,
@@ -58,16 +57,12 @@ pub fn decompress(codec: Compression, input: &[u8], limit: usize) -> Result<Vec<
         outcome.map_err(|error| failure(codec, &error))?;
         Ok(output)
     };
-    let guess = match codec {
-        // Its frames are measured first.
-        Compression::Lz4 => 0,
-        _ => input.len().saturating_mul(4),
-    };
-    let mut output = run(guess, limit.min(UNCOUNTED_OUTPUT))?;
+    let guess = input.len().saturating_mul(4);
+    let mut output = run(guess, limit.min(UNCOUNTED_OUTPUT), limit)?;
     if output.total > output.bytes.len() {
         let total = output.total;
         drop(output);
-        output = run(total, total)?;
+        output = run(total, total, total)?;
     }
     // Whoever holds the records accounts for them by their length.
     Ok(fitted(output.bytes))
@@ -82,13 +77,6 @@ fn compress_gzip(input: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
     let mut encoder = GzEncoder::new(output, flate2::Compression::default());
     encoder.write_all(input)?;
     encoder.try_finish()
-}
-
-fn compress_lz4(input: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
-    let frame = FrameInfo::new().block_size(BlockSize::Max64KB);
-    let mut encoder = FrameEncoder::with_frame_info(frame, output);
-    encoder.write_all(input)?;
-    Ok(encoder.try_finish()?)
 }
 
 fn compress_snappy(input: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
@@ -127,14 +115,6 @@ impl Output {
             Compression::Snappy => self.snappy(input),
             Compression::Lz4 => each_frame(input, |rest| self.lz4_frame(rest)),
             Compression::Zstd => each_frame(input, |rest| self.zstd_frame(rest)),
-        }
-    }
-
-    fn lz4_frame(&mut self, input: &mut &[u8]) -> io::Result<()> {
-        let frame = lz4::Frame::read(input)?;
-        match self.room_for(frame.size())? {
-            Some(room) => frame.decompress(room),
-            None => Ok(()),
         }
     }
 
