@@ -1,11 +1,13 @@
 //! A batch on its way: open for records at first, then sealed for the wire.
 
+use std::mem;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::budget::{FlushId, Lease};
+use super::compressor::{Compressing, Thread};
 use super::delivery::{BatchResult, Delivery, Forwarding, Promise, Receipt};
 use super::error::{Cause, ProduceError};
 use super::record::{Header, Record};
@@ -81,6 +83,8 @@ pub(super) struct OpenBatch {
     requested: Requested,
     latest: Millisecond,
     builder: BatchBuilder,
+    /// Has taken the builder's records.
+    compressing: Option<Compressing>,
 }
 
 impl OpenBatch {
@@ -97,11 +101,12 @@ impl OpenBatch {
             closes_at: first_record.at,
             latest: first_record.millisecond(first_record.at),
             builder: BatchBuilder::in_buffer(buffer),
+            compressing: None,
         }
     }
 
     pub fn size(&self) -> usize {
-        self.builder.size()
+        (self.compressing.as_ref()).map_or(self.builder.size(), |it| it.plain_size)
     }
 
     pub fn capacity(&self) -> usize {
@@ -143,16 +148,24 @@ impl OpenBatch {
         self.ticket.lease.resize(self.capacity() + OVERHEAD);
     }
 
-    /// If the codec fails, so do the records.
+    pub fn can_be_compressed(&self) -> bool {
+        self.is_full && self.compressing.is_none()
+    }
+
+    pub fn compress_on(&mut self, thread: Thread) {
+        self.compressing = Some(thread.compress(mem::take(&mut self.builder)));
+    }
+
+    /// One that is being compressed keeps that codec. If the codec fails, so do the records.
     pub fn seal(self, compression: Compression, stamp: Option<Stamp>) -> Option<SealedBatch> {
-        let Self {
-            mut ticket,
-            builder,
-            requested,
-            ..
-        } = self;
-        let plain_size = builder.size();
-        match builder.finish_with(compression, |header| write_stamp(header, stamp)) {
+        let plain_size = self.size();
+        let (mut ticket, requested) = (self.ticket, self.requested);
+        let finished = match self.compressing {
+            // It is stamped when it is sent.
+            Some(compressing) => compressing.finish(),
+            None => (self.builder).finish_with(compression, |header| write_stamp(header, stamp)),
+        };
+        match finished {
             Ok(batch) => {
                 if batch.bytes().len() < plain_size {
                     ticket.lease.resize(batch.bytes().len() + OVERHEAD);

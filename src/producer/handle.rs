@@ -47,10 +47,8 @@ impl Producer {
     ///
     /// Outside a Tokio runtime.
     pub fn with_config(client: &Client, config: ProducerConfig) -> crate::Result<Self> {
-        let mut whole = client.config().clone();
-        whole.producer = config;
-        whole.validate()?;
-        Ok(Self::start(client, Shared::new(client, whole), None))
+        let shared = Shared::with_config(client, config)?;
+        Ok(Self::start(client, shared, None))
     }
 
     pub(super) fn start(

@@ -23,6 +23,7 @@ mod batch;
 mod batch_action;
 mod budget;
 mod buffer;
+mod compressor;
 mod delivery;
 mod error;
 mod handle;

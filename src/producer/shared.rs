@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::ProducerStats;
 use super::budget::MemoryBudget;
 use super::buffer::Buffer;
+use crate::config::ProducerConfig;
 use crate::{Client, Config};
 
 pub(super) struct Shared {
@@ -37,6 +38,13 @@ impl Shared {
             wake_sender: Notify::new(),
             sender_ended: CancellationToken::new(),
         })
+    }
+
+    pub fn with_config(client: &Client, config: ProducerConfig) -> crate::Result<Arc<Self>> {
+        let mut whole = client.config().clone();
+        whole.producer = config;
+        whole.validate()?;
+        Ok(Self::new(client, whole))
     }
 
     pub fn stats(&self) -> ProducerStats {

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use crate::producer::batch::{FirstRecord, OVERHEAD, OpenBatch};
 use crate::producer::budget::{FlushId, MemoryBudget};
+use crate::producer::compressor::Compressor;
 use crate::producer::delivery::Delivery;
 use crate::producer::error::Cause;
 use crate::producer::record::Record;
@@ -65,6 +66,15 @@ impl Queue {
     pub fn pop_if(&mut self, condition: impl FnOnce(&OpenBatch) -> bool) -> Option<OpenBatch> {
         self.last_size = self.oldest().filter(|batch| condition(batch))?.size();
         self.batches.pop_front()
+    }
+
+    /// Hands the next full batches to the threads that are free.
+    pub fn compress_ahead(&mut self, compressor: &Compressor) {
+        let next = self.batches.iter_mut().take(compressor.lookahead);
+        let threads = std::iter::from_fn(|| compressor.free_thread());
+        for (batch, thread) in next.filter(|it| it.can_be_compressed()).zip(threads) {
+            batch.compress_on(thread);
+        }
     }
 
     pub fn fail_while(&mut self, mut cause_of: impl FnMut(&OpenBatch) -> Option<Cause>) {

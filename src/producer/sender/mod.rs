@@ -28,6 +28,7 @@ use self::producer_id::ProducerIdSource;
 use self::ready_queue::ReadyQueue;
 use self::timers::Timers;
 use super::buffer::PartitionId;
+use super::compressor::Compressor;
 use super::error::Cause;
 use super::partition::Partition;
 use super::sequencer::RequestId;
@@ -51,6 +52,7 @@ pub(super) struct Sender {
     followed: BTreeSet<Arc<str>>,
     partitions: BTreeMap<PartitionId, Partition>,
     ready_queue: ReadyQueue,
+    compressor: Option<Compressor>,
     /// The topics with records that wait for metadata, and when the first of those expires.
     unplaced: Timers<Arc<str>>,
     /// The topics that were created again, and whose records have yet to move. None is sent.
@@ -78,6 +80,7 @@ impl Sender {
         Self {
             client: client.clone(),
             dedicated: client.dedicated(),
+            compressor: Compressor::new(shared.config.producer.compression_type),
             shared,
             metadata: client.cached_metadata(),
             followed: BTreeSet::new(),

@@ -102,6 +102,9 @@ impl Sender {
                 Partition::new(id.clone(), &self.shared.config, self.client.random())
             });
             let status = self.status(&id, partition, queue, linger, now);
+            if let Some(compressor) = &self.compressor {
+                queue.compress_ahead(compressor);
+            }
             self.ready_queue.set(&id, status);
             if status.is_some_and(|status| status.leader.is_none()) {
                 self.stale_topics.insert(id.topic);

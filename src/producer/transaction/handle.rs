@@ -61,11 +61,8 @@ impl TransactionalProducer {
     ///
     /// Outside a Tokio runtime.
     pub fn with_config(client: &Client, config: ProducerConfig) -> crate::Result<Self> {
-        let mut whole = client.config().clone();
-        whole.producer = config;
-        whole.validate()?;
-        whole.producer.check_transactions()?;
-        let shared = Shared::new(client, whole);
+        let shared = Shared::with_config(client, config)?;
+        shared.config.producer.check_transactions()?;
         let transactions = Transactions::new(Arc::clone(&shared));
         let coordinator = Coordinator {
             client: client.dedicated(),

@@ -16,9 +16,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use redial::config::Role;
+use redial::config::{Compression, Role};
 use redial::producer::{Delivery, ProduceError, ProduceErrorKind, Producer, Record, Transaction};
 use redial::{Client, Printable};
+use tokio::runtime::Runtime;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use self::input::{Filled, Input};
@@ -160,18 +161,27 @@ pub async fn run(mut args: Args, options: &Options) -> Result<(), Failure> {
         };
         Ok(checked?)
     })?;
-    let client = Client::new(config)?;
-    let interrupts = Interrupts::new()?;
-    if args.files.is_empty() && io::stdin().is_terminal() {
-        output::note("Each line is a record. Ctrl-D ends.");
-    }
-    // Tokio makes a system call before it wakes the main future, but none before it wakes a task.
-    let task = match client.config().producer.transactional_id {
-        Some(_) => tokio::spawn(transaction::run(client, args, interrupts)),
-        None => tokio::spawn(supervise(client, args, interrupts)),
+    let task = {
+        let _entered = runtime_for(config.producer.compression_type)?.map(Runtime::enter);
+        let client = Client::new(config)?;
+        let interrupts = Interrupts::new()?;
+        if args.files.is_empty() && io::stdin().is_terminal() {
+            output::note("Each line is a record. Ctrl-D ends.");
+        }
+        // Tokio makes a system call before it wakes the main future, but none before it wakes a task.
+        match client.config().producer.transactional_id {
+            Some(_) => tokio::spawn(transaction::run(client, args, interrupts)),
+            None => tokio::spawn(supervise(client, args, interrupts)),
+        }
     };
     task.await
         .unwrap_or_else(|error| panic::resume_unwind(error.into_panic()))
+}
+
+/// Only compression has a use for more threads. Their runtime lasts as long as the process.
+fn runtime_for(codec: Compression) -> io::Result<Option<&'static Runtime>> {
+    let start = || Runtime::new().map(|it| &*Box::leak(Box::new(it)));
+    (codec != Compression::None).then(start).transpose()
 }
 
 async fn supervise(client: Client, args: Args, mut interrupts: Interrupts) -> Result<(), Failure> {
@@ -313,7 +323,7 @@ impl<'a> Pump<'a> {
             if self.input.is_none() && self.waiting.is_empty() {
                 return self.failure.take().map_or(Ok(()), Err);
             }
-            // The producer shares this thread, and should send before more is read.
+            // The producer may share this thread, and should send before more is read.
             if had_input {
                 tokio::task::yield_now().await;
             }
