@@ -96,6 +96,17 @@ async fn only_the_partition_that_moves_is_revoked_and_only_after_a_commit() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_brokers_assignor_is_told_the_rack() {
+    let world = World::new(1);
+    let script = Script::new(&world).await;
+    script.assign(1, &[0]);
+    let mut consumer = world.member(&[PROTOCOL, ("client.rack", "near")]);
+    drain(&mut consumer, seconds(1)).await;
+    let rack = script.beats.calls()[0].request.rack_id.clone();
+    assert_eq!(rack.as_deref(), Some("near"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_fenced_member_starts_over_and_a_static_one_leaves_for_now() {
     let world = World::new(1);
     let script = Script::new(&world).await;

@@ -143,6 +143,7 @@ impl<'a> Membership<'a> {
             .with_member_id(member.id)
             .with_member_epoch(member.generation)
             .with_instance_id(self.coordinator.instance_id())
+            .with_rack_id(shared.config.client_rack.clone().map(Into::into))
             .with_rebalance_timeout_ms(millis(shared.config.max_poll_interval))
             .with_subscribed_topic_names(Some(topics))
             .with_server_assignor(shared.config.group_remote_assignor.clone().map(Into::into))
