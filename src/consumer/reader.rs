@@ -223,8 +223,14 @@ impl Reader {
         let offset = unread.records.iter().next().map_or(end, |next| next.offset);
         cursor.received_to(Position { offset, epoch });
         if !config.enable_auto_offset_store {
-            let offsets = records.iter().map(|it| it.offset..it.offset + 1);
-            offsets.for_each(|it| cursor.done.receive(it, most_runs));
+            match records.iter().next().map(|first| first.offset..offset) {
+                // Only compaction and transactions leave gaps.
+                Some(all) if all.end - all.start == records.len() as i64 => {
+                    cursor.done.receive(all, most_runs)
+                }
+                _ => (records.iter())
+                    .for_each(|it| cursor.done.receive(it.offset..it.offset + 1, most_runs)),
+            }
         }
         if self.stream.is_some() {
             cursor.stream_holds_from = Some(from);

@@ -224,11 +224,13 @@ fn measure<'h>(
     value: Option<&[u8]>,
     headers: impl Iterator<Item = Header<'h>>,
 ) -> (i64, usize) {
-    let (count, size) = headers.fold((0, 0), |(count, size), (name, value)| {
-        (count + 1, size + field_size(Some(name)) + field_size(value))
-    });
-    let size = field_size(key) + field_size(value) + varint::size(count) + size;
-    (count, size)
+    // A `fold` over the producer's two kinds of headers is not inlined, and costs 5% of a record.
+    let (mut count, mut size) = (0, field_size(key) + field_size(value));
+    for (name, value) in headers {
+        count += 1;
+        size += field_size(Some(name)) + field_size(value);
+    }
+    (count, size + varint::size(count))
 }
 
 #[inline(always)]
