@@ -84,17 +84,18 @@ pub fn parse(text: &str) -> Result<Vec<Node>, Error> {
     Ok(tree.documents)
 }
 
-/// Text copied from a web page has spaces that YAML takes for letters, and that nobody can see.
 fn explain(cause: &ScanError, text: &str) -> Error {
     let line = cause.marker().line();
     let nearby = (1..=line).zip(text.lines()).skip(line.saturating_sub(2));
-    match nearby.filter(|(_, text)| text.contains('\u{a0}')).last() {
-        Some((number, _)) => error(
-            line,
-            format!("{}; line {number} has a no-break space", cause.info()),
-        ),
-        None => error(line, cause.info()),
-    }
+    let hint = |(number, text): (usize, &str)| {
+        // Text copied from a web page has spaces that YAML takes for letters, and that nobody can see.
+        if text.contains('\u{a0}') {
+            return Some(format!("; line {number} has a no-break space"));
+        }
+        (text.contains("{{")).then(|| "; render a template first, as with `helm template`".into())
+    };
+    let hint = nearby.filter_map(hint).last().unwrap_or_default();
+    error(line, format!("{}{hint}", cause.info()))
 }
 
 #[derive(Default)]
