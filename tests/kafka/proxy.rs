@@ -17,7 +17,7 @@ use crate::support::{Front, Kafka, Process, Program, eventually, java_with, kcat
 const TOOLS: &str = "org.apache.kafka.tools";
 
 pub struct Sidecar {
-    process: Process,
+    pub process: Process,
     pub servers: String,
 }
 
@@ -55,7 +55,7 @@ impl Sidecar {
             .args(args.split_whitespace())
     }
 
-    fn tool(&self, class: &str, args: &str) -> Program {
+    pub fn tool(&self, class: &str, args: &str) -> Program {
         self.java(&format!("{TOOLS}.{class}"), args)
     }
 
@@ -63,12 +63,12 @@ impl Sidecar {
         self.process.stderr()
     }
 
-    fn failovers(&self) -> usize {
+    pub fn failovers(&self) -> usize {
         self.log().matches("failed over").count()
     }
 }
 
-fn events(process: &Process, name: &str) -> Vec<Value> {
+pub fn events(process: &Process, name: &str) -> Vec<Value> {
     let lines = process.stdout();
     let all = lines
         .lines()
@@ -76,7 +76,7 @@ fn events(process: &Process, name: &str) -> Vec<Value> {
     all.filter(|it| it["name"] == name).collect()
 }
 
-fn consumed(consumer: &Process) -> Vec<String> {
+pub fn consumed(consumer: &Process) -> Vec<String> {
     let records = events(consumer, "record_data");
     records
         .iter()
@@ -84,13 +84,13 @@ fn consumed(consumer: &Process) -> Vec<String> {
         .collect()
 }
 
-fn numbers(values: impl IntoIterator<Item: AsRef<str>>) -> Vec<usize> {
+pub fn numbers(values: impl IntoIterator<Item: AsRef<str>>) -> Vec<usize> {
     let mut numbers = Vec::from_iter(values.into_iter().map(|it| it.as_ref().parse().unwrap()));
     numbers.sort();
     numbers
 }
 
-async fn stored(kafka: &Kafka, topic: &str) -> Vec<usize> {
+pub async fn stored(kafka: &Kafka, topic: &str) -> Vec<usize> {
     numbers(
         kcat(&kafka.direct())
             .args(["-C", "-eq", "-t", topic])

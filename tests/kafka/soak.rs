@@ -16,11 +16,15 @@ use redial::diagnostics::{Event, Events};
 use redial::producer::{Producer, Record};
 use redial::testkit::Behavior::{BlackHoled, Closing, Frozen, Live, Mute, Refusing};
 use redial::testkit::DnsFault::{NoSuchName, ServerFailure, Silence};
+use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
 
-use crate::support::{Front, Kafka, eventually, kcat};
+use crate::proxy::{Sidecar, consumed, events, numbers, stored};
+use crate::support::{Front, Kafka, Process, eventually, kcat, scratch_folder};
 
 const TOPIC: &str = "soak";
+/// Java's clients write and read this one, through the proxy.
+const PROXIED: &str = "proxied";
 const PARTITIONS: usize = 6;
 /// Each round sends this many records to every partition, and waits for them.
 const ROUND: usize = 10;
@@ -39,7 +43,10 @@ async fn nothing_is_lost_or_duplicated_and_nothing_grows() {
     let cluster = Kafka::builder().brokers(3);
     let mut kafka = cluster.property("min.insync.replicas", 2).start().await;
     kafka.create_topic(TOPIC, PARTITIONS as i32).await;
+    kafka.create_topic(PROXIED, PARTITIONS as i32).await;
     let front = kafka.front("NAMED", [Live; 2]);
+    let proxy = Sidecar::start(&front.config(), &[]).await;
+    let java = JavaClients::start(&proxy);
 
     let mut config = front.config();
     config.consumer.group_id = Some("soak".into());
@@ -52,11 +59,12 @@ async fn nothing_is_lost_or_duplicated_and_nothing_grows() {
     ];
 
     let end = Instant::now() + Duration::from_secs(seconds.parse().unwrap());
-    let (written, network_faults, broker_faults, usage) = tokio::join!(
+    let (written, network_faults, broker_faults, usage, proxy_usage) = tokio::join!(
         write(Producer::new(&client), end),
         trouble_network(&front, end),
         trouble_brokers(&mut kafka, end),
-        sample_usage(end),
+        sample_usage(std::process::id(), end),
+        sample_usage(proxy.process.id(), end),
     );
     println!("faults: {network_faults} in the network, {broker_faults} in brokers");
     println!("records: {}", written * PARTITIONS);
@@ -76,8 +84,47 @@ async fn nothing_is_lost_or_duplicated_and_nothing_grows() {
     readers.iter().for_each(|reader| reader.abort());
     drop(client);
     println!("failovers: {}", failovers.await.unwrap());
-    check_flat("memory, KiB", &usage.memory, SPARE_MEMORY_KIB);
-    check_flat("descriptors", &usage.descriptors, SPARE_DESCRIPTORS);
+    java.check(&kafka).await;
+    println!("the proxy's failovers: {}", proxy.failovers());
+    usage.check_flat("the client and the front");
+    proxy_usage.check_flat("the proxy");
+}
+
+/// Kafka's own producer and group consumer, which number their records from 0.
+struct JavaClients {
+    producer: Process,
+    consumer: Process,
+    _settings: TempDir,
+}
+
+impl JavaClients {
+    fn start(proxy: &Sidecar) -> Self {
+        let common = format!("--bootstrap-server SERVERS --topic {PROXIED}");
+        let folder = scratch_folder();
+        let settings = folder.path().join("producer.properties");
+        fs::write(&settings, "enable.idempotence=true\nretries=1000000\n").unwrap();
+        let settings = settings.display();
+        let write = format!("{common} --throughput 50 --command-config {settings}");
+        let read = format!("{common} --verbose --group-id {PROXIED}");
+        Self {
+            producer: proxy.tool("VerifiableProducer", &write).spawn(),
+            consumer: proxy.tool("VerifiableConsumer", &read).spawn(),
+            _settings: folder,
+        }
+    }
+
+    async fn check(mut self, kafka: &Kafka) {
+        self.producer.signal("TERM");
+        self.producer.wait().await;
+        let written = events(&self.producer, "producer_send_success").len();
+        println!("records through the proxy: {written}");
+        assert!(written > 0, "the producer sent nothing");
+        let all = Vec::from_iter(0..written);
+        assert!(stored(kafka, PROXIED).await == all, "the logs differ");
+        let has_all = async || Some(consumed(&self.consumer)).filter(|it| it.len() >= written);
+        let read = eventually("Java's consumer to read everything", has_all).await;
+        assert!(numbers(read) == all, "the consumer skipped or repeated");
+    }
 }
 
 fn value(offset: usize) -> String {
@@ -209,38 +256,44 @@ async fn trouble_brokers(kafka: &mut Kafka, end: Instant) -> usize {
     faults
 }
 
-/// Of this process, which holds the client and the front.
 #[derive(Default)]
 struct Usage {
     memory: Vec<usize>,
     descriptors: Vec<usize>,
 }
 
-async fn sample_usage(end: Instant) -> Usage {
+async fn sample_usage(process: u32, end: Instant) -> Usage {
     let mut usage = Usage::default();
     while Instant::now() < end {
         sleep(SAMPLING).await;
-        let status = fs::read_to_string("/proc/self/status").unwrap();
+        let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
         let memory = status.split("RssAnon:").nth(1).unwrap();
         let memory = memory.split_whitespace().next().unwrap().parse().unwrap();
-        let descriptors = fs::read_dir("/proc/self/fd").unwrap().count();
+        let descriptors = fs::read_dir(format!("/proc/{process}/fd")).unwrap().count();
         usage.memory.push(memory);
         usage.descriptors.push(descriptors);
         if usage.memory.len() % 30 == 0 {
-            println!("{memory} KiB, {descriptors} descriptors");
+            println!("process {process}: {memory} KiB, {descriptors} descriptors");
         }
     }
     usage
 }
 
-/// The first quarter is for warming up.
-fn check_flat(what: &str, samples: &[usize], spare: usize) {
-    let median = |quarter: usize| {
-        let mut part = samples[samples.len() * quarter / 4..][..samples.len() / 4].to_vec();
-        part.sort();
-        part[part.len() / 2]
-    };
-    let medians = [0, 1, 2, 3].map(median);
-    println!("{what}, median of each quarter: {medians:?}");
-    assert!(medians[3] <= medians[1] + spare, "it grows: {what}");
+impl Usage {
+    /// The first quarter is for warming up.
+    fn check_flat(&self, owner: &str) {
+        for (what, samples, spare) in [
+            ("memory, KiB", &self.memory, SPARE_MEMORY_KIB),
+            ("descriptors", &self.descriptors, SPARE_DESCRIPTORS),
+        ] {
+            let median = |quarter: usize| {
+                let mut part = samples[samples.len() * quarter / 4..][..samples.len() / 4].to_vec();
+                part.sort();
+                part[part.len() / 2]
+            };
+            let medians = [0, 1, 2, 3].map(median);
+            println!("{owner}: {what}, median of each quarter: {medians:?}");
+            assert!(medians[3] <= medians[1] + spare, "{owner} grew: {what}");
+        }
+    }
 }

@@ -165,6 +165,10 @@ pub struct Process {
 }
 
 impl Process {
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// What it has written so far.
     pub fn stdout(&self) -> String {
         self.read("stdout")
