@@ -153,6 +153,24 @@ def throughput_table(role: str) -> str:
     )
 
 
+def floor_table() -> str:
+    cpu = {
+        (row["workload"], row["role"], row["client"]): statistics.median(row["cpu_s"])
+        for row in load("throughput")["rows"]
+    }
+    lines = []
+    for (workload, role, client), least in cpu.items():
+        if client == "floor" and workload != "partitions":
+            ours = cpu[workload, role, "redial"]
+            peer = min(cpu[workload, role, tool] for tool in ("kcat", "franz"))
+            name = f"To {role} {WORKLOADS.get(workload, workload)}"
+            lines.append(
+                [name, *(f"{n:.2f}" for n in (least, ours / least, least / peer))]
+            )
+    heads = ["Floor, CPU seconds", "redial over the floor", "Floor over the best peer"]
+    return table(["Workload", *heads], lines)
+
+
 def stored_table() -> str:
     rows = [row for row in load("throughput")["rows"] if row["role"] == "produce"]
     stored = {
@@ -307,6 +325,7 @@ def main() -> None:
         "overhead": overhead_table,
         "produce": lambda: throughput_table("produce"),
         "consume": lambda: throughput_table("consume"),
+        "floor": floor_table,
         "stored": stored_table,
         "latency": latency_table,
         "transactions": transactions_table,

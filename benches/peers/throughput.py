@@ -1,12 +1,14 @@
 """Produces a file of records to a real broker, and consumes them. Clients take turns.
 
 Prints the medians of wall time, CPU time and peak memory, and redial's over the best peer's.
+`floor` is no client: it only makes the same copies, and runs the CRC and the codec.
 """
 
 import dataclasses
 from collections import defaultdict
 from statistics import median
 
+import floor
 import report
 from broker import Broker
 from clients import require
@@ -14,8 +16,8 @@ from workloads import WORKLOADS, Sample, Workload
 
 CLIENTS = ["redial", "kcat", "franz"]
 FIGURES = ["wall_s", "cpu_s", "memory_mb"]
-TARGETS = {name: {"wall_s": 1.1} for name in WORKLOADS} | {
-    "small": {"wall_s": 0.8, "cpu_s": 0.5, "memory_mb": 1.25}
+TARGETS = {name: {"wall_s": 0.8, "cpu_s": 0.5} for name in WORKLOADS} | {
+    "small": {"wall_s": 0.6, "cpu_s": 0.3, "memory_mb": 0.75}
 }
 
 
@@ -42,6 +44,9 @@ def compare(
             samples["consume"][client].append(workload.consume(client, topics[-1]))
         for topic in topics:
             broker.delete(topic)
+        if not workload.tls:
+            samples["produce"]["floor"].append(floor.run(workload, "produce"))
+            samples["consume"]["floor"].append(floor.run(workload, "consume"))
     return samples
 
 
@@ -60,6 +65,7 @@ def summarize(
             f"{records / own['wall_s']:12,.0f} records/s{stored}",
             flush=True,
         )
+    medians.pop("floor", None)
     ours = medians.pop("redial", None)
     if not ours or not medians:
         return [f"{name} {role}: a ratio needs redial and a peer"]
@@ -85,7 +91,7 @@ def main() -> None:
         "--percent", type=report.positive, default=100, help="of each workload's 300 MB"
     )
     options = parser.parse_args()
-    require(options.clients)
+    require([*options.clients, "floor"])
     broker = Broker()
     rows, missed = [], []
     for name in options.workloads:
