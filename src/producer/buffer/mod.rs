@@ -27,6 +27,8 @@ use crate::config::ProducerConfig;
 
 /// Kafka's limit.
 const MAX_TOPIC_LENGTH: usize = 249;
+/// Tokio rounds each deadline up to a millisecond, which adds this much on average.
+const TIMER_LAG: Duration = Duration::from_micros(500);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct PartitionId {
@@ -167,7 +169,7 @@ impl Buffer {
             self.flush_id
         };
         Linger {
-            duration: self.config.linger,
+            duration: self.config.linger - TIMER_LAG.min(self.config.linger / 2),
             first_flush_id,
         }
     }
