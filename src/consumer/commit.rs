@@ -38,7 +38,7 @@ const REFRESH: Duration = Duration::from_secs(10 * 60);
 /// Each offset, with the application's metadata if it has any.
 pub(super) type Chosen = BTreeMap<TopicPartition, (i64, Option<String>)>;
 
-type Positions = Vec<(TopicPartition, Position)>;
+pub(super) type Positions = Vec<(TopicPartition, Position)>;
 
 /// What a commit covers. It is worked out afresh for each try.
 #[derive(Clone, Copy)]
@@ -199,7 +199,7 @@ async fn send_all(
     Ok(whole)
 }
 
-fn note_stored(state: &mut State, positions: &[(TopicPartition, Position)]) {
+pub(super) fn note_stored(state: &mut State, positions: &[(TopicPartition, Position)]) {
     state.stats.commits += 1;
     for (partition, position) in positions {
         if let Some(cursor) = state.cursors.get_mut(partition) {

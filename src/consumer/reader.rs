@@ -50,9 +50,8 @@ impl Reader {
             shared.hand_out(record.offset());
             return Poll::Ready(Some(Ok(record)));
         }
-        let first = |batch: Batch| batch.into_iter().next().expect("no batch is empty");
         let received = ready!(self.poll_batch(shared, cx, 1));
-        Poll::Ready(received.map(|it| it.map(first)))
+        Poll::Ready(received.map(|it| it.map(Record::alone_in)))
     }
 
     pub fn poll_batch(

@@ -120,6 +120,15 @@ impl Record {
         })
     }
 
+    pub(super) fn alone_in(batch: Batch) -> Self {
+        Self {
+            offset: batch.first_offset(),
+            partition: batch.partition,
+            era: batch.era,
+            alone: batch.records,
+        }
+    }
+
     /// The partition that the record is from.
     pub fn topic_partition(&self) -> &TopicPartition {
         &self.partition

@@ -7,18 +7,19 @@ use kafka_protocol::messages::txn_offset_commit_request::{
 };
 use kafka_protocol::messages::{GroupId, TxnOffsetCommitRequest};
 
-use super::partition::{Position, by_topic};
+use super::commit::{Positions, note_stored};
+use super::partition::by_topic;
 use super::split::split;
 use super::stamp::Stamps;
 use super::state::{Need, is_missing};
-use super::{ConsumeError, Handle, Start, TopicPartition};
+use super::{ConsumeError, Handle, Start};
 use crate::config::ConfigError;
 
 /// The offsets that have moved, and who the group takes their consumer for.
 pub(crate) struct GroupOffsets {
     /// They lack what the producer knows.
     pub requests: Vec<TxnOffsetCommitRequest>,
-    positions: Vec<(TopicPartition, Position)>,
+    positions: Positions,
 }
 
 impl Handle {
@@ -120,10 +121,11 @@ impl Handle {
 
     pub(crate) fn note_committed(&self, offsets: &GroupOffsets) {
         let mut state = self.shared.lock();
-        state.stats.commits += u64::from(!offsets.positions.is_empty());
+        if !offsets.positions.is_empty() {
+            note_stored(&mut state, &offsets.positions);
+        }
         for (partition, position) in &offsets.positions {
             if let Some(cursor) = state.cursors.get_mut(partition) {
-                cursor.committed = Some(position.offset);
                 cursor.found_stored = Some(cursor.committed);
                 let is_all = cursor
                     .position()

@@ -138,7 +138,7 @@ impl<'a> Record<'a> {
     }
 
     /// The size of a batch that holds nothing else.
-    #[inline]
+    #[inline(always)]
     pub(super) fn size_alone(&self) -> usize {
         BatchBuilder::size_alone(self.key, self.value, self.wire_headers())
     }

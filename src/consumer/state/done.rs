@@ -29,7 +29,9 @@ impl Done {
 
     pub fn receive(&mut self, offsets: Range<i64>, most_runs: usize) {
         // A stream that is dropped has its records delivered again.
-        self.remove(offsets.clone());
+        if (self.unfinished.last_key_value()).is_some_and(|(_, end)| *end > offsets.start) {
+            self.remove(offsets.clone());
+        }
         match self.unfinished.last_entry() {
             _ if self.is_untracked => {}
             Some(mut last) if *last.get() == offsets.start => *last.get_mut() = offsets.end,

@@ -126,9 +126,11 @@ impl BatchBuilder {
         write_field(output, key);
         write_field(output, value);
         varint::write(output, header_count);
-        for (name, value) in headers {
-            write_field(output, Some(name));
-            write_field(output, value);
+        if header_count > 0 {
+            for (name, value) in headers {
+                write_field(output, Some(name));
+                write_field(output, value);
+            }
         }
 
         self.header.base_timestamp = base_timestamp;
@@ -224,11 +226,13 @@ fn measure<'h>(
     value: Option<&[u8]>,
     headers: impl Iterator<Item = Header<'h>>,
 ) -> (i64, usize) {
-    // A `fold` over the producer's two kinds of headers is not inlined, and costs 5% of a record.
     let (mut count, mut size) = (0, field_size(key) + field_size(value));
-    for (name, value) in headers {
-        count += 1;
-        size += field_size(Some(name)) + field_size(value);
+    // Most records have none, and even starting on the producer's iterator costs 5% of a record.
+    if headers.size_hint().1 != Some(0) {
+        for (name, value) in headers {
+            count += 1;
+            size += field_size(Some(name)) + field_size(value);
+        }
     }
     (count, size + varint::size(count))
 }
