@@ -1,4 +1,4 @@
-//! `floor produce|consume|pack CODEC PORT`: the work that no client can avoid, and no Kafka.
+//! `floor produce|consume|pack CODEC PORT`: the copies, CRC and codec that redial's libraries make, and no Kafka.
 //!
 //! `produce` reads stdin in blocks, compresses each, computes its CRC and writes it to the port.
 //! `consume` does the reverse, to stdout. `pack` writes to stdout what `produce` would send.
@@ -12,33 +12,41 @@ use std::os::fd::AsFd;
 use lab_peers::service::Result;
 
 /// The batch size of the `throughput` benchmark.
-const BLOCK: usize = 1_000_000;
+const BATCH: usize = 1_000_000;
 const LZ4_BLOCK: usize = 64 << 10;
+/// Large enough that system calls cost little, and small enough to stay in the processor's cache.
+const WRITE: usize = 128 << 10;
+/// A block's size and CRC.
+const HEAD: usize = 8;
 
 fn produce(codec: &str, mut output: impl Write) -> Result {
-    let size = if codec == "lz4" { LZ4_BLOCK } else { BLOCK };
-    let (mut stdin, mut plain) = (io::stdin().lock(), vec![0; size]);
-    let mut scratch = vec![0; 2 * size];
+    let (mut stdin, mut plain) = (io::stdin().lock(), vec![0; BATCH]);
+    let (mut buffer, mut filled) = (vec![0; 2 * BATCH], 0);
     let mut zstd = zrip::CompressContext::new(1)?;
-    while let filled @ 1.. = stdin.read(&mut plain)? {
-        let plain = &plain[..filled];
-        let block = match codec {
-            "lz4" => {
-                let size = lz4_flex::compress_into(plain, &mut scratch)?;
-                scratch[..size].into()
-            }
-            "zstd" => zstd.compress(plain)?,
-            _ => plain.into(),
+    loop {
+        let (head, room) = buffer[filled..].split_at_mut(HEAD);
+        let read = stdin.read(match codec {
+            "lz4" => &mut plain[..LZ4_BLOCK],
+            "zstd" => &mut plain,
+            _ => &mut room[..WRITE],
+        })?;
+        let size = match codec {
+            _ if read == 0 => return Ok(output.write_all(&buffer[..filled])?),
+            "lz4" => lz4_flex::compress_into(&plain[..read], room)?,
+            "zstd" => (&mut *room).write(&zstd.compress(&plain[..read])?)?,
+            _ => read,
         };
-        let head = [block.len() as u32, crc32c::crc32c(&block)].map(u32::to_be_bytes);
-        output.write_all(head.as_flattened())?;
-        output.write_all(&block)?;
+        let fields = [size as u32, crc32c::crc32c(&room[..size])].map(u32::to_be_bytes);
+        head.copy_from_slice(fields.as_flattened());
+        filled += HEAD + size;
+        if filled >= WRITE {
+            output.write_all(&buffer[..std::mem::take(&mut filled)])?;
+        }
     }
-    Ok(())
 }
 
 fn consume(codec: &str, mut input: TcpStream, mut output: File) -> Result {
-    let (mut block, mut plain) = (vec![0; 2 * BLOCK], vec![0; LZ4_BLOCK]);
+    let (mut block, mut plain) = (vec![0; 2 * BATCH], vec![0; LZ4_BLOCK]);
     let (mut zstd, mut head) = (zrip::DecompressContext::new(), [[0; 4]; 2]);
     while input.read_exact(head.as_flattened_mut()).is_ok() {
         let [size, crc] = head.map(u32::from_be_bytes);
