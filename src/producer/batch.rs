@@ -7,7 +7,7 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::budget::{FlushId, Lease};
-use super::compressor::{Compressing, Thread};
+use super::compressor::{Compressing, Permit};
 use super::delivery::{BatchResult, Delivery, Forwarding, Promise, Receipt};
 use super::error::{Cause, ProduceError};
 use super::record::{Header, Record};
@@ -83,7 +83,7 @@ pub(super) struct OpenBatch {
     requested: Requested,
     latest: Millisecond,
     builder: BatchBuilder,
-    /// Has taken the builder's records.
+    /// Once it is full, this may take the records and leave the builder empty.
     compressing: Option<Compressing>,
 }
 
@@ -127,6 +127,7 @@ impl OpenBatch {
     /// Adds the record, unless that would take the batch past `max_size`.
     #[inline]
     pub fn push(&mut self, record: &Record<'_>, now: Instant, max_size: usize) -> Option<Delivery> {
+        debug_assert!(self.compressing.is_none());
         let index = self.builder.len() as u32;
         let timestamp = self.timestamp(record, now);
         let headers = record.wire_headers();
@@ -152,11 +153,11 @@ impl OpenBatch {
         self.is_full && self.compressing.is_none()
     }
 
-    pub fn compress_on(&mut self, thread: Thread) {
-        self.compressing = Some(thread.compress(mem::take(&mut self.builder)));
+    pub fn start_compressing(&mut self, permit: Permit) {
+        self.compressing = Some(permit.compress(mem::take(&mut self.builder)));
     }
 
-    /// One that is being compressed keeps that codec. If the codec fails, so do the records.
+    /// `compression` applies unless compressing has begun. If the codec fails, so do the records.
     pub fn seal(self, compression: Compression, stamp: Option<Stamp>) -> Option<SealedBatch> {
         let plain_size = self.size();
         let (mut ticket, requested) = (self.ticket, self.requested);

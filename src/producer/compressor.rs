@@ -29,16 +29,16 @@ impl Compressor {
         })
     }
 
-    pub fn free_thread(&self) -> Option<Thread> {
+    pub fn permit(&self) -> Option<Permit> {
         let permit = Arc::clone(&self.free_threads).try_acquire_owned().ok()?;
-        Some(Thread(self.codec, permit))
+        Some(Permit(self.codec, permit))
     }
 }
 
-/// The right to compress one batch.
-pub(super) struct Thread(Compression, OwnedSemaphorePermit);
+/// The right to compress one batch on another thread.
+pub(super) struct Permit(Compression, OwnedSemaphorePermit);
 
-impl Thread {
+impl Permit {
     pub fn compress(self, builder: BatchBuilder) -> Compressing {
         let (Self(codec, permit), plain_size) = (self, builder.size());
         let work = Arc::new(Work::new(Box::new(move || builder.finish(codec))));

@@ -35,6 +35,8 @@ impl Shell {
         command.args(["produce", "-b", &config.bootstrap_servers[0].to_string()]);
         command.args(["-X", &format!("dns.servers={}", config.dns_servers[0])]);
         command.args(["-X", "dns.resolver=builtin"]);
+        // A runtime that read this would panic.
+        command.env("TOKIO_WORKER_THREADS", "0");
         if !args.contains(&"-t") {
             command.args(["-t", TOPIC]);
         }
@@ -426,4 +428,14 @@ mod in_a_transaction {
         assert_eq!(output.status.code(), Some(2));
         assert_says(&String::from_utf8_lossy(&output.stderr), "needs acks=all");
     }
+}
+
+#[tokio::test]
+async fn with_a_codec_the_lines_keep_their_order() {
+    let shell = Shell::new();
+    let lines = Vec::from_iter((0..5000).map(|number: u32| number.to_string()));
+    let args = ["-z", "lz4", "-X", "batch.size=2000"];
+    let output = shell.run(&args, lines.join("\n").as_bytes()).await;
+    assert!(output.status.success(), "{output:?}");
+    assert_eq!(shell.cluster.values(TOPIC, 0), lines);
 }

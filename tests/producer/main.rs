@@ -6,6 +6,7 @@ mod batching;
 mod chaos;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod command;
+mod compressing;
 mod failover;
 mod lifecycle;
 #[cfg(target_os = "linux")]

@@ -160,56 +160,6 @@ async fn a_topic_is_created_if_the_cluster_allows_it() {
     assert_eq!(rig.cluster.values("new", 0), ["first"]);
 }
 
-#[cfg(feature = "compression")]
-#[tokio::test(start_paused = true)]
-async fn batches_are_compressed_as_asked() {
-    for codec in ["gzip", "snappy", "lz4", "zstd"] {
-        let rig = Rig::new(1, &[("compression.type", codec)]);
-        let value = "again and ".repeat(100);
-        rig.deliver(Record::to(TOPIC).value(&value)).await.unwrap();
-        assert_eq!(
-            rig.cluster.batches(TOPIC, 0)[0]
-                .header()
-                .compression()
-                .unwrap()
-                .as_str(),
-            codec
-        );
-        assert_eq!(rig.cluster.values(TOPIC, 0), [value]);
-    }
-}
-
-#[cfg(feature = "compression")]
-#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
-async fn batches_that_other_threads_compress_keep_their_order_and_their_numbers() {
-    let rig = Rig::new(1, &[("compression.type", "gzip"), ("batch.size", "2000")]);
-    rig.deliver_all(0..20_000).await;
-    rig.assert_stored(0..20_000);
-    let batches = rig.cluster.batches(TOPIC, 0);
-    assert!(batches.len() > 100);
-    for batch in batches.iter().filter(|it| it.header().record_count > 100) {
-        batch.verify_crc().unwrap();
-        assert_eq!(batch.header().compression().unwrap().as_str(), "gzip");
-        assert_eq!(
-            batch.header().base_offset,
-            i64::from(batch.header().base_sequence)
-        );
-    }
-}
-
-#[cfg(feature = "compression")]
-#[test]
-fn a_blocking_pool_that_is_taken_holds_up_no_batch() {
-    let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    runtime.worker_threads(2).max_blocking_threads(1);
-    runtime.enable_all().build().unwrap().block_on(async {
-        let (_held, released) = std::sync::mpsc::channel::<()>();
-        tokio::task::spawn_blocking(move || released.recv());
-        let rig = Rig::new(1, &[("compression.type", "lz4"), ("batch.size", "2000")]);
-        rig.deliver_all(0..2000).await;
-    });
-}
-
 #[tokio::test(start_paused = true)]
 async fn weaker_acks_need_no_producer_id() {
     for (acks, offset) in [(1, Some(0)), (0, None)] {

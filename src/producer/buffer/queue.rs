@@ -71,9 +71,9 @@ impl Queue {
     /// Hands the next full batches to the threads that are free.
     pub fn compress_ahead(&mut self, compressor: &Compressor) {
         let next = self.batches.iter_mut().take(compressor.lookahead);
-        let threads = std::iter::from_fn(|| compressor.free_thread());
-        for (batch, thread) in next.filter(|it| it.can_be_compressed()).zip(threads) {
-            batch.compress_on(thread);
+        let permits = std::iter::from_fn(|| compressor.permit());
+        for (batch, permit) in next.filter(|it| it.can_be_compressed()).zip(permits) {
+            batch.start_compressing(permit);
         }
     }
 
@@ -175,4 +175,42 @@ fn capacity(needed: usize, wanted: usize, affordable: usize) -> Result<usize, No
         return Err(NoRoom);
     }
     Ok(wanted.clamp(needed, affordable))
+}
+
+#[cfg(all(test, feature = "compression"))]
+mod tests {
+    use super::*;
+    use crate::config::Compression;
+
+    /// That is what happens to them when their topic is replaced.
+    #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+    async fn batches_that_are_being_compressed_can_still_be_taken_apart() {
+        let terms = Terms {
+            budget: &MemoryBudget::new(usize::MAX),
+            claim: Claim::Free,
+            at: Instant::now(),
+            flush_id: 0,
+            max_span: Duration::ZERO,
+            max_size: 1000,
+            in_flight: &BTreeMap::new(),
+        };
+        let values = Vec::from_iter((0..20).map(|it| vec![it; 100]));
+        let mut queue = Queue::default();
+        for value in &values {
+            queue.append(&Record::to("t").value(value), &terms).unwrap();
+        }
+        queue.compress_ahead(&Compressor::new(Compression::Lz4).unwrap());
+
+        let (mut are_compressed, mut found) = (Vec::new(), Vec::new());
+        for batch in queue.into_batches() {
+            let batch = batch.seal(Compression::None, None).unwrap();
+            are_compressed.push(batch.size() < batch.plain_size);
+            batch.scatter(|_, record| {
+                found.push(record.value.unwrap().to_vec());
+                Ok(Queue::default().append(&record, &terms).unwrap())
+            });
+        }
+        assert_eq!((are_compressed, found), (vec![true, true, false], values));
+        assert!(terms.budget.is_empty());
+    }
 }

@@ -227,7 +227,8 @@ fn measure<'h>(
     headers: impl Iterator<Item = Header<'h>>,
 ) -> (i64, usize) {
     let (mut count, mut size) = (0, field_size(key) + field_size(value));
-    // Most records have none, and even starting on the producer's iterator costs 5% of a record.
+    // Most records have no headers. Asking the producer's iterator for one costs 5% of a record,
+    // so here and in `try_push` an empty one is skipped.
     if headers.size_hint().1 != Some(0) {
         for (name, value) in headers {
             count += 1;

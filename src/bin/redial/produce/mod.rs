@@ -19,7 +19,7 @@ use futures_util::FutureExt;
 use redial::config::{Compression, Role};
 use redial::producer::{Delivery, ProduceError, ProduceErrorKind, Producer, Record, Transaction};
 use redial::{Client, Printable};
-use tokio::runtime::Runtime;
+use tokio::runtime::{self, Runtime};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use self::input::{Filled, Input};
@@ -32,6 +32,8 @@ use crate::{Failure, Options, escapes, json, output, stdio};
 const MAX_WAITING: usize = 100_000;
 /// The most results that are taken before the report is written.
 const MAX_RESULTS_AT_ONCE: usize = 8192;
+/// One thread reads the input, and can't keep more than this many compressing.
+const MAX_WORKERS: usize = 8;
 const PROGRESS_PERIOD: Duration = Duration::from_millis(200);
 
 /// Send each line of stdin, or each file, as a record
@@ -180,8 +182,15 @@ pub async fn run(mut args: Args, options: &Options) -> Result<(), Failure> {
 
 /// Only compression has a use for more threads. Their runtime lasts as long as the process.
 fn runtime_for(codec: Compression) -> io::Result<Option<&'static Runtime>> {
-    let start = || Runtime::new().map(|it| &*Box::leak(Box::new(it)));
-    (codec != Compression::None).then(start).transpose()
+    if codec == Compression::None {
+        return Ok(None);
+    }
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let runtime = runtime::Builder::new_multi_thread()
+        .worker_threads(cores.min(MAX_WORKERS))
+        .enable_all()
+        .build()?;
+    Ok(Some(Box::leak(Box::new(runtime))))
 }
 
 async fn supervise(client: Client, args: Args, mut interrupts: Interrupts) -> Result<(), Failure> {

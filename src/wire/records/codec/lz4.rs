@@ -26,7 +26,7 @@ const DESCRIPTOR: [u8; 3] = [VERSION_1 | INDEPENDENT_BLOCKS, 0x40, 0x82];
 const BLOCK_SIZE: usize = 64 << 10;
 /// The format's limit.
 const LARGEST_BLOCK: usize = 4 << 20;
-/// A block doesn't say how large it becomes. Its room is this many times its size, and then grows so.
+/// A block doesn't state its decompressed size. We guess this ratio, and multiply by it until it fits.
 const GROWTH: usize = 4;
 
 /// Set in the length of a block that is not compressed.
@@ -88,6 +88,7 @@ impl Output {
                 block::decompress_into(block, place)
             };
             match written {
+                // It is over the limit by a byte at least, which `count` reports.
                 Err(DecompressError::OutputTooSmall { .. }) if room == allowed => break room + 1,
                 Err(DecompressError::OutputTooSmall { .. }) if room < LARGEST_BLOCK => {
                     guess = room * GROWTH
