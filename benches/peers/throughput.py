@@ -25,6 +25,7 @@ def compare(
     broker: Broker, name: str, workload: Workload, clients: list[str], runs: int
 ) -> dict[str, dict[str, list[Sample]]]:
     workload.write_input()
+    floor.pack(workload)
     # This pass warms the broker, and shows that each client reads back what it wrote.
     for client in clients:
         topic = f"{name}.{client}"
@@ -42,11 +43,11 @@ def compare(
         # How batches were cut and compressed sets a reader's work, so all read the same ones.
         for client in clients:
             samples["consume"][client].append(workload.consume(client, topics[-1]))
+        if not workload.tls:
+            samples["consume"]["floor"].append(floor.run(workload, "consume"))
+            samples["produce"]["floor"].append(floor.run(workload, "produce"))
         for topic in topics:
             broker.delete(topic)
-        if not workload.tls:
-            samples["produce"]["floor"].append(floor.run(workload, "produce"))
-            samples["consume"]["floor"].append(floor.run(workload, "consume"))
     return samples
 
 

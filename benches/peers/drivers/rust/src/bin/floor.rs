@@ -45,7 +45,20 @@ fn produce(codec: &str, mut output: impl Write) -> Result {
     }
 }
 
-fn consume(codec: &str, mut input: TcpStream, mut output: File) -> Result {
+/// Asks for a batch at a time. On loopback, the reader of an endless stream would also pay for sending it.
+struct Fetches(io::Take<TcpStream>);
+
+impl Read for Fetches {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.0.limit() == 0 {
+            self.0.get_mut().write_all(&[0])?;
+            self.0.set_limit(BATCH as u64);
+        }
+        self.0.read(buffer)
+    }
+}
+
+fn consume(codec: &str, mut input: Fetches, mut output: File) -> Result {
     let (mut block, mut plain) = (vec![0; 2 * BATCH], vec![0; LZ4_BLOCK]);
     let (mut zstd, mut head) = (zrip::DecompressContext::new(), [[0; 4]; 2]);
     while input.read_exact(head.as_flattened_mut()).is_ok() {
@@ -75,6 +88,6 @@ fn main() -> Result {
     match &**role {
         "pack" => produce(codec, stdout),
         "produce" => produce(codec, TcpStream::connect(address)?),
-        _ => consume(codec, TcpStream::connect(address)?, stdout),
+        _ => consume(codec, Fetches(TcpStream::connect(address)?.take(0)), stdout),
     }
 }
