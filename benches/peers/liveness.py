@@ -19,11 +19,6 @@ WATCHED, UNWATCHED = "redial", "redial+unwatched"
 WORKLOAD = WORKLOADS["small"]
 ROLES: list[Role] = ["produce", "consume"]
 NOTHING = Path(os.devnull)
-# Whether glibc keeps returning freed buffers to the kernel is down to luck, and moves a run by 20%.
-STEADY_HEAP = {
-    "MALLOC_TRIM_THRESHOLD_": "200000000",
-    "MALLOC_MMAP_THRESHOLD_": "30000000",
-}
 
 Pair = dict[str, Sample]
 
@@ -63,8 +58,7 @@ def main() -> None:
     require([WATCHED])
     broker = Broker()
     WORKLOAD.write_input()
-    # The clients inherit these, and the broker keeps every core.
-    os.environ.update(STEADY_HEAP)
+    # The clients inherit this, and the broker keeps every core.
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     # The first two runs warm the broker.
     runs = [round_trip(broker, run) for run in range(-2, options.runs)][2:]

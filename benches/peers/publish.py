@@ -172,7 +172,7 @@ def floor_table() -> str:
 
 
 def stored_table() -> str:
-    rows = [row for row in load("throughput")["rows"] if row["role"] == "produce"]
+    rows = [row for row in load("throughput")["rows"] if "stored_mb" in row]
     stored = {
         (row["workload"], row["client"]): statistics.median(row["stored_mb"])
         for row in rows
