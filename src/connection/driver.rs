@@ -50,6 +50,8 @@ pub(crate) struct Driver {
     has_slowed: bool,
     turn: RequestClock,
     throttled_until: Instant,
+    /// A broker hangs up on a request that comes after the end of the login.
+    login_ends: Option<Instant>,
     used: bool,
     timer: Pin<Box<Sleep>>,
 }
@@ -77,6 +79,7 @@ impl Driver {
             connection,
             messages,
             throttled_until: link.throttled_until,
+            login_ends: link.login.map(|(began, lifetime)| began + lifetime),
             pipeline: Pipeline::new(link),
             liveness: config.liveness_suspect.map(|suspect_after| {
                 Liveness::new(
@@ -173,6 +176,10 @@ impl Driver {
 
     /// Closes the connection politely. A request that slipped in fails, unsent.
     pub async fn close(mut self) {
+        // Nobody needs these requests any more, so they are not left to TCP to resend.
+        if self.pipeline.repeat() == Repeat::Freely && self.is_in_transit() {
+            self.pipeline.socket().reset_on_drop();
+        }
         self.fail_requests(&Problem::Retired(self.connection.peer.clone()).into());
         let (has_one_way, socket) = (self.pipeline.has_sent_one_way(), self.pipeline.socket());
         // The socket closes on drop, whatever comes of this.
@@ -272,6 +279,11 @@ impl Driver {
         self.pipeline.read(cx, &mut activity)?;
         if !activity.throttle.is_zero() {
             self.throttled_until = now + activity.throttle;
+        }
+        if (self.login_ends).is_some_and(|end| end <= now.max(self.throttled_until)) {
+            let retired = Problem::Retired(self.connection.peer.clone()).into();
+            self.pipeline.fail_unsent(&retired);
+            self.connection.stop_accepting(retired);
         }
         let writing = self.pipeline.has_unwritten() && now >= self.throttled_until;
         if writing {
@@ -379,7 +391,7 @@ impl Driver {
         if std::mem::take(&mut self.has_slowed) {
             return Some(Signal::Slowed);
         }
-        if !self.connection.is_open() && self.pipeline.is_drained() {
+        if !self.connection.is_open() && self.is_drained() {
             return Some(Signal::Drained);
         }
         self.deadline().filter(|&deadline| deadline <= now)?;
@@ -387,6 +399,19 @@ impl Driver {
             Some(allowed) => self.failed(Problem::NoReply(self.connection.peer.clone(), allowed)),
             None => Signal::Idle,
         })
+    }
+
+    /// TCP goes on resending for minutes after a close, and could put a commit that nobody awaits
+    /// behind its successor. So that has to arrive first, or its connection be found stuck.
+    fn is_drained(&mut self) -> bool {
+        let may_stray = |it: &mut Self| {
+            it.liveness.is_some() && it.pipeline.repeat() != Repeat::Freely && it.is_in_transit()
+        };
+        self.pipeline.is_drained() && !may_stray(self)
+    }
+
+    fn is_in_transit(&mut self) -> bool {
+        self.pipeline.has_unanswered() && !self.is_acknowledged()
     }
 
     fn allowance(&self) -> Option<Duration> {

@@ -1,6 +1,7 @@
 //! A socket that makes one exchange at a time.
 
 use std::future::poll_fn;
+use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::ApiVersionsResponse;
@@ -31,6 +32,8 @@ pub(crate) struct Link {
     /// The version of ApiVersions that the peer took. An older one would reset the software's name.
     pub(super) greeting_version: i16,
     pub throttled_until: Instant,
+    /// When the login began, and how long it lasts if it expires.
+    pub login: Option<(Instant, Duration)>,
     last_id: i32,
 }
 
@@ -43,6 +46,7 @@ impl Link {
             limits: config.limits,
             greeting_version: 0,
             throttled_until: Instant::now(),
+            login: None,
             last_id: 0,
         }
     }

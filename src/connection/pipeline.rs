@@ -272,6 +272,14 @@ impl Pipeline {
         }
     }
 
+    /// Fails the requests of which no byte is out.
+    pub fn fail_unsent(&mut self, error: &Error) {
+        let begun = self.unwritten.len().min((self.written > 0).into());
+        for (_, call) in self.unwritten.drain(begun..) {
+            call.fail(error.clone());
+        }
+    }
+
     /// Fails every request. A broker never acts on part of a frame, so those count as not sent.
     pub fn fail(&mut self, error: &Error) {
         for (_, call) in self.unanswered.drain(..) {

@@ -18,10 +18,12 @@ use super::split::split;
 use super::stamp::Stamps;
 use super::state::{Cursor, Shared, State, is_missing};
 use super::{ConsumeError, TopicPartition};
-use crate::cluster::{Metadata, NO_TOPICS};
+use crate::cluster::{Channel, Metadata, NO_TOPICS};
 use crate::config::ConsumerConfig;
 use crate::retry::Retries;
 
+/// Later versions of OffsetCommit take topic ids.
+const LAST_BY_NAME: i16 = 9;
 const MIN_INTERVAL: Duration = Duration::from_millis(1);
 /// How long past its wait a fetch still vouches for its topic's id.
 const CONFIRMED_FOR: Duration = Duration::from_secs(1);
@@ -142,12 +144,24 @@ async fn keep_trying(
     let mut retries = Retries::default();
     let mut is_in_doubt = false;
     loop {
+        let metadata = shared.client.cached_metadata();
+        if (scope.positions(&shared.lock(), &metadata, &shared.config)?).is_empty() {
+            return Ok(());
+        }
+        // A connection may take long to come, so what to commit is worked out only after that.
+        let (broker, channel) = match coordinator.channel().await {
+            Ok(ready) => ready,
+            Err(error) => {
+                coordinator.recover(error, &mut retries).await?;
+                continue;
+            }
+        };
         check_topics(shared, is_in_doubt).await;
         let (requests, positions) = shared.deliver(|state| requests(coordinator, state, scope))?;
         let Some(member_id) = requests.first().map(|it| it.member_id.clone()) else {
             return Ok(());
         };
-        let outcome = send_all(coordinator, requests).await;
+        let outcome = send_all(coordinator, broker, &channel, requests).await;
         let is_unanswered = matches!(&outcome, Err(ConsumeError::Client(it)) if it.maybe_sent());
         shared.lock().commits.is_unanswered = is_unanswered;
         let error = match outcome.map(|reply| partition_error(&reply)) {
@@ -189,11 +203,15 @@ async fn keep_trying(
 /// Gives the replies as one. A partition that is refused holds up no other.
 async fn send_all(
     coordinator: &Coordinator<'_>,
+    broker: i32,
+    channel: &Channel<OffsetCommitRequest>,
     requests: Vec<OffsetCommitRequest>,
 ) -> Result<OffsetCommitResponse, ConsumeError> {
+    let version = LAST_BY_NAME.min(*channel.versions().end());
     let mut whole = OffsetCommitResponse::default();
     for request in requests {
-        let reply = coordinator.send(request, group_error).await?;
+        let reply = channel.submit_repeatable(&request, version).await?.await?;
+        coordinator.check(broker, group_error(&reply))?;
         whole.topics.extend(reply.topics);
     }
     Ok(whole)

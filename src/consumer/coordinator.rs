@@ -8,7 +8,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::ConsumeError;
 use super::state::Shared;
-use crate::cluster::ApiRequest;
+use crate::cluster::{ApiRequest, Channel};
 use crate::retry::Retries;
 use crate::{ErrorKind, Target};
 
@@ -80,7 +80,7 @@ impl<'a> Coordinator<'a> {
         outcome.unwrap_or_else(|_| Err(self.timed_out()))
     }
 
-    pub async fn send<R: ApiRequest>(
+    async fn send<R: ApiRequest>(
         &self,
         request: R,
         code: fn(&R::Response) -> i16,
@@ -90,11 +90,24 @@ impl<'a> Coordinator<'a> {
         let response = client
             .send_repeatable(Target::coordinator(self.group), request)
             .await?;
-        let Some(code) = ResponseError::try_from_code(code(&response)) else {
-            return Ok(response);
+        self.check(broker, code(&response)).map(|()| response)
+    }
+
+    /// A ready connection and its broker, for a request that must not grow old waiting for one.
+    pub async fn channel<R: ApiRequest>(&self) -> Result<(i32, Channel<R>), ConsumeError> {
+        let client = &self.shared.client;
+        let broker = client.coordinator(self.group).await?;
+        let channel = client.channel(Target::coordinator(self.group)).await?;
+        Ok((broker, channel))
+    }
+
+    /// Fails if the `code` that `broker` gave is an error.
+    pub fn check(&self, broker: i32, code: i16) -> Result<(), ConsumeError> {
+        let Some(code) = ResponseError::try_from_code(code) else {
+            return Ok(());
         };
         if code == ResponseError::NotCoordinator {
-            client.report_misrouted(broker);
+            self.shared.client.report_misrouted(broker);
         }
         Err(self.refusal(code))
     }

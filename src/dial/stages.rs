@@ -49,8 +49,6 @@ pub(crate) struct SessionInfo {
     pub is_listed: bool,
     pub round_trip: Duration,
     pub certificate_expiry: Option<SystemTime>,
-    /// When the login began, and how long it lasts.
-    pub login: Option<(Instant, Duration)>,
     /// Whether the peer confirmed that it is the broker that was wanted.
     pub node_confirmed: bool,
 }
@@ -230,7 +228,7 @@ impl Dialer {
                 }
                 outcome => outcome?,
             };
-            session.info.login = lifetime.map(|lifetime| (began, lifetime.min(LONGEST_SESSION)));
+            session.link.login = lifetime.map(|lifetime| (began, lifetime.min(LONGEST_SESSION)));
         }
         Ok(Progress::LoggedIn(session))
     }

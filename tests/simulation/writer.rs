@@ -46,7 +46,8 @@ enum Fate {
     /// Queued, and nobody has its result.
     Unknown,
     Written(Receipt),
-    Failed(ProduceError),
+    /// With the life that the topic was in by then.
+    Failed(ProduceError, usize),
 }
 
 pub struct Writer {
@@ -155,7 +156,8 @@ impl Writer {
             };
             info!("record {number}: {result:?}");
             let result = result.inspect_err(|error| assert_excusable(error, &history, route));
-            fates.lock()[number] = result.map_or_else(Fate::Failed, Fate::Written);
+            let failed = |error| Fate::Failed(error, history.lock().lives.len() - 1);
+            fates.lock()[number] = result.map_or_else(failed, Fate::Written);
         }
     }
 
@@ -195,7 +197,7 @@ impl Results {
     }
 
     pub fn failed(&self) -> usize {
-        let has_failed = |fate: &&Fate| matches!(fate, Fate::Failed(_));
+        let has_failed = |fate: &&Fate| matches!(fate, Fate::Failed(..));
         self.fates.iter().filter(has_failed).count()
     }
 
@@ -207,7 +209,7 @@ impl Results {
                     places
                         .entry(number)
                         .or_default()
-                        .push((partition, Some(offset)));
+                        .push((age, (partition, Some(offset))));
                 }
             }
             // On 3.9 a batch names its topic, so a late copy can reach the next one.
@@ -223,12 +225,13 @@ impl Results {
             let is_true = match fate {
                 Fate::NotQueued => places.is_empty(),
                 Fate::Unknown => true,
-                Fate::Written(receipt) => places.contains(&(receipt.partition, receipt.offset)),
-                // A broker that turned it away may have had it, in a topic that is gone with its partition.
-                Fate::Failed(error) if error.kind() == ProduceErrorKind::UnknownPartition => {
-                    places.is_empty() || lives.len() > 1
+                Fate::Written(receipt) => {
+                    (places.iter()).any(|(_, place)| *place == (receipt.partition, receipt.offset))
                 }
-                Fate::Failed(error) => error.maybe_written() || places.is_empty(),
+                // A broker that turned it away may have had it, in a topic that was gone by then.
+                Fate::Failed(error, life) => {
+                    error.maybe_written() || places.iter().all(|(age, _)| age < life)
+                }
             };
             assert!(
                 is_true,
@@ -257,7 +260,7 @@ impl Results {
     /// A resend is safe until an earlier record is given up.
     fn check_doubts(&self) {
         let first = self.fates.iter().find_map(|fate| match fate {
-            Fate::Failed(error) => Some(Some(error.kind())),
+            Fate::Failed(error, _) => Some(Some(error.kind())),
             Fate::Unknown => Some(None),
             Fate::NotQueued | Fate::Written(_) => None,
         });

@@ -13,12 +13,15 @@ pub const UNCOPIED_MARGIN: Duration = Duration::from_millis(250);
 pub const MARGIN_OVERRUN: Duration = Duration::from_millis(5);
 /// How long a copy is waited for. Its path may have failed too.
 pub const COPY_TIMEOUT: Duration = Duration::from_secs(5);
-/// From then until the next copy. Other addresses are compared meanwhile.
+/// The longest from then until the next copy. Other addresses are compared meanwhile. The first gap
+/// is short, since only that copy's own connection may have hung.
 pub const COPY_GAP: Duration = Duration::from_secs(5);
 /// Rounds of a hedge are at least this far apart for each address, which is two dials a second.
 pub const HEDGE_GAP_PER_DIAL: Duration = Duration::from_millis(500);
 /// How long a connection that was left as hung is listened to, to learn whether it was only slow.
 pub const LISTEN: Duration = Duration::from_secs(1);
+/// A caller that gives up on a connection after this silence would come back to the same address.
+pub const GIVEN_UP_SILENCE: Duration = Duration::from_secs(1);
 /// The staggers that an address gets to clear itself, before busy connections leave it too.
 pub const CONFIRMATION_STAGGERS: u32 = 2;
 
@@ -32,7 +35,7 @@ pub const SIDE_DIAL_STAGGERS: u32 = 10;
 pub const FIRST_GAP: Duration = Duration::from_millis(1250);
 pub const LONGEST_GAP: Duration = Duration::from_secs(10);
 /// The longest gap while nothing answers, since any address may come back.
-pub const OUTAGE_GAP: Duration = Duration::from_secs(4);
+pub const OUTAGE_GAP: Duration = Duration::from_secs(3);
 /// Before rejected credentials are tried again on the side, since each try may count towards a lockout.
 pub const AFTER_REJECTION: Duration = Duration::from_secs(30);
 

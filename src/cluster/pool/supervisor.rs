@@ -136,7 +136,7 @@ impl Supervisor {
         };
         self.race = None;
         let ready = self.ready.insert(ready);
-        Input::Ready(ready.peer.clone(), ready.session.info.login)
+        Input::Ready(ready.peer.clone(), ready.session.link.login)
     }
 
     fn readings(&mut self) -> Readings {

@@ -4,10 +4,11 @@ use tokio::time::Instant;
 
 use super::{Connection, Machine, Phase, ReplaceReason};
 use crate::cluster::failover::Action;
+use crate::cluster::failover::timing::GIVEN_UP_SILENCE;
 use crate::connection::Condition::Stuck;
 use crate::diagnostics::{Error, ErrorKind, Event, FailoverReason, Outcome, Peer, Problem};
 use crate::dns::Freshness;
-use crate::wire::api::Repeat;
+use crate::wire::api::{Purpose, Repeat};
 
 impl Machine {
     /// Whether a suspect connection's requests are still worth waiting for, with a replacement ready.
@@ -54,15 +55,27 @@ impl Machine {
     }
 
     pub(super) fn retire(&mut self, now: Instant) {
-        if let (Some(old), Some(new)) = (self.current.take(), &self.replacement)
-            && let Some(ReplaceReason::Failover(reason) | ReplaceReason::Precaution(reason)) =
-                old.replace
-            && new.peer != old.peer
+        let Some(old) = self.current.take() else {
+            return;
+        };
+        if let Some(ReplaceReason::Failover(reason) | ReplaceReason::Precaution(reason)) =
+            old.replace
+            && let Some(new) = self.replacement.as_ref().filter(|it| it.peer != old.peer)
         {
             self.report_move(&old.peer, &new.peer.clone(), reason);
         }
+        // A rebalance is silent by nature.
+        let is_silence_odd = self.readings.waits_for != Some(Purpose::Rebalance);
+        if is_silence_odd && self.readings.silence >= GIVEN_UP_SILENCE {
+            self.act(Action::Demote(old.peer, Outcome::Timeout));
+        }
         self.act(Action::Retire);
-        self.move_on(now);
+        if self.phase == Phase::Replacing && self.wake.is_none() {
+            // A round is under way, and a new one would have to log in from the start.
+            (self.phase, self.inquiry) = (Phase::Dialling, None);
+        } else {
+            self.move_on(now);
+        }
     }
 
     pub(super) fn lose(&mut self, error: Error, now: Instant) {

@@ -11,7 +11,9 @@ use tokio::time::Instant;
 use super::comparison::Comparison;
 use super::hedge::{Hedge, Verdict};
 use super::inquiry::Inquiry;
-use super::timing::{COPY_GAP, DNS_CHECK, PROXIED_OUTAGE, RENEWAL, REPLACE_BACKOFF, TIMING_GAP};
+use super::timing::{
+    COPY_GAP, DNS_CHECK, FIRST_GAP, PROXIED_OUTAGE, RENEWAL, REPLACE_BACKOFF, TIMING_GAP,
+};
 use super::{Action, Input, Limiter, Readings};
 use crate::config::{ClusterChange, Config};
 use crate::connection::Condition::{self, Healthy, Late, Quiet, Stuck};
@@ -72,9 +74,12 @@ struct Connection {
     condition: Condition,
     replace: Option<ReplaceReason>,
     renew_at: Option<Instant>,
-    is_draining: bool,
+    /// Whether it has been drained for a replacement already.
+    has_made_way: bool,
     /// When this silence, whose copy went unanswered, may have another.
     next_copy: Option<Instant>,
+    /// The wait for that, which doubles.
+    copy_gap: Duration,
     /// Whether its replies have slowed since addresses were last timed.
     has_slowed: bool,
     /// The longest recent suspicion that came to nothing.
@@ -186,7 +191,9 @@ impl Machine {
                 self.time_addresses(now);
             }
             (Input::Replace(reason), _, Some(it)) => {
-                it.replace = Some(ReplaceReason::of(reason, readings.has_requests))
+                it.replace = Some(ReplaceReason::of(reason, readings.has_requests));
+                // A hedge or a comparison would dial only the name that the broker has left.
+                it.has_made_way &= reason != FailoverReason::BrokerMoved;
             }
             (Input::Abort(error), _, Some(_)) => self.abandon(error, now),
             (Input::Lost(error), _, Some(_)) => self.lose(error, now),
@@ -225,8 +232,8 @@ impl Machine {
         let makes_way = current
             .replace
             .is_some_and(|reason| match current.condition {
-                Late => !reason.is_routine() && !current.is_draining,
-                Quiet => !current.is_draining,
+                Late => !reason.is_routine() && !current.has_made_way,
+                Quiet => !current.has_made_way,
                 _ => true,
             });
         let due = match (self.phase, current.condition) {
@@ -266,7 +273,7 @@ impl Machine {
                 self.comparison = Some(Comparison::new(peer, usual, stagger, now));
             }
             Phase::Draining | Phase::Closing => {
-                (current.renew_at, current.is_draining) = (None, true);
+                (current.renew_at, current.has_made_way) = (None, true);
                 self.act(Action::Drain(match phase {
                     Phase::Closing => Problem::Closed.into(),
                     _ => Problem::Retired(peer).into(),
@@ -350,7 +357,10 @@ impl Machine {
         };
         let may_take_over = !hedge.will_copy(&self.readings);
         let verdict = hedge.handle(now, &input, &self.readings, &mut self.actions);
-        current.next_copy = (verdict == Some(Verdict::Undecided)).then_some(now + COPY_GAP);
+        if verdict == Some(Verdict::Undecided) {
+            current.next_copy = Some(now + current.copy_gap);
+            current.copy_gap = (2 * current.copy_gap).min(COPY_GAP);
+        }
         if let (Input::Ready(peer, login), true) = (input, may_take_over) {
             self.take_ready(peer, login);
         }
@@ -442,8 +452,9 @@ impl Machine {
             condition: Healthy,
             replace: None,
             renew_at: login.map(|(began, lifetime)| began + lifetime / 100 * percent),
-            is_draining: false,
+            has_made_way: false,
             next_copy: None,
+            copy_gap: FIRST_GAP,
             has_slowed: false,
             usual_quiet: Duration::ZERO,
         });
