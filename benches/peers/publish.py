@@ -4,7 +4,6 @@ import json
 import math
 import re
 import statistics
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -339,9 +338,6 @@ def main() -> None:
         "scale": scale_table,
     }
     page = DOCS / "benchmarks.md"
-    for name in tables:
-        if (mark := f"<!-- table: {name} -->") not in page.read_text():
-            print(f"warning: {page.name} has no {mark}", file=sys.stderr)
     marked = re.compile(r"(<!-- table: (\w+) -->\n)(?:\|.*\n)*")
     page.write_text(
         marked.sub(lambda match: match[1] + tables[match[2]](), page.read_text())

@@ -12,6 +12,9 @@ from pathlib import Path
 
 from clients import versions
 
+# Runs of one client differ by about this much.
+LEVEL = 0.95
+
 
 def names(known: Collection[str]) -> Callable[[str], list[str]]:
     def parse(text: str) -> list[str]:
@@ -67,6 +70,11 @@ def add_selection(
     parser.add_argument(
         flag, type=names(known), default=list(default or known), help=", ".join(known)
     )
+
+
+def faster_peer(rates: Mapping[str, float]) -> str | None:
+    best = max(rates, key=rates.__getitem__)
+    return best if rates.get("redial", 0) < LEVEL * rates[best] else None
 
 
 def machine() -> dict[str, object]:

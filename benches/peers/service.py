@@ -19,8 +19,6 @@ SENDERS = 64
 # By workload: the linger in milliseconds, and the records that each task sends.
 SENDS = {"linger-0": (0, 2000), "linger-5": (5, 200)}
 BACKLOG = Workload(records=1_500_000, partitions=8)
-# Runs of one client differ by about this much.
-LEVEL = 0.95
 
 
 def drive(
@@ -108,8 +106,7 @@ def main() -> None:
             rows.append({"workload": workload, "client": client, **columns})
             show(workload, client, {key: median(own) for key, own in columns.items()})
             rates[client] = median(columns["per_second"])
-        best = max(rates, key=rates.__getitem__)
-        if rates.get("redial", 0) < LEVEL * rates[best]:
+        if best := report.faster_peer(rates):
             missed.append(f"{best} is faster in {workload}")
     report.finish(options, rows, missed)
 

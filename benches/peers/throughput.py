@@ -25,7 +25,8 @@ def compare(
     broker: Broker, name: str, workload: Workload, clients: list[str], runs: int
 ) -> dict[str, dict[str, list[Sample]]]:
     workload.write_input()
-    floor.pack(workload)
+    if not workload.tls:
+        floor.pack(workload)
     # This pass warms the broker, and shows that each client reads back what it wrote.
     for client in clients:
         topic = f"{name}.{client}"

@@ -21,8 +21,6 @@ COMMANDS = {
 SIZES = [1, 1000]
 TURN = 50
 WARMING_TURNS = 10
-# Runs of one client differ by about this much.
-LEVEL = 0.95
 
 
 def rate(client: str, driver: subprocess.Popen[bytes], records: int) -> float:
@@ -83,8 +81,7 @@ def main() -> None:
                     "by_run": [round(it) for it in each],
                 }
             )
-        best = max(medians, key=medians.__getitem__)
-        if medians.get("redial", 0) < LEVEL * medians[best]:
+        if best := report.faster_peer(medians):
             misses.append(f"{best} is faster with {records} records")
     report.finish(options, rows, misses)
 
