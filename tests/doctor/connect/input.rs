@@ -153,6 +153,7 @@ fn a_malformed_file_is_refused_with_its_line() {
         .connect("absent.yaml")
         .is_refused("can't read absent.yaml");
     check("a.yaml", "a:\n  b:\u{a0}c\n  d: e").is_refused("line 2 has a no-break space");
+    check("a.yaml", "a:\n  b:\u{a0}c\n  d: '{{e}}'").is_refused("line 2 has a no-break space");
     let template = "kind: Deployment\n{{- if .Values.on }}\nspec: {}\n{{- end }}";
     check("a.yaml", template).is_refused("render a template first");
     check("a.yaml", [0, 1, 2]).is_refused("not text");

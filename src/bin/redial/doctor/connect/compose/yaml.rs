@@ -87,14 +87,13 @@ pub fn parse(text: &str) -> Result<Vec<Node>, Error> {
 fn explain(cause: &ScanError, text: &str) -> Error {
     let line = cause.marker().line();
     let nearby = (1..=line).zip(text.lines()).skip(line.saturating_sub(2));
-    let hint = |(number, text): (usize, &str)| {
-        // Text copied from a web page has spaces that YAML takes for letters, and that nobody can see.
-        if text.contains('\u{a0}') {
-            return Some(format!("; line {number} has a no-break space"));
-        }
-        (text.contains("{{")).then(|| "; render a template first, as with `helm template`".into())
+    let find = |odd| nearby.clone().filter(|(_, it)| it.contains(odd)).last();
+    // Text copied from a web page has spaces that YAML takes for letters, and that nobody can see.
+    let hint = match (find("\u{a0}"), find("{{")) {
+        (Some((number, _)), _) => format!("; line {number} has a no-break space"),
+        (None, Some(_)) => "; render a template first, as with `helm template`".into(),
+        (None, None) => String::new(),
     };
-    let hint = nearby.filter_map(hint).last().unwrap_or_default();
     error(line, format!("{}{hint}", cause.info()))
 }
 
