@@ -217,7 +217,10 @@ impl SealedBatch {
     }
 
     pub fn settle_as_written(mut self, receipt: Receipt) {
-        self.ticket.lease.recycle(self.batch.into_bytes());
+        // A codec's output is not of the size that the next batch will ask for.
+        if self.size() == self.plain_size {
+            self.ticket.lease.recycle(self.batch.into_bytes());
+        }
         self.ticket.settle(BatchResult::Written(receipt));
     }
 

@@ -154,7 +154,7 @@ async fn a_copy_that_hangs_too_is_followed_by_another() {
     let request = MetadataRequest::default().with_topics(topics);
     let (reply, took) = timed(client.send(BROKER, request)).await;
     assert!(
-        reply.is_ok() && (ms(10_000)..ms(11_500)).contains(&took),
+        reply.is_ok() && (ms(6250)..ms(7500)).contains(&took),
         "{took:?}"
     );
 }

@@ -1,6 +1,6 @@
 //! Idling, closing and dropping.
 
-use redial::protocol::messages::ProduceRequest;
+use redial::protocol::messages::{ApiKey, ProduceRequest};
 use redial::testkit::Action;
 use redial::testkit::Behavior::{BlackHoled, Live};
 use redial::{ErrorKind, NO_TOPICS};
@@ -132,4 +132,38 @@ async fn closing_a_dedicated_client_closes_only_its_own_connections() {
     dedicated.close().await;
     client.send(BROKER, ping()).await.unwrap();
     assert_eq!((path.dials(), path.client_sockets()), (2, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_is_stuck_when_its_client_closes_does_not_arrive_later() {
+    for api in [ApiKey::Produce, ApiKey::Metadata] {
+        let world = World::new(1);
+        let ([path], client) = (world.paths([Live]), world.warm(&[]).await);
+        client.send(BROKER, produce(-1, 10)).await.unwrap();
+        let before = world.cluster.requests(api);
+        path.set_largest_packet(1200);
+        let sending = async {
+            match api {
+                ApiKey::Produce => _ = client.send(BROKER, produce(-1, 4000)).await,
+                _ => _ = client.send(BROKER, large_ping()).await,
+            }
+        };
+        timeout(ms(5), sending).await.unwrap_err();
+        client.close().await;
+        path.set_largest_packet(0);
+        sleep(secs(60)).await;
+        assert_eq!(world.cluster.requests(api), before, "{api:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_nobody_awaits_arrives_though_its_client_closes_at_once() {
+    let world = World::new(1);
+    let ([path], client) = (world.paths([Live]), world.lazy(&[]));
+    let channel = client.channel::<ProduceRequest>(BROKER).await.unwrap();
+    path.set_bandwidth(100_000);
+    drop(channel.submit(&produce(-1, 50_000), 9).await.unwrap());
+    client.close().await;
+    sleep(secs(5)).await;
+    assert_eq!(world.cluster.requests(ApiKey::Produce), 1);
 }

@@ -8,6 +8,7 @@ use redial::protocol::messages::{
 };
 use redial::protocol::protocol::StrBytes;
 use redial::testkit::Action;
+use redial::testkit::Behavior::{Live, Slow};
 use redial::{ErrorKind, Target};
 use tokio::time::sleep;
 
@@ -57,6 +58,19 @@ async fn a_dead_leader_or_coordinator_is_replaced_while_the_request_waits() {
     };
     let ((replies, took), ()) = tokio::join!(timed(calls), elect);
     assert!(replies.is_ok() && took < secs(7), "{took:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn asking_whether_a_coordinator_has_moved_holds_up_nobody() {
+    let world = World::new(1);
+    let ([path], client) = (world.paths([Live]), world.lazy(&[]));
+    client.coordinator("billing").await.unwrap();
+    (world.cluster).intercept_next::<FindCoordinatorRequest>(Action::Delay(secs(5)));
+    path.set(Slow(ms(30)));
+    let dialling = client.channel::<OffsetFetchRequest>(Target::coordinator("billing"));
+    tokio::try_join!(dialling, client.refresh_metadata([TOPIC])).unwrap();
+    assert_eq!(world.cluster.requests(ApiKey::FindCoordinator), 2);
+    assert_eq!(timed(client.coordinator("billing")).await.1, ms(0));
 }
 
 #[tokio::test(start_paused = true)]

@@ -3,7 +3,7 @@
 use redial::consumer::{ConsumeError, Consumer, Event, Start};
 use redial::protocol::messages::{ApiKey, OffsetCommitRequest};
 use redial::testkit::Action;
-use redial::testkit::Behavior::Live;
+use redial::testkit::Behavior::{Live, Refusing};
 use tokio::time::{sleep, timeout};
 
 use crate::support::*;
@@ -115,6 +115,28 @@ async fn an_old_commit_that_lands_on_the_new_topic_misleads_no_later_reader() {
     assert_eq!(world.committed(0), Some(5));
     let mut next = world.member(&[]);
     assert_eq!(story(&mut next).await, "replaced 0 1 2 3 4 5 6");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_that_has_waited_for_its_coordinator_puts_no_old_position_on_the_new_topic() {
+    let world = World::new(1);
+    world.fill(0, 0..5);
+    world.cluster.move_leader("t", 0, 1);
+    world.cluster.move_coordinator("g", 2);
+    let mut reader = world.reader(&[GROUP, MANUAL], Start::Beginning);
+    offsets(&mut reader, 5).await;
+    let coordinator = world.cluster.broker(2);
+    let [path] = world
+        .net
+        .host(&coordinator.host(), &coordinator, [Refusing]);
+    let replacing = async {
+        sleep(seconds(1)).await;
+        create_again(&world, 1);
+        sleep(seconds(5)).await;
+        path.set(Live);
+    };
+    tokio::join!(reader.commit(), replacing).0.unwrap();
+    assert_eq!(world.committed(0), None);
 }
 
 #[tokio::test(start_paused = true)]

@@ -109,6 +109,20 @@ async fn records_without_idempotence_are_never_sent_twice() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_client_that_gives_up_on_a_silent_address_comes_back_to_another() {
+    let rig = Rig::running(1).await;
+    rig.net.hide_tcp_counters();
+    let (mut peer, large) = (rig.warm().await, produce(&[0; 4000], None));
+    rig.paths[0].set_largest_packet(1200);
+    timeout(ms(5000), peer.call(&large, 9)).await.unwrap_err();
+    drop(peer);
+    sleep(ms(10)).await;
+    let mut peer = rig.warm().await;
+    let (reply, took) = timed(peer.call(&large, 9)).await;
+    assert!(reply.is_some() && took < ms(100), "{took:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_broker_that_hangs_up_is_passed_on_only_after_records_without_acks() {
     let rig = Rig::running(1).await;
     let mut peer = rig.warm().await;

@@ -203,3 +203,19 @@ async fn a_proxy_that_hangs_during_a_renewal_is_left_as_at_any_other_time() {
         "{waits:?}"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_waits_for_a_renewal_that_comes_after_the_sessions_end() {
+    let rig = Rig::new();
+    let sasl = Sasl::require(&rig.cluster).lasting(SESSION);
+    let client = rig.connect(rig.config(Sasl::PLAIN)).await.unwrap();
+    let write = || client.send(Target::Broker(1), ProduceRequest::default().with_acks(1));
+    write().await.unwrap();
+    let slow = |_: &Call<SaslHandshakeRequest>| Action::Delay(SESSION / 2);
+    rig.cluster.intercept(slow);
+    sleep(SESSION + Duration::from_millis(100)).await;
+    let began = Instant::now();
+    write().await.unwrap();
+    assert!(began.elapsed() < SESSION / 4, "{:?}", began.elapsed());
+    assert_eq!(sasl.hang_ups(), 0);
+}

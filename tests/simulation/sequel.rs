@@ -60,6 +60,10 @@ impl Sequel {
         if matches!(self, Self::NewTopic | Self::Renewals | Self::RequestQuota) {
             sleep(world.group_allowance()).await;
         }
+        // A member whose join was lost would come late, and the quota be blamed.
+        if self == Self::RequestQuota {
+            sleep(world.lost_join_allowance()).await;
+        }
         info!("the sequel: {self:?}");
         match self {
             Self::NewTopic => replace_topic(application, world, rng).await,

@@ -3,13 +3,14 @@
 //! A slow broker is slow on both. So the old one is left only if the new one answers well ahead.
 
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::timing::{
-    AFTER_REJECTION, COPY_TIMEOUT, FIRST_GAP, HEDGE_GAP_PER_DIAL, MARGIN, MARGIN_OVERRUN,
-    OUTAGE_GAP, UNCOPIED_MARGIN,
+    AFTER_REJECTION, COPY_TIMEOUT, FIRST_GAP, HEDGE_DNS_POLL, HEDGE_GAP_PER_DIAL, MARGIN,
+    MARGIN_OVERRUN, OUTAGE_GAP, UNCOPIED_MARGIN,
 };
 use super::{Action, Input, Readings};
 use crate::diagnostics::{Cause, ErrorKind, Event, Peer};
@@ -38,6 +39,9 @@ pub(super) struct Hedge {
     until: Option<Instant>,
     began: Instant,
     gap: Duration,
+    /// The addresses of the round that failed last, and when to look for others.
+    tried: Vec<SocketAddr>,
+    next_lookup: Option<Instant>,
 }
 
 impl Hedge {
@@ -48,11 +52,13 @@ impl Hedge {
             until: Some(now),
             began: now,
             gap: FIRST_GAP,
+            tried: Vec::new(),
+            next_lookup: None,
         }
     }
 
     pub fn poll_timeout(&self) -> Option<Instant> {
-        self.until
+        self.until.into_iter().chain(self.next_lookup).min()
     }
 
     /// Whether the next ready connection is to carry a copy, before it may take over.
@@ -97,12 +103,20 @@ impl Hedge {
                     .iter()
                     .filter(|it| matches!(it.cause, Some(Cause::Silence)));
                 actions.extend(silent.map(|it| Action::Emit(Event::AttemptFailed(it.clone()))));
-                let dials = attempts.len() as u32;
-                let gap = match round.error.kind() {
-                    ErrorKind::Auth => AFTER_REJECTION,
-                    _ => self.next_gap().max(dials * HEDGE_GAP_PER_DIAL),
+                self.tried = attempts.iter().filter_map(|it| it.address).collect();
+                let least = attempts.len() as u32 * HEDGE_GAP_PER_DIAL;
+                let gap = if round.error.kind() == ErrorKind::Auth {
+                    AFTER_REJECTION
+                } else {
+                    self.next_lookup = Some(round.last_start + least.max(HEDGE_DNS_POLL));
+                    self.next_gap().max(least)
                 };
                 (Step::Waiting, Some(round.last_start + gap))
+            }
+            (Input::Others(others), Step::Waiting, None) => {
+                let has_news = (others.iter()).any(|it| !self.tried.contains(&it.peer.address));
+                self.next_lookup = Some(now + HEDGE_DNS_POLL);
+                (Step::Waiting, if has_news { Some(now) } else { self.until })
             }
             // Its connection broke, as many do while a balancer is replaced.
             (Input::CopyFailed, Step::Copying, _) => (Step::Waiting, Some(now + self.next_gap())),
@@ -120,8 +134,14 @@ impl Hedge {
                 )
             }
             (_, Step::Margin { .. }, Some(_)) => return Some(Verdict::Switch),
-            _ => return None,
+            _ => (self.step, self.until),
         };
+        if self.step != Step::Waiting {
+            self.next_lookup = None;
+        } else if self.next_lookup.take_if(|at| *at <= now).is_some() {
+            let (peer, is_outage) = (self.suspect.clone(), true);
+            actions.push_back(Action::LookUpOthers { peer, is_outage });
+        }
         None
     }
 

@@ -80,9 +80,20 @@ fn the_pause_grows_for_connections_that_turn_quiet_before_they_are_lost() {
 #[test]
 fn a_hedge_that_reaches_nobody_is_repeated_ever_later_but_not_after_a_refused_login() {
     play(
-        "late unreachable 1249: Suspect Hedge AskWhoLeads\n 1 unreachable 2499: Hedge AskWhoLeads AskWhoLeads\n 1: Hedge",
+        "late unreachable 1249: Suspect Hedge LookUpOthers AskWhoLeads
+         1 unreachable 2499: Hedge AskWhoLeads LookUpOthers AskWhoLeads
+         1: Hedge",
     );
     play("late rejected 2000: Suspect Hedge AskWhoLeads AskWhoLeads");
+}
+
+#[test]
+fn a_hedge_does_not_wait_for_its_next_round_to_try_a_new_address() {
+    play(
+        "late unreachable 1250 unreachable 1000: Suspect Hedge LookUpOthers AskWhoLeads Hedge AskWhoLeads LookUpOthers
+         no-others 1000: AskWhoLeads LookUpOthers
+         others: Hedge",
+    );
 }
 
 #[test]
@@ -102,6 +113,24 @@ fn a_connection_drains_before_it_makes_way_unless_it_is_stuck() {
     play("replace ready-1 stuck: Dial Drain Suspect BrokerMoved Abandon Publish");
     play("replace ready-1 late: Dial Drain Suspect Hedge");
     play("close drained wanted: Drain Retire");
+}
+
+#[test]
+fn a_connection_that_hangs_while_it_drains_still_follows_its_broker() {
+    play(
+        "drained 50 wanted login 7500 ready-1: Retire Dial Publish Dial Drain
+         late replace ready-2: Suspect Hedge Dial Drain BrokerMoved Demote ReplaceAll Abandon Publish",
+    );
+}
+
+#[test]
+fn a_login_under_way_goes_on_when_the_connection_that_it_replaces_ends() {
+    let mut slot = Slot::new();
+    for word in ["wanted", "login", "7500"] {
+        slot.tell(word);
+    }
+    assert!(matches!(slot.tell("drained")[..], [Action::Retire]));
+    assert!(matches!(slot.tell("login")[0], Action::Publish));
 }
 
 #[test]

@@ -18,6 +18,8 @@ pub const COPY_TIMEOUT: Duration = Duration::from_secs(5);
 pub const COPY_GAP: Duration = Duration::from_secs(5);
 /// Rounds of a hedge are at least this far apart for each address, which is two dials a second.
 pub const HEDGE_GAP_PER_DIAL: Duration = Duration::from_millis(500);
+/// Between those rounds DNS is asked this often, since a new address need not wait its turn.
+pub const HEDGE_DNS_POLL: Duration = Duration::from_secs(1);
 /// How long a connection that was left as hung is listened to, to learn whether it was only slow.
 pub const LISTEN: Duration = Duration::from_secs(1);
 /// A caller that gives up on a connection after this silence would come back to the same address.
@@ -35,7 +37,7 @@ pub const SIDE_DIAL_STAGGERS: u32 = 10;
 pub const FIRST_GAP: Duration = Duration::from_millis(1250);
 pub const LONGEST_GAP: Duration = Duration::from_secs(10);
 /// The longest gap while nothing answers, since any address may come back.
-pub const OUTAGE_GAP: Duration = Duration::from_secs(3);
+pub const OUTAGE_GAP: Duration = Duration::from_secs(4);
 /// Before rejected credentials are tried again on the side, since each try may count towards a lockout.
 pub const AFTER_REJECTION: Duration = Duration::from_secs(30);
 

@@ -18,9 +18,16 @@ pub(super) async fn find(pool: &Pool, kind: Coordinated, key: &str) -> Result<i3
     let topology = &pool.registry.topology;
     let (coordinators, cache) = (&topology.coordinators, &topology.cache);
     let cached = coordinators.lock().get(&(kind, key.to_owned())).copied();
-    if let Some(id) = cached.filter(|&id| cache.current().broker(id).is_some()) {
-        return Ok(id);
+    match cached.filter(|&id| cache.current().broker(id).is_some()) {
+        Some(id) => Ok(id),
+        None => refresh(pool, kind, key).await,
     }
+}
+
+/// Asks once. Until the answer comes, others go on using the cache.
+pub(super) async fn refresh(pool: &Pool, kind: Coordinated, key: &str) -> Result<i32> {
+    let topology = &pool.registry.topology;
+    let (coordinators, cache) = (&topology.coordinators, &topology.cache);
     let generation = cache.current().generation;
     let (id, endpoint) = ask(pool, kind, key).await?;
     // While this is held, the cluster can't change.

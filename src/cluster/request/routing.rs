@@ -205,8 +205,7 @@ impl<'a> Router<'a> {
     }
 
     async fn has_moved(&self, kind: Coordinated, key: &str, from: i32) -> bool {
-        self.pool.registry.topology.forget_coordinator(kind, key);
-        let found = coordinator::find(self.pool, kind, key).await;
+        let found = coordinator::refresh(self.pool, kind, key).await;
         found.is_ok_and(|found| found != from)
     }
 
