@@ -176,10 +176,6 @@ impl Driver {
 
     /// Closes the connection politely. A request that slipped in fails, unsent.
     pub async fn close(mut self) {
-        // Nobody needs these requests any more, so they are not left to TCP to resend.
-        if self.pipeline.repeat() == Repeat::Freely && self.is_in_transit() {
-            self.pipeline.socket().reset_on_drop();
-        }
         self.fail_requests(&Problem::Retired(self.connection.peer.clone()).into());
         let (has_one_way, socket) = (self.pipeline.has_sent_one_way(), self.pipeline.socket());
         // The socket closes on drop, whatever comes of this.
@@ -193,6 +189,10 @@ impl Driver {
     }
 
     fn fail_requests(&mut self, error: &Error) {
+        // TCP resends for minutes after a close, which could put a commit behind its successor.
+        if self.is_in_transit() && !self.pipeline.carries_records() {
+            self.pipeline.socket().reset_on_drop();
+        }
         self.connection.stop_accepting(error.clone());
         self.pipeline.fail(error);
         self.messages.close();
@@ -280,10 +280,11 @@ impl Driver {
         if !activity.throttle.is_zero() {
             self.throttled_until = now + activity.throttle;
         }
-        if (self.login_ends).is_some_and(|end| end <= now.max(self.throttled_until)) {
-            let retired = Problem::Retired(self.connection.peer.clone()).into();
+        if self.login_ends.is_some_and(|end| end <= now) {
+            let retired = Error::from(Problem::Retired(self.connection.peer.clone()));
+            // First, or a caller could bring its request back here.
+            self.connection.stop_accepting(retired.clone());
             self.pipeline.fail_unsent(&retired);
-            self.connection.stop_accepting(retired);
         }
         let writing = self.pipeline.has_unwritten() && now >= self.throttled_until;
         if writing {
@@ -401,13 +402,12 @@ impl Driver {
         })
     }
 
-    /// TCP goes on resending for minutes after a close, and could put a commit that nobody awaits
-    /// behind its successor. So that has to arrive first, or its connection be found stuck.
+    /// A write that nobody awaits still gets to arrive, unless its connection is found stuck.
     fn is_drained(&mut self) -> bool {
-        let may_stray = |it: &mut Self| {
-            it.liveness.is_some() && it.pipeline.repeat() != Repeat::Freely && it.is_in_transit()
-        };
-        self.pipeline.is_drained() && !may_stray(self)
+        let only_reads =
+            self.pipeline.repeat() == Repeat::Freely && !self.pipeline.carries_records();
+        self.pipeline.is_drained()
+            && (only_reads || self.liveness.is_none() || !self.is_in_transit())
     }
 
     fn is_in_transit(&mut self) -> bool {
@@ -434,8 +434,11 @@ impl Driver {
 
     fn next_wake(&self, now: Instant) -> Instant {
         let check = self.liveness.as_ref().and_then(Liveness::next_check);
-        let throttle = Some(self.throttled_until).filter(|&end| end > now);
-        let wakes = [self.deadline(), check, throttle].into_iter().flatten();
+        let [throttle, login] =
+            [Some(self.throttled_until), self.login_ends].map(|it| it.filter(|&end| end > now));
+        let wakes = [self.deadline(), check, throttle, login]
+            .into_iter()
+            .flatten();
         wakes.fold(now + NO_DEADLINE, Instant::min)
     }
 }

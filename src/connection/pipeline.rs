@@ -16,7 +16,7 @@ use super::frames::correlation_id;
 use super::{Link, Profile, RequestCopy};
 use crate::diagnostics::{Cause, Error};
 use crate::net::Socket;
-use crate::wire::api::{Repeat, throttle};
+use crate::wire::api::{Purpose, Repeat, throttle};
 use crate::wire::{Outgoing, handshake};
 
 const SLICES_PER_WRITE: usize = 64;
@@ -130,7 +130,13 @@ impl Pipeline {
 
     pub fn is_pinned(&self) -> bool {
         let mut calls = self.unanswered.iter().chain(self.unwritten.front());
-        calls.any(|(_, it)| it.profile.is_pinned)
+        calls.any(|(_, it)| it.profile.is_pinned && it.is_awaited())
+    }
+
+    /// Whether records have gone out that no reply has confirmed.
+    pub fn carries_records(&self) -> bool {
+        let is_produce = |(_, it): &(_, Call)| Purpose::of(it.profile.api) == Purpose::Produce;
+        self.has_sent_one_way() || self.unanswered.iter().any(is_produce)
     }
 
     /// Copies the oldest request that is no probe.
@@ -272,10 +278,17 @@ impl Pipeline {
         }
     }
 
-    /// Fails the requests of which no byte is out.
+    /// Fails the requests of which nothing is out, or only what probes sent ahead.
     pub fn fail_unsent(&mut self, error: &Error) {
-        let begun = self.unwritten.len().min((self.written > 0).into());
-        for (_, call) in self.unwritten.drain(begun..) {
+        let Some((_, first)) = self.unwritten.front() else {
+            return;
+        };
+        let (prefix, probe) = (first.frame.length_prefix(), self.probe_frame());
+        let ahead = (prefix.get(..self.written))
+            .filter(|it| first.caller.is_some() && probe.length_prefix().starts_with(it));
+        let kept = usize::from(ahead.is_none());
+        self.sent_ahead = ahead.unwrap_or_default().to_vec();
+        for (_, call) in self.unwritten.drain(kept..) {
             call.fail(error.clone());
         }
     }

@@ -2,7 +2,7 @@
 
 use redial::protocol::ResponseError;
 use redial::protocol::messages::*;
-use redial::testkit::Behavior::{BlackHoled, Frozen, Refusing};
+use redial::testkit::Behavior::{BlackHoled, Frozen, Live, Refusing};
 use redial::testkit::{Action, Address};
 use tokio::time::{sleep, timeout};
 
@@ -120,6 +120,36 @@ async fn a_client_that_gives_up_on_a_silent_address_comes_back_to_another() {
     let mut peer = rig.warm().await;
     let (reply, took) = timed(peer.call(&large, 9)).await;
     assert!(reply.is_some() && took < ms(100), "{took:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_whose_client_has_left_gets_past_a_lost_packet() {
+    for sequence in [None, Some(0)] {
+        let rig = Rig::running(1).await;
+        let mut peer = rig.warm().await;
+        rig.paths[0].set(BlackHoled);
+        peer.send(&produce(b"last", sequence), 9).await;
+        sleep(ms(1)).await;
+        rig.paths[0].set(Live);
+        drop(peer);
+        sleep(ms(5000)).await;
+        assert_eq!(rig.stored(), ["last"], "{sequence:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_end_of_a_transaction_whose_client_has_left_does_not_arrive_once_a_dead_path_heals() {
+    let rig = Rig::running(1).await;
+    let mut peer = rig.warm().await;
+    rig.paths[0].set(BlackHoled);
+    peer.send(&EndTxnRequest::default(), 3).await;
+    sleep(ms(1000)).await;
+    drop(peer);
+    sleep(ms(500)).await;
+    assert_eq!(rig.paths[0].client_sockets(), 0);
+    rig.paths[0].set(Live);
+    sleep(ms(200_000)).await;
+    assert_eq!(rig.cluster.requests(ApiKey::EndTxn), 0);
 }
 
 #[tokio::test(start_paused = true)]

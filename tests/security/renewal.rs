@@ -219,3 +219,33 @@ async fn a_write_waits_for_a_renewal_that_comes_after_the_sessions_end() {
     assert!(began.elapsed() < SESSION / 4, "{:?}", began.elapsed());
     assert_eq!(sasl.hang_ups(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_probe_byte_does_not_count_as_the_start_of_a_write_that_a_throttle_holds() {
+    let rig = Rig::new();
+    let sasl = Sasl::require(&rig.cluster).lasting(SESSION);
+    let client = rig.connect(rig.config(Sasl::PLAIN)).await.unwrap();
+    let write = || client.send(Target::Broker(1), ProduceRequest::default().with_acks(1));
+    let late = Action::DelayReply(Duration::from_millis(400));
+    rig.cluster.intercept_next::<ProduceRequest>(late);
+    rig.cluster.broker(1).throttle(ApiKey::Produce, SESSION);
+    write().await.unwrap();
+    assert!(client.snapshot().probes > 0);
+    write().await.unwrap();
+    assert_eq!(sasl.hang_ups(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_throttle_that_outlasts_the_session_brings_no_earlier_login() {
+    let rig = Rig::new();
+    let sasl = Sasl::require(&rig.cluster).lasting(SESSION);
+    let client = rig.connect(rig.config(Sasl::PLAIN)).await.unwrap();
+    rig.cluster.broker(1).throttle(ApiKey::Produce, 2 * SESSION);
+    let began = Instant::now();
+    for _ in 0..5 {
+        let write = ProduceRequest::default().with_acks(1);
+        client.send(Target::Broker(1), write).await.unwrap();
+    }
+    assert!(began.elapsed() > 2 * SESSION, "{:?}", began.elapsed());
+    assert_eq!(sasl.hang_ups(), 0);
+}

@@ -382,7 +382,7 @@ impl Machine {
         current.condition = condition;
         if let Some(inquiry) = self.inquiry.take_if(|_| condition == Healthy) {
             current.usual_quiet = (now - inquiry.since).max(current.usual_quiet * 7 / 8);
-            current.next_copy = None;
+            (current.next_copy, current.copy_gap) = (None, FIRST_GAP);
         } else if condition != Healthy && self.inquiry.is_none() {
             let purpose = self.readings.waits_for.unwrap_or(self.purpose);
             self.inquiry = Some(Inquiry::new(purpose, now));
