@@ -1,6 +1,7 @@
 //! Stores offsets for the group.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,7 +28,8 @@ const LAST_BY_NAME: i16 = 9;
 const MIN_INTERVAL: Duration = Duration::from_millis(1);
 /// How long past its wait a fetch still vouches for its topic's id.
 const CONFIRMED_FOR: Duration = Duration::from_secs(1);
-/// The longest that a commit waits for metadata. Its stamp guards it in any case.
+/// The longest that a commit waits for metadata, unless a leader has refused a topic's id. Its stamp
+/// guards it in any case.
 const METADATA_WAIT: Duration = Duration::from_secs(2);
 /// The metadata may lag as the coordinator does, so a topic that it lacks gets this many more tries.
 const TRIES_IF_DELETED: u32 = 5;
@@ -242,8 +244,12 @@ fn is_deleted(shared: &Shared, partition: &TopicPartition) -> bool {
 async fn check_topics(shared: &Shared, is_in_doubt: bool) {
     let span = shared.config.fetch_max_wait.saturating_add(CONFIRMED_FOR);
     if is_in_doubt || shared.lock().has_unconfirmed_topic(span, Instant::now()) {
-        let refresh = shared.client.refresh_metadata(NO_TOPICS);
-        if let Ok(Ok(metadata)) = timeout(METADATA_WAIT, refresh).await {
+        let mut refresh = pin!(shared.client.refresh_metadata(NO_TOPICS));
+        let outcome = match timeout(METADATA_WAIT, &mut refresh).await {
+            Err(_) if shared.lock().has_refused_topic() => Ok(refresh.await),
+            outcome => outcome,
+        };
+        if let Ok(Ok(metadata)) = outcome {
             shared.lock().confirm_topics(&metadata, Instant::now());
         }
     }

@@ -10,6 +10,8 @@ use crate::config::Endpoint;
 use crate::diagnostics::{Outcome, Peer};
 
 const HEALTH_TTL: Duration = Duration::from_secs(300);
+/// An old failure may count again, so it is kept for longer.
+const KEPT_FOR: Duration = Duration::from_secs(3600);
 
 /// The latest finding about one address of one name.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,12 +62,26 @@ impl Health {
     pub fn rank(&self, peer: &Peer, now: Instant) -> Rank {
         let current = |finding: &&Finding| finding.is_current(now);
         let name = (peer.endpoint.clone(), peer.address);
-        let own = self.by_name.get(&name).filter(current);
-        match (own, self.by_ip.get(&peer.address.ip()).filter(current)) {
-            (Some(own), _) if own.failure.is_some() => Rank::Failed(own.at),
-            (None, Some(other)) if other.failure.is_some() => Rank::Doubted,
+        let own = self.by_name.get(&name);
+        let other = self.by_ip.get(&peer.address.ip()).filter(current);
+        match (own, other) {
+            (Some(own), _) if own.failure.is_some() && self.has_failure(&peer.endpoint, now) => {
+                Rank::Failed(own.at)
+            }
+            (_, Some(other)) if other.failure.is_some() && own.filter(current).is_none() => {
+                Rank::Doubted
+            }
             _ => Rank::Good,
         }
+    }
+
+    /// While a name has a recent failure, its older ones count too. Otherwise two addresses that each
+    /// take longer than [`HEALTH_TTL`] to fail would be tried in turn for ever.
+    fn has_failure(&self, endpoint: &Endpoint, now: Instant) -> bool {
+        let lowest = (endpoint.clone(), SocketAddr::from(([0; 4], 0)));
+        (self.by_name.range(lowest..))
+            .take_while(|((name, _), _)| name == endpoint)
+            .any(|(_, it)| it.failure.is_some() && it.is_current(now))
     }
 
     pub fn addresses(&self, now: Instant) -> Vec<AddressState> {
@@ -83,7 +99,7 @@ impl Health {
     pub fn record(&mut self, peer: &Peer, failure: Option<Outcome>, at: Instant) {
         let finding = Finding { failure, at };
         if self.by_name.len() > self.prune_above {
-            self.by_name.retain(|_, old| old.is_current(at));
+            self.by_name.retain(|_, old| at < old.at + KEPT_FOR);
             self.by_ip.retain(|_, old| old.is_current(at));
             self.prune_above = 2 * self.by_name.len();
         }
@@ -115,5 +131,24 @@ mod tests {
         assert_eq!(health.rank(&peer("untried"), now), Rank::Doubted);
         assert_eq!(health.rank(&peer("tried"), now), Rank::Good);
         assert_eq!(health.rank(&peer("failed"), now + HEALTH_TTL), Rank::Good);
+    }
+
+    #[test]
+    fn an_old_failure_counts_while_another_address_of_the_name_has_a_recent_one() {
+        let (mut health, start) = (Health::default(), Instant::now());
+        let [first, second, third] = [1, 2, 3].map(|octet| Peer {
+            address: ([127, 0, 0, octet], 9092).into(),
+            ..peer("kafka.test")
+        });
+        let later = start + 2 * HEALTH_TTL;
+        health.record(&first, Some(Outcome::Timeout), start);
+        health.record(&second, None, start);
+        health.record(&second, Some(Outcome::Timeout), later);
+        let ranks = |now| [&first, &second, &third].map(|it| health.rank(it, now));
+        assert_eq!(
+            ranks(later),
+            [Rank::Failed(start), Rank::Failed(later), Rank::Good]
+        );
+        assert_eq!(ranks(later + HEALTH_TTL), [Rank::Good; 3]);
     }
 }

@@ -1,7 +1,7 @@
 //! Topics that are deleted and created again.
 
 use redial::consumer::{ConsumeError, Consumer, Event, Start};
-use redial::protocol::messages::{ApiKey, OffsetCommitRequest};
+use redial::protocol::messages::{ApiKey, MetadataRequest, OffsetCommitRequest};
 use redial::testkit::Action;
 use redial::testkit::Behavior::{Live, Refusing};
 use tokio::time::{sleep, timeout};
@@ -136,6 +136,21 @@ async fn a_commit_that_has_waited_for_its_coordinator_puts_no_old_position_on_th
         path.set(Live);
     };
     tokio::join!(reader.commit(), replacing).0.unwrap();
+    assert_eq!(world.committed(0), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_waits_for_slow_metadata_once_the_leader_has_refused_the_topics_id() {
+    let world = World::new(1);
+    world.fill(0, 0..5);
+    let mut reader = world.reader(&[GROUP, MANUAL], Start::Beginning);
+    offsets(&mut reader, 2).await;
+    reader.commit().await.unwrap();
+    offsets(&mut reader, 3).await;
+    (world.cluster).intercept::<MetadataRequest>(|_| Action::Delay(seconds(8)));
+    create_again(&world, 1);
+    sleep(seconds(1)).await;
+    reader.commit().await.unwrap();
     assert_eq!(world.committed(0), None);
 }
 

@@ -113,7 +113,10 @@ async fn overtake_readers(application: &mut Application, world: &World, rng: &mu
 /// Writes more than two windows of the quota, so many fetches in a row get an empty reply.
 async fn read_under_quota(application: &mut Application, world: &World) {
     world.cluster.set_fetch_quota(Some(100));
-    let reading = timeout(world.group_allowance() + Duration::from_secs(120), async {
+    // A member that the storm has fenced may start over, and get only two records in each window.
+    let earlier = world.history.lock().log(0).read as u32;
+    let allowed = world.group_allowance() + Duration::from_secs(120) + earlier * ms(6000);
+    let reading = timeout(allowed, async {
         let mut end = 0;
         for _ in 0..30 {
             end = application.writer.reach(0).await;

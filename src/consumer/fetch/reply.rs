@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use crate::config::IsolationLevel;
 use crate::consumer::fetched::{Extent, FetchedBatches, Unread};
 use crate::consumer::partition::Position;
-use crate::consumer::state::{Entry, Item, Need, PartitionRequest, Shared, State};
+use crate::consumer::state::{Entry, IdCheck, Item, Need, PartitionRequest, Shared, State};
 use crate::consumer::{ConsumeError, TopicPartition};
 use crate::retry::Retries;
 use crate::wire::records::BatchError;
@@ -101,7 +101,7 @@ impl<'a> FetchReply<'a> {
         entry.cursor.retries = Retries::default();
         entry.cursor.end = Some(end);
         if self.confirms_ids {
-            entry.cursor.id_confirmed = Some(self.now);
+            entry.cursor.id_check = IdCheck::Passed(self.now);
         }
         let bytes = data.records.unwrap_or_default();
         let batches = FetchedBatches::new(bytes, from, aborted.unwrap_or_default())

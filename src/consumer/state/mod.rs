@@ -24,7 +24,7 @@ pub(super) use cursor::{Cursor, Era, Need, Next, Place, Route, Serial};
 pub(super) use inbox::{Inbox, InboxEntry, Item};
 pub(super) use member::{Member, StrayJoins};
 pub(super) use partition_request::{Entry, PartitionRequest};
-pub(super) use replaced::{differ, topic_id};
+pub(super) use replaced::{IdCheck, differ, topic_id};
 pub(super) use routes::is_missing;
 pub(super) use shared::Shared;
 pub(super) use source::Source;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kafka_protocol::ResponseError;
 use tokio::time::Instant;
 
-use super::{Cursor, Inbox, Item, Need, Next, Route, Serial, Source, State};
+use super::{Cursor, IdCheck, Inbox, Item, Need, Next, Route, Serial, Source, State};
 use crate::Config;
 use crate::config::ConsumerConfig;
 use crate::consumer::{ConsumeError, Start, TopicPartition};
@@ -153,7 +153,12 @@ impl Entry<'_> {
     pub fn retry(&mut self, code: Option<ResponseError>, now: Instant, config: &Config) {
         let pause = self.cursor.retries.pause(config, COMMON_SEED);
         self.cursor.rest(now, pause);
-        self.cursor.id_confirmed = None;
+        match code {
+            Some(ResponseError::UnknownTopicId | ResponseError::InconsistentTopicId) => {
+                self.cursor.id_check = IdCheck::Refused
+            }
+            _ => self.cursor.id_check.expire(),
+        }
         let partition = self.partition.clone();
         let error = match code {
             Some(code) => ConsumeError::Partition { partition, code },

@@ -10,6 +10,23 @@ use crate::cluster::Metadata;
 use crate::config::OffsetReset;
 use crate::consumer::{ConsumeError, Event, Start, TopicPartition};
 
+/// What brokers have said of whether a partition's topic still has the id that was last seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum IdCheck {
+    Due,
+    Passed(Instant),
+    /// The leader doesn't know the id. It may only lag, so metadata has to decide.
+    Refused,
+}
+
+impl IdCheck {
+    pub fn expire(&mut self) {
+        if let Self::Passed(_) = self {
+            *self = Self::Due;
+        }
+    }
+}
+
 impl State {
     /// Drops the positions and partition counts of topics that `metadata` knows by another id, or
     /// all of them if it is another cluster's.
@@ -35,7 +52,7 @@ impl State {
                 // An answer that is on its way would be about the old topic.
                 cursor.look_again();
             }
-            (cursor.topic_id, cursor.id_confirmed) = (id, None);
+            (cursor.topic_id, cursor.id_check) = (id, IdCheck::Due);
             self.needs_routing = true;
         }
     }
@@ -62,17 +79,22 @@ impl State {
 
     /// Whether some position is in a topic that no broker has vouched for in the last `span`.
     pub fn has_unconfirmed_topic(&self, span: Duration, now: Instant) -> bool {
-        let is_confirmed = |cursor: &Cursor| cursor.id_confirmed.is_some_and(|at| now - at <= span);
+        let is_confirmed =
+            |cursor: &Cursor| matches!(cursor.id_check, IdCheck::Passed(at) if now - at <= span);
         (self.cursors.values()).any(|cursor| {
             cursor.topic_id.is_some() && cursor.position().is_some() && !is_confirmed(cursor)
         })
+    }
+
+    pub fn has_refused_topic(&self) -> bool {
+        (self.cursors.values()).any(|cursor| cursor.id_check == IdCheck::Refused)
     }
 
     /// Notes the topics that have no other id in `metadata`, which is fresh.
     pub fn confirm_topics(&mut self, metadata: &Metadata, now: Instant) {
         for (partition, cursor) in &mut self.cursors {
             if !differ(cursor.topic_id, topic_id(metadata, &partition.topic)) {
-                cursor.id_confirmed = Some(now);
+                cursor.id_check = IdCheck::Passed(now);
             }
         }
     }

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::done::Done;
-use super::{FirstSeen, Source};
+use super::{FirstSeen, IdCheck, Source};
 use crate::config::OffsetReset;
 use crate::consumer::offsets::{EARLIEST, LATEST};
 use crate::consumer::partition::Position;
@@ -125,8 +125,7 @@ pub(crate) struct Cursor {
     pub source: Source,
     /// The last id seen for the topic. Unlike the route, it outlasts a time without a leader.
     pub topic_id: Option<Uuid>,
-    /// When a broker last showed that the topic still has that id.
-    pub id_confirmed: Option<Instant>,
+    pub id_check: IdCheck,
     pub retries: Retries,
     /// The end of the log as of the last fetch.
     pub end: Option<i64>,
@@ -173,7 +172,7 @@ impl Cursor {
             stream_holds_from: None,
             source: Source::Leader,
             topic_id: None,
-            id_confirmed: None,
+            id_check: IdCheck::Due,
             retries: Retries::default(),
             end: None,
             served: 0,
@@ -420,7 +419,8 @@ impl Cursor {
     }
 
     pub fn pause(&mut self) {
-        (self.paused, self.id_confirmed) = (true, None);
+        self.paused = true;
+        self.id_check.expire();
     }
 
     pub fn is_paused(&self) -> bool {
