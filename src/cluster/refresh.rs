@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::failover::timing::ELECTION_POLL;
 use super::pool::{Pool, Registry};
-use super::request::ask_anyone;
+use super::request::{ask_anyone, until_anyone_can_be_asked};
 use super::topology::{MetadataCache, Refresh, Scope, Topic};
 use crate::config::RecoveryStrategy;
 use crate::connection::Connection;
@@ -19,7 +19,6 @@ use crate::diagnostics::{Cause, Error, Problem, RebootstrapReason, Result};
 use crate::dial::cluster_id;
 use crate::retry::Backoff;
 use crate::tasks::sleep_until_some;
-use crate::wire::api::Purpose;
 
 /// Before this version a request can't forbid the creation of topics.
 const FIRST_WITH_CREATION_FLAG: i16 = 4;
@@ -58,7 +57,7 @@ impl Refresher {
                 self.failing_since = None;
             }
             // Callers who come while this dials share the refresh, since it has not begun.
-            let connected = self.pool.any_connection(Purpose::General).await;
+            let connected = until_anyone_can_be_asked(&self.pool).await;
             let pause_over = Instant::now() >= self.not_before;
             let widest = if pause_over {
                 Scope::Everything
@@ -67,7 +66,7 @@ impl Refresher {
             };
             let refresh = self.cache().begin(widest);
             let result = match connected {
-                Ok(_) => self.perform(&refresh).await,
+                Ok(()) => self.perform(&refresh).await,
                 Err(error) => Err(error),
             };
             self.cache().finish(&refresh, result.clone().map(drop));

@@ -19,6 +19,8 @@ use crate::dns::LookupError;
 
 /// A winner gets this many staggers for each remaining stage before the race resumes.
 const LOGIN_STAGGERS: u32 = 10;
+/// On a slow link those would add up to the attempt's whole timeout.
+const LONGEST_STAGE_WAIT: Duration = Duration::from_secs(5);
 
 struct RunningAttempt {
     /// Its place in the starting order.
@@ -43,7 +45,8 @@ impl RunningAttempt {
 
     fn stalls_at(&self) -> Instant {
         if self.is_finishing() {
-            return self.progressed + LOGIN_STAGGERS * self.stagger.max(FALLBACK_STAGGER);
+            let wait = LOGIN_STAGGERS * self.stagger.max(FALLBACK_STAGGER);
+            return self.progressed + wait.min(LONGEST_STAGE_WAIT).max(self.stagger);
         }
         self.progressed + self.stagger
     }

@@ -8,7 +8,7 @@ use redial::protocol::ResponseError;
 use redial::protocol::messages::{ApiKey, ApiVersionsRequest, MetadataRequest};
 use redial::testkit::Action;
 use redial::testkit::Behavior::{self, BlackHoled, Closing, Http, Live, Mute, Refusing};
-use redial::{ErrorKind, NO_TOPICS};
+use redial::{ErrorKind, NO_TOPICS, Target};
 use tokio::time::{sleep, timeout};
 
 use crate::support::*;
@@ -247,4 +247,19 @@ async fn any_other_error_in_api_versions_ends_the_attempt() {
         .cluster
         .intercept_next::<ApiVersionsRequest>(Action::Error(ResponseError::InvalidRequest));
     assert_eq!(outcomes(&world.probe(&[]).await.1), [Closed, Connected]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_distant_address_that_dies_after_its_first_answer_holds_up_the_next_for_five_seconds() {
+    let world = World::new(1);
+    let [distant] = world.seeds([Live]);
+    distant.set_round_trip(ms(400));
+    let dying = async {
+        sleep(ms(810)).await;
+        distant.set(BlackHoled);
+        world.seeds([Live]);
+    };
+    let client = world.lazy(&[]);
+    let ((reply, took), ()) = tokio::join!(timed(client.send(Target::Any, ping())), dying);
+    assert!(reply.is_ok() && took < secs(7), "{took:?}");
 }

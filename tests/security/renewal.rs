@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use redial::diagnostics::{Event, Events};
 use redial::producer::{Producer, Record};
-use redial::protocol::messages::{ApiKey, ProduceRequest, SaslHandshakeRequest};
+use redial::protocol::messages::{
+    ApiKey, InitProducerIdRequest, ProduceRequest, SaslHandshakeRequest,
+};
 use redial::security::Token;
 use redial::testkit::Behavior::{Frozen, Live};
 use redial::testkit::{Action, Call, Network};
-use redial::{Client, Target};
-use tokio::time::{Instant, sleep};
+use redial::{Client, NO_TOPICS, Target};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::support::*;
 
@@ -248,4 +250,23 @@ async fn a_throttle_that_outlasts_the_session_brings_no_earlier_login() {
     }
     assert!(began.elapsed() > 2 * SESSION, "{:?}", began.elapsed());
     assert_eq!(sasl.hang_ups(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn metadata_comes_though_its_connection_has_hung_while_it_made_way_for_a_renewal() {
+    let rig = Rig::on(Network::memory(), 2);
+    Sasl::require(&rig.cluster).lasting(SESSION);
+    let first = [("bootstrap.servers", "b1.kafka.test:9092")];
+    let client = rig
+        .connect(with(rig.config(Sasl::PLAIN), &first))
+        .await
+        .unwrap();
+    client.refresh_metadata(NO_TOPICS).await.unwrap();
+    rig.cluster.broker(1).stall();
+    let hung = client.send(Target::Any, InitProducerIdRequest::default());
+    let asking = async {
+        sleep(SESSION).await;
+        timeout(SESSION / 5, client.refresh_metadata(NO_TOPICS)).await
+    };
+    tokio::join!(hung, asking).1.unwrap().unwrap();
 }

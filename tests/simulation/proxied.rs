@@ -81,7 +81,13 @@ async fn live_in(mut world: World, mut rng: Rng) -> Totals {
             sleep(ms(100)).await;
         }
     };
-    let resumed = timeout(world.allowance() + ITS_OWN_WAIT, resumed).await;
+    // A write that can't be repeated waits that long for each broker whose flow hangs.
+    let waits = if acks == "idempotent" {
+        1
+    } else {
+        world.scenario.brokers as u32
+    };
+    let resumed = timeout(world.allowance() + waits * ITS_OWN_WAIT, resumed).await;
     resumed.expect("producing doesn't resume");
     let results = results.join_all().await;
     proxy.abort();

@@ -10,5 +10,5 @@ mod target;
 pub use channel::Channel;
 pub(super) use routing::Router;
 pub(super) use send::send;
-pub(super) use standby::ask_anyone;
+pub(super) use standby::{ask_anyone, until_anyone_can_be_asked};
 pub use target::Target;

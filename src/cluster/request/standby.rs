@@ -43,6 +43,16 @@ pub async fn ask_anyone<R: ApiRequest>(
     }
 }
 
+/// Waits until [`ask_anyone`] can begin. The usual connection may have hung after it stopped taking
+/// requests, and then only the standby can.
+pub async fn until_anyone_can_be_asked(pool: &Pool) -> Result<()> {
+    tokio::select! {
+        biased;
+        connected = pool.root().any_connection(Purpose::General) => connected.map(drop),
+        _ = until_suspect(pool, Purpose::General, STANDBY_AFTER) => Ok(()),
+    }
+}
+
 async fn ask<R: ApiRequest>(
     pool: &Pool,
     purpose: Purpose,
