@@ -198,7 +198,10 @@ impl Dialer {
     async fn greet(&self, mut session: Box<Session>) -> Result<Progress, Cause> {
         let mut version = GREETING_VERSION;
         loop {
+            let asked = Instant::now();
             let answer = session.link.api_versions(version, None).await?;
+            // Without TCP's counters, the time to connect includes the wait for each lost SYN.
+            session.info.round_trip = session.info.round_trip.min(asked.elapsed());
             session.versions = Versions::from(&answer);
             match ResponseError::try_from_code(answer.error_code) {
                 None if self.security.sasl().is_some() => return Ok(Progress::Greeted(session)),

@@ -110,6 +110,22 @@ async fn without_tcp_counters_side_dials_find_a_dead_or_hung_address_under_a_wri
 }
 
 #[tokio::test(start_paused = true)]
+async fn without_tcp_counters_a_lost_syn_does_not_make_the_link_seem_distant() {
+    let world = World::new(1);
+    world.net.hide_tcp_counters();
+    let ([path], client) = (world.seeds([BlackHoled]), world.lazy(&[]));
+    let healing = async {
+        sleep(ms(2500)).await;
+        path.set(Live);
+    };
+    tokio::join!(client.bootstrap(), healing).0.unwrap();
+    client.send(Target::Any, ping()).await.unwrap();
+    path.freeze_flows();
+    let (reply, took) = timed(client.send(Target::Any, ping())).await;
+    assert!(reply.is_ok() && took <= ms(150), "{took:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_suspect_time_that_is_set_is_the_least_silence_before_any_switch() {
     for least in [250, 1000] {
         for (name, fault, addresses, ..) in &FAULTS[..7] {
