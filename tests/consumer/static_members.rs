@@ -4,7 +4,7 @@ use redial::Target;
 use redial::consumer::{Consumer, Event};
 use redial::protocol::ResponseError;
 use redial::protocol::messages::{ConsumerGroupHeartbeatRequest as Beat, JoinGroupRequest};
-use redial::testkit::Action;
+use redial::testkit::{Action, Release};
 use tokio::time::{Instant, sleep};
 
 use crate::support::*;
@@ -114,4 +114,20 @@ async fn a_second_consumer_with_the_same_id_is_refused_and_disturbs_nobody() {
     }
     let news = tokio::time::timeout(seconds(20), first.recv_event()).await;
     assert!(news.is_err(), "{news:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cooperative_member_that_comes_back_finishes_the_rebalance_that_it_left() {
+    for release in [Release::V2_8, Release::V4_4] {
+        let world = World::new(4);
+        world.cluster.imitate(release);
+        let cooperative = ("partition.assignment.strategy", "cooperative-sticky");
+        let mut first = world.member(&[STATIC, cooperative]);
+        next!(&mut first, Assigned).await;
+        let mut second = world.member(&[cooperative]);
+        let revoked = next!(&mut first, Revoked).await;
+        drop(first);
+        let _back = world.member(&[STATIC, cooperative]);
+        assert_eq!(next!(&mut second, Assigned).await, revoked, "{release:?}");
+    }
 }

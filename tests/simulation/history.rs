@@ -1,5 +1,6 @@
 //! Every record that the topic has had, in each of its lives, and how far the consumers have come.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -27,6 +28,8 @@ pub struct Log {
     pub start: i64,
     /// Each record before this offset was delivered, or skipped with the application's knowledge.
     pub read: i64,
+    /// The consumers that got the partition while no offset was stored, and have yet to read from it.
+    pub starting: BTreeSet<usize>,
 }
 
 #[derive(Default)]

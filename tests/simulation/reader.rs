@@ -256,6 +256,10 @@ impl Reader {
                     .iter()
                     .map(|it| (it.partition(), Place::default()));
                 self.places.extend(unknown);
+                for partition in partitions.iter().map(TopicPartition::partition) {
+                    let stored = self.cluster.committed(GROUP, TOPIC, partition);
+                    self.note_start(partition, stored.is_none());
+                }
                 let chosen = partitions
                     .iter()
                     .filter(|_| self.scenario.splits && self.rng.bool());
@@ -265,8 +269,10 @@ impl Reader {
             Event::Revoked(partitions) | Event::Lost(partitions) => {
                 for partition in partitions {
                     self.places.remove(&partition.partition());
+                    self.note_start(partition.partition(), false);
                 }
             }
+            Event::End { partition, .. } => self.note_start(partition.partition(), false),
             Event::Reset(error) => self.take_reset(&error),
             Event::Delayed(error) if error.code() == Some(UnknownTopicOrPartition) => {
                 let is_true = self.history.lock().was_deleted();
@@ -276,6 +282,17 @@ impl Reader {
                 panic!("a consumer takes a throttled fetch for a failure: {error}");
             }
             _ => {}
+        }
+    }
+
+    /// The partition's last owner may yet commit, but this one has been told to start anywhere.
+    fn note_start(&self, partition: i32, is_starting: bool) {
+        let mut history = self.history.lock();
+        let starting = &mut history.log(partition).starting;
+        if is_starting {
+            starting.insert(self.name);
+        } else {
+            starting.remove(&self.name);
         }
     }
 
@@ -305,6 +322,7 @@ impl Reader {
 
     fn take_record(&mut self, record: &Record) {
         let (partition, offset) = (record.partition(), record.offset());
+        self.note_start(partition, false);
         let Some(place) = self.places.get_mut(&partition) else {
             panic!("a consumer gets {record:?} from a partition that it doesn't hold");
         };

@@ -32,6 +32,7 @@ pub fn expire(world: &World, partition: i32, kept: usize) {
     // A consumer with no stored offset asks for the beginning, wherever that is.
     let starts_anywhere = world.scenario.members == 0
         || history.has_stale_commit
+        || !history.log(partition).starting.is_empty()
         || world.cluster.committed(GROUP, TOPIC, partition).is_none();
     let log = history.log(partition);
     if log.start > 0 {

@@ -95,9 +95,12 @@ async fn rebalance(
     topics: Vec<TopicName>,
 ) -> Result<Generation, ConsumeError> {
     let shared = coordinator.shared;
-    let joined = join(coordinator, topics).await?;
+    let may_be_back = coordinator.instance_id().is_some() && shared.lock().member.id.is_empty();
+    let joined = join(coordinator, topics.clone()).await?;
     let (assignments, shared_out) = if joined.leader == joined.member_id {
         lead(coordinator, &joined).await?
+    } else if may_be_back && is_cooperative(&shared.config) {
+        (Vec::new(), SharedOut::inherited(topics))
     } else {
         Default::default()
     };

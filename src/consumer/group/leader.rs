@@ -24,11 +24,11 @@ use crate::wire::group::{decode_assignment, decode_subscription};
 /// About the memory that the leader takes for each topic and held partition of each member.
 const SUBSCRIPTION_COST: usize = 64;
 
-/// The sizes of the topics that were shared out. It is empty for any member but the leader.
+/// The sizes of the topics that were shared out. As a rule it is empty for any member but the leader.
 #[derive(Default)]
 pub(super) struct SharedOut {
     counts: Counts,
-    /// A static leader that comes back finds the shares as they were, and is not shown them.
+    /// A static member that comes back finds the shares as they were, and is not shown them.
     is_inherited: bool,
 }
 
@@ -126,6 +126,15 @@ async fn count_partitions(
 }
 
 impl SharedOut {
+    /// For a cooperative static member that may have come back. If it left just after giving
+    /// partitions up, it never asked for the rebalance that hands them on.
+    pub fn inherited(topics: Vec<TopicName>) -> Self {
+        Self {
+            counts: topics.into_iter().map(|name| (name, 0)).collect(),
+            is_inherited: true,
+        }
+    }
+
     /// Ends when a topic appears or changes size. One that vanishes may be a broker's passing lapse.
     pub async fn outdated(mut self, shared: &Shared) {
         if self.is_inherited

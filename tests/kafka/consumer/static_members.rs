@@ -95,6 +95,31 @@ mod every_version {
         assert_eq!(offsets(&mut member, 1).await, [0]);
         member.commit().await.unwrap();
     }
+
+    #[tokio::test]
+    #[ignore = "needs Kafka: tests/kafka/run"]
+    async fn a_cooperative_member_that_comes_back_finishes_the_rebalance_that_it_left() {
+        let (kafka, name) = (Kafka::shared().await, "consumer-static-cooperative");
+        kafka.create_topic(name, 4).await;
+        let join = |instance| {
+            let settings = [
+                ("group.id", name),
+                ("group.instance.id", instance),
+                ("partition.assignment.strategy", "cooperative-sticky"),
+                ("heartbeat.interval.ms", "200"),
+            ];
+            let member = consumer(direct(kafka), &settings);
+            member.subscribe([name], Start::Stored).unwrap();
+            member
+        };
+        let mut first = join("a");
+        assert_eq!(assigned(&mut first).await, 4);
+        let mut second = join("b");
+        while !matches!(soon(first.recv_event()).await.unwrap(), Event::Revoked(_)) {}
+        drop(first);
+        let _back = join("a");
+        assert_eq!(assigned(&mut second).await, 2);
+    }
 }
 
 mod since_4 {
